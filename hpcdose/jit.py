@@ -1,0 +1,100 @@
+"""The same policy inside your own `@njit` loop.
+
+`thaw` gives a learner that you own, `update` changes it in place, and `freeze` turns it back into a
+state. `decide` writes to the learner's scratch space, so give each thread its own learner. On bad
+input these calls raise the usual typed errors, and leave the learner as it was.
+
+For `Finite`, x is the candidates' values: efficacy's, then toxicity's.
+"""
+
+import functools
+import math
+import zlib
+
+import numpy as np
+
+from .kernels import step
+from .kernels.codes import Source, Status
+from .kernels.compile import BUILD, Floats, as_floats, cached, digest
+from .kernels.rule import Choice, rule_of
+from .kernels.step import Learner, block_of
+from .policy.batch import owned
+from .policy.config import Config, fresh_buffer
+from .policy.inputs import growing
+from .policy.state import State, state_of
+from .values.checks import one_of
+from .values.errors import ConfigError, DosingError, refusal
+
+__all__ = ["Choice", "Learner", "decide", "freeze", "thaw", "update"]
+
+# The learner's type names this build, so that your own cached function recompiles after an upgrade.
+_STAMP = np.dtype([(f"build_{BUILD}_{digest('hpcdose')}", np.uint32)])
+_inlined = functools.partial(cached, forceinline=True)
+
+
+def thaw(state: State, size: int | tuple[int, int] | None = None) -> Learner:
+    """A mutable copy of a state.
+
+    `Smooth` needs a `size`: the most dosed patients that it will hold. So does a fresh `Finite`:
+    the number of candidates, or a pair of numbers for efficacy and toxicity.
+    """
+    config = one_of(state, "state", State).config
+    model = growing(config)
+    buffer, scratch = owned(state._buffer if model is None else model.reserve(state._buffer, size))
+    return Learner(buffer, config.model.kernel(block_of(buffer), scratch), np.array([_fingerprint(config)], _STAMP))
+
+
+def freeze(config: Config, learner: Learner) -> State:
+    """An immutable copy of a learner. The config must be the one that it was thawed with."""
+    stamp = one_of(learner, "learner", Learner).stamp
+    if stamp is None or stamp.item() != (_fingerprint(one_of(config, "config", Config)),):
+        raise ConfigError("this learner was thawed with another config; pass that one")
+    model, buffer = growing(config), learner.buffer.copy()
+    return state_of(config, buffer if model is None else model.trim(buffer))
+
+
+@_inlined
+def decide(learner: Learner, x: Floats, rng: np.random.Generator | None = None) -> Choice:
+    """Choose a dose. Returns a named tuple with the fields of `Decision`."""
+    draw = math.nan
+    if rng is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
+        if rule_of(learner.buffer).needs_draw:
+            draw = rng.standard_normal()
+    status, choice = step.decide(learner, as_floats(x), draw)
+    if status != Status.OK:
+        _refuse(status.value)
+    return choice
+
+
+@_inlined
+def update(
+    learner: Learner,
+    x: Floats,
+    dose: float,
+    efficacy: float | None,
+    toxicity: float,
+    source: Source = Source.POLICY,
+) -> None:
+    """Learn one patient's outcome, in place. For `Calibrated`, efficacy may be None."""
+    own, status = source == Source.POLICY, Status.SOURCE
+    if own or source == Source.EXTERNAL:
+        benefit = 0.0 if efficacy is None else float(efficacy)
+        status = step.update(learner, as_floats(x), float(dose), benefit, float(toxicity), own, efficacy is not None)
+    if status != Status.OK:
+        _refuse(status.value)
+
+
+def _fingerprint(config: Config) -> int:
+    return zlib.crc32(fresh_buffer(config).data)
+
+
+class _Refusal(Exception):
+    """Compiled code can only raise a class known in advance. Building this one gives the status's own error."""
+
+    def __new__(cls, status: int) -> DosingError:  # type: ignore[misc]
+        return refusal(status)
+
+
+@cached
+def _refuse(status: int) -> None:
+    raise _Refusal(status)

@@ -1,0 +1,77 @@
+"""The enums that kernels and Python share."""
+
+from enum import IntEnum
+
+
+class Reason(IntEnum):
+    """Why a decision gave this dose, or none. `explanation` says it in words, with the remedy."""
+
+    FULL_DOSE = 0
+    TOXICITY_LIMITED = 1
+    NO_BENEFIT = 2
+    NO_SAFE_LEVEL = 3
+    NEEDS_HISTORY = 4
+    BRAKE = 5
+    START_DOSE = 6
+    STEP_LIMITED = 7
+    WITHHELD = 8
+    LOWEST_LEVEL_TOXIC = 9
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+_EXPLANATIONS = {
+    Reason.FULL_DOSE: "The maximum dose is within the toxicity bound.",
+    Reason.TOXICITY_LIMITED: "This is the highest dose that the toxicity bound allows.",
+    Reason.NO_BENEFIT: "No dose: even on an optimistic view, the drug does not help this patient.",
+    Reason.NO_SAFE_LEVEL: (
+        "No dose: the lowest level is not known to be safe for this patient. Add a lower level, or more history."
+    ),
+    Reason.NEEDS_HISTORY: (
+        "No dose: with no data, the lowest level is not known to be safe, and a zero dose teaches nothing. "
+        "Add history (source=Source.EXTERNAL) or a lower level."
+    ),
+    Reason.BRAKE: (
+        "No dose: overdoses were too frequent for the stated noise and norm bound. Correct them, start a new "
+        "state, and give it the patients so far as history (source=Source.EXTERNAL)."
+    ),
+    Reason.START_DOSE: "This is the starting dose: too few outcomes are known to go higher.",
+    Reason.STEP_LIMITED: "The dose is capped at one step above the highest dose tolerated so far.",
+    Reason.WITHHELD: (
+        "No dose: overdoses have run ahead of delta. Keep reporting every patient, and dosing will resume."
+    ),
+    Reason.LOWEST_LEVEL_TOXIC: "No dose: the lowest level proved too toxic after three restarts. Add a lower level.",
+}
+
+
+class Source(IntEnum):
+    """Who chose a dose. An external dose teaches the model, but no guarantee or brake counts it."""
+
+    POLICY = 0
+    EXTERNAL = 1
+
+
+class Status(IntEnum):
+    """What a kernel made of its input. With any status but OK, it changed nothing."""
+
+    OK = 0
+    CONTEXT_LENGTH = 1
+    CONTEXT_VALUE = 2
+    CONTEXT_PAST_BOUND = 3
+    CONTEXT_PAST_PRECISION = 4
+    CANDIDATE_COUNT = 5
+    CANDIDATE_VALUE = 6
+    DOSE_RANGE = 7
+    OUTCOME_VALUE = 8
+    OUTCOME_WITHOUT_DOSE = 9
+    EFFICACY_MISSING = 10
+    TOXICITY_WITHOUT_LOG = 11
+    SOURCE = 12
+    RNG_MISSING = 13
+    FULL = 14
+    BOUND_NOT_A_NUMBER = 15

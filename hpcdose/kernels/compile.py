@@ -1,0 +1,109 @@
+"""How kernels are compiled and cached.
+
+Kernels are built without fast-math, which would let NaN pass their checks, and without `prange`,
+which does not survive a host's forks and threads.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from importlib import resources
+from typing import ParamSpec, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import overload, register_jitable
+from numpy.typing import NDArray
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+Codes: TypeAlias = NDArray[np.int8]
+
+_STRICT = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Without reference counts a view of an array is free. The price: an inlined kernel cannot allocate,
+# and must not return a view to a function that counts references.
+INLINE = {**_STRICT, "forceinline": True, "_nrt": False}
+
+
+def digest(package: str) -> str:
+    """A hash of the Python sources directly inside a package."""
+    sources = sorted(resources.files(package).iterdir(), key=lambda source: source.name)
+    text = b"".join(source.read_bytes() for source in sources if source.name.endswith((".py", ".pyc")))
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
+BUILD = digest("hpcdose.kernels")
+
+
+def inline(function: Callable[P, R]) -> Callable[P, R]:
+    """A helper that is inlined into kernels. Called from Python, it runs as plain Python."""
+    return cast(Callable[P, R], register_jitable(**INLINE)(function))
+
+
+def method(function: Callable[P, R]) -> Callable[P, R]:
+    """In kernels, send `function(owner, ...)` to the method of that name on the owner's named tuple.
+
+    The choice is made while compiling, so it costs nothing and the result can be cached.
+    """
+
+    def select(owner: types.BaseNamedTuple, *_: types.Type) -> object:
+        return getattr(owner.instance_class, function.__name__)
+
+    overload(function, jit_options=INLINE, strict=False)(select)
+    return function
+
+
+def cached(function: Callable[P, R], variant: str = "", **options: bool) -> Callable[P, R]:
+    """Compile on first use, and keep the machine code on disk."""
+    # Numba's cache misses a change to a callee in another file, so every source is part of the name.
+    function.__qualname__ = f"{function.__name__}{variant}_{BUILD}"
+    settings = {**_STRICT, **options}
+    try:
+        return cast(Callable[P, R], numba.njit(cache=True, **settings)(function))  # type: ignore[call-overload]
+    except RuntimeError:  # no writable cache folder
+        return cast(Callable[P, R], numba.njit(**settings)(function))  # type: ignore[call-overload]
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """A long-running kernel: it releases the GIL, so that threads can share the work."""
+    return cached(function, nogil=True)
+
+
+def exactly(function: Callable[P, R], *signature: types.Type) -> Callable[P, R]:
+    """The machine code for one signature. Nothing checks its arguments: the caller must."""
+    compile_for = getattr(function, "compile", None)  # absent with the JIT off
+    return function if compile_for is None else cast(Callable[P, R], _keep(function, compile_for(signature)))
+
+
+@functools.cache
+def _keep(owner: object, entry_point: object) -> object:
+    """Hold on to the dispatcher, which owns the machine code."""
+    return entry_point
+
+
+def as_floats(x: Floats) -> Floats:
+    """A context as contiguous float64, copied only if it must be."""
+    return np.ascontiguousarray(x, dtype=np.float64) if np.ndim(x) == 1 else np.empty(0)
+
+
+@overload(as_floats, jit_options={**_STRICT, "forceinline": True})
+def _as_floats(x):  # type: ignore[no-untyped-def]
+    if not isinstance(x, types.Array):
+        return lambda x: as_floats(np.asarray(x))
+    if x.ndim != 1:
+        return lambda x: np.empty(0)  # refused for its length
+    if x.dtype == types.float64 and x.layout == "C":
+        return lambda x: x
+    return lambda x: x.astype(np.float64)
+
+
+def read_only(array: NDArray[np.generic]) -> Floats:
+    """A read-only view: one flavour of array, so one compilation, whatever the caller passed."""
+    view = array.view()
+    view.flags.writeable = False
+    return cast(Floats, view)

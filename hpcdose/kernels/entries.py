@@ -1,0 +1,109 @@
+"""The compiled doors from Python into `step`: one patient or many, for one model.
+
+Arguments are bare arrays and scalars, since a named tuple costs a microsecond to pass.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numba import types
+
+from . import step
+from .codes import Status
+from .compile import Codes, Flags, Floats, cached, exactly
+from .records import part
+from .rule import rule_of
+from .step import KernelType, Learner, block_start
+
+DecideOne: TypeAlias = Callable[[Floats, Floats, float], tuple[int, float, float, float, float, int]]
+UpdateOne: TypeAlias = Callable[[Floats, Floats, float, float, float, bool, bool], int]
+DecideRows: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, Codes, int], tuple[int, int]]
+UpdateRows: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, Floats, Flags, bool], tuple[int, int]]
+
+_BUFFER = types.Array(types.float64, 1, "C")
+_CONTEXT = types.Array(types.float64, 1, "C", readonly=True)
+
+
+class Entries:
+    """One model's entry points. Each is compiled, or read from the cache, when first used.
+
+    They close over the model's class alone: Numba can cache that, but not a closure over a function.
+    """
+
+    def __init__(self, kernel_type: KernelType) -> None:
+        self.kernel_type = kernel_type
+        self.variant = f"_{kernel_type.__name__}"
+
+    @functools.cached_property
+    def decide(self) -> DecideOne:
+        kernel_type = self.kernel_type
+
+        def decide(buffer: Floats, x: Floats, draw: float) -> tuple[int, float, float, float, float, int]:
+            start = block_start(buffer)
+            model = kernel_type(part(buffer, start, len(buffer) - start), np.zeros(rule_of(buffer).scratch_size))
+            status, (dose, safe, efficacy, toxicity, reason) = step.decide(Learner(buffer, model, None), x, draw)
+            return status.value, dose, safe, efficacy, toxicity, reason.value
+
+        return exactly(cached(decide, self.variant), _BUFFER, _CONTEXT, types.float64)
+
+    @functools.cached_property
+    def update(self) -> UpdateOne:
+        kernel_type = self.kernel_type
+
+        def update(
+            buffer: Floats, x: Floats, dose: float, efficacy: float, toxicity: float, own: bool, measured: bool
+        ) -> int:
+            start = block_start(buffer)
+            model = kernel_type(part(buffer, start, len(buffer) - start), np.zeros(rule_of(buffer).scratch_size))
+            return step.update(Learner(buffer, model, None), x, dose, efficacy, toxicity, own, measured).value
+
+        number, flag = types.float64, types.boolean
+        return exactly(cached(update, self.variant), _BUFFER, _CONTEXT, number, number, number, flag, flag)
+
+    @functools.cached_property
+    def decide_rows(self) -> DecideRows:
+        """Fills `numbers` and `reasons` from column `first`. Returns the status, and the row it is about."""
+        kernel_type = self.kernel_type
+
+        def decide_rows(
+            buffer: Floats, scratch: Floats, rows: Floats, draws: Floats, numbers: Floats, reasons: Codes, first: int
+        ) -> tuple[int, int]:
+            learner = Learner(buffer, kernel_type(buffer[block_start(buffer) :], scratch), None)
+            for row in range(len(rows)):
+                status, choice = step.decide(learner, rows[row], draws[row] if len(draws) else np.nan)
+                if status != Status.OK:
+                    return status.value, row
+                at = first + row
+                numbers[0, at], numbers[1, at], numbers[2, at], numbers[3, at], reasons[at] = choice
+            return Status.OK.value, 0
+
+        return cached(decide_rows, self.variant, nogil=True, _nrt=False)
+
+    @functools.cached_property
+    def update_rows(self) -> UpdateRows:
+        """Returns the status, and the row it is about."""
+        kernel_type = self.kernel_type
+
+        def update_rows(
+            buffer: Floats,
+            scratch: Floats,
+            rows: Floats,
+            dose: Floats,
+            efficacy: Floats,
+            toxicity: Floats,
+            own: Flags,
+            measured: bool,
+        ) -> tuple[int, int]:
+            learner = Learner(buffer, kernel_type(buffer[block_start(buffer) :], scratch), None)
+            for row in range(len(rows)):
+                status = step.update(learner, rows[row], dose[row], efficacy[row], toxicity[row], own[row], measured)
+                if status != Status.OK:
+                    return status.value, row
+            return Status.OK.value, 0
+
+        return cached(update_rows, self.variant, nogil=True, _nrt=False)
+
+
+entries_for = functools.cache(Entries)

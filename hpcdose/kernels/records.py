@@ -1,0 +1,66 @@
+"""Named scalars and arrays inside a flat float64 buffer, at no cost in a kernel."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from .compile import Floats
+from .lanes import padded
+
+T = TypeVar("T")
+
+
+class _RecordView(types.Record):
+    """A record held by address. Numba's own is copied when a tuple that holds it is returned."""
+
+
+register_model(_RecordView)(
+    lambda manager, view: models.PrimitiveModel(manager, view, ir.ArrayType(ir.IntType(8), view.size).as_pointer())
+)
+
+
+def record(fields: type[T]) -> tuple[Callable[[Floats], T], int]:
+    """Lay out a class's annotated fields at the start of a buffer.
+
+    Returns a function that views a buffer as those fields, in Python and in kernels alike, and the
+    number of values that they take up.
+    """
+    layout = [(name, np.float64 if kind is float else np.int64) for name, kind in fields.__annotations__.items()]
+    dtype = np.dtype((np.record, np.dtype(layout, align=True)))
+    members = [(name, {"type": from_dtype(kind), "offset": 8 * i}) for i, (name, kind) in enumerate(layout)]
+    record_type = _RecordView(members, dtype.itemsize, aligned=True)
+
+    def view(buffer: Floats) -> T:
+        return cast(T, buffer[: len(layout)].view(dtype)[0])
+
+    def generate(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
+        data = context.make_array(call.args[0])(context, builder, values[0]).data
+        return builder.bitcast(data, context.get_value_type(record_type))
+
+    type_callable(view)(lambda _: lambda buffer: record_type)
+    lower_builtin(view, types.Array)(generate)
+    return view, padded(len(layout))
+
+
+def part(buffer: Floats, start: int, size: int) -> Floats:
+    """`buffer[start : start + size]`, without the clamping that slows a slice in a kernel."""
+    return buffer[start : start + size]
+
+
+def _part(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
+    buffer, start, size = values
+    view = context.make_array(call.return_type)(context, builder)
+    whole = context.make_array(call.args[0])(context, builder, buffer)
+    # No owner: the view borrows from its buffer, which the caller keeps alive.
+    context.populate_array(
+        view, data=builder.gep(whole.data, [start]), shape=[size], strides=[whole.itemsize], itemsize=whole.itemsize, meminfo=None
+    )
+    return view._getvalue()
+
+
+type_callable(part)(lambda _: lambda buffer, start, size: buffer)
+lower_builtin(part, types.Array, types.Integer, types.Integer)(_part)

@@ -1,0 +1,113 @@
+"""What the policy asks of a model. Every model's module follows this order."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+
+from ..kernels.compile import Floats
+from ..kernels.step import KernelType
+from ..values.checks import floats
+from ..values.doses import Shape
+from ..values.errors import ContextError, FileError
+
+Learnt: TypeAlias = Mapping[str, Floats]
+Truth: TypeAlias = Callable[[Floats], Floats]
+
+
+class Terms(NamedTuple):
+    """What a model needs to know of the config."""
+
+    threshold: float
+    delta: float
+    levels: tuple[float, ...]
+    shape: Shape
+
+
+class Start(NamedTuple):
+    """A model that has seen nobody."""
+
+    block: Floats
+    scratch_size: int
+    needs_efficacy: bool = True
+
+
+class Assumptions(NamedTuple):
+    """What a per-patient guarantee rests on. Tests and oracles are built from it."""
+
+    efficacy_noise: float
+    toxicity_noise: float
+    margin: float
+    log_inverse_risk: float
+    context_bound: float = np.inf
+
+
+class ModelInterface(Protocol):
+    kernel: ClassVar[KernelType]
+
+    @property
+    def dim(self) -> int | None:
+        """The length of a context, if the model knows it."""
+
+    @property
+    def is_random(self) -> bool:
+        """Whether a decision needs a random draw."""
+
+    def start(self, terms: Terms) -> Start:
+        """Refuse terms that the model cannot keep; else lay out its block."""
+
+    def assumptions(self, delta: float) -> Assumptions | None:
+        """None for a model that controls its own overdose count, and so has no brake."""
+
+    def learnt(self, buffer: Floats) -> Learnt:
+        """Everything learnt, by name: what a state file holds."""
+
+    def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
+        """The inverse of `learnt`, from a fresh buffer that it may write to."""
+
+    def fit(self, buffer: Floats) -> object:
+        """What was learnt, for a person to read."""
+
+    def plausible(self, rng: np.random.Generator, contexts: Floats) -> tuple[Truth, Truth]:
+        """A random mean efficacy and mean toxicity that meet the assumptions, for contexts like these."""
+
+
+@runtime_checkable
+class Growing(Protocol):
+    """A model whose buffer has no fixed size. Each call returns a new buffer, or its own if that will do."""
+
+    def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
+        """A buffer that can learn from `room` more patients, and the kernel's x for these contexts."""
+
+    def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
+        """A buffer for `jit.thaw`, of the size that the user asked for."""
+
+    def trim(self, buffer: Floats) -> Floats:
+        """A buffer with no room to spare."""
+
+
+def fields_of(record: object, names: tuple[str, ...]) -> dict[str, Floats]:
+    return {name: np.array(getattr(record, name), dtype=np.float64) for name in names}
+
+
+def field(learnt: Learnt, name: str, shape: tuple[int, ...] = ()) -> Floats:
+    """A saved field, checked: kernels trust their buffers."""
+    if name not in learnt or learnt[name].size != np.prod(shape) or not np.isfinite(learnt[name]).all():
+        raise FileError(f"the saved field {name!r} is missing or does not fit the config; use an intact copy")
+    return learnt[name].reshape(shape)
+
+
+def restore_fields(record: object, names: tuple[str, ...], learnt: Learnt) -> None:
+    for name in names:
+        saved = field(learnt, name)
+        if isinstance(getattr(record, name), np.integer) and not 0 <= saved < 2**53:
+            raise FileError(f"the saved count {name!r} is out of range; use an intact copy")
+        setattr(record, name, saved)
+
+
+def vector(given: object, name: str, dim: int | None) -> Floats:
+    """One finite vector from a user."""
+    values = floats(given, name, ContextError)
+    if values.ndim != 1 or len(values) != (dim or len(values)) or not np.isfinite(values).all():
+        raise ContextError(f"{name} must be a list of {dim or 'some'} finite numbers")
+    return values

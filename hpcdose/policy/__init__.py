@@ -1,0 +1,1 @@
+"""Floor 2: configs, states, and the pure calls between them."""

@@ -1,0 +1,79 @@
+"""What a policy promises, and under which assumptions."""
+
+import math
+
+import attrs
+import numpy as np
+
+from ..kernels.compile import Floats
+from ..kernels.lanes import padded
+from ..kernels.rule import RULE_SIZE, rule_of
+from ..models import Model
+from ..models.interface import ModelInterface, Terms
+from ..values.checks import parsed, positive, probability, value
+from ..values.covariates import Covariate, parse_covariates, width
+from ..values.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
+from ..values.errors import ConfigError
+
+
+@value
+class Brake:
+    """Stops dosing when overdoses are too frequent for the assumptions to be true.
+
+    While they are true, it stops at most a share `false_alarm` of all runs, however long.
+    """
+
+    false_alarm: float = attrs.field(default=0.001, metadata=parsed(probability))
+
+
+@value
+class Config:
+    """Keep each patient's toxicity at or under `threshold` with probability at least 1 − `delta`.
+
+    `Calibrated` promises a bound on the count of overdoses instead, and ignores `brake`.
+    Naming the `covariates` lets every call take named rows and tables.
+    """
+
+    model: Model
+    threshold: float = attrs.field(metadata=parsed(positive))
+    delta: float = attrs.field(metadata=parsed(probability))
+    doses: Doses = attrs.field(factory=DoseRange)
+    curve: Curve = attrs.field(factory=Proportional)
+    brake: Brake | None = attrs.field(factory=Brake)
+    covariates: tuple[Covariate | str, ...] = attrs.field(default=(), metadata=parsed(parse_covariates))
+
+    def __attrs_post_init__(self) -> None:
+        size = width(named_covariates(self))
+        if self.covariates and self.model.dim not in (None, size):
+            raise ConfigError(f"the covariates make a context of {size} values but dim is {self.model.dim}; set dim={size}")
+        fresh_buffer(self)  # the model refuses terms that it cannot keep
+
+
+def named_covariates(config: Config) -> tuple[Covariate, ...]:
+    """The covariates as stored, where a bare name has become `Numeric`."""
+    return tuple(covariate for covariate in config.covariates if not isinstance(covariate, str))
+
+
+def shape(config: Config) -> Shape:
+    return shape_of(config.curve, config.doses.maximum)
+
+
+def fresh_buffer(config: Config) -> Floats:
+    model: ModelInterface = config.model
+    levels, delta = config.doses.levels, config.delta
+    start = model.start(Terms(config.threshold, delta, levels, shape(config)))
+    buffer = np.concatenate([np.zeros(RULE_SIZE + padded(len(levels))), start.block])
+    buffer[RULE_SIZE : RULE_SIZE + len(levels)] = levels
+
+    rule = rule_of(buffer)
+    rule.threshold, rule.level_count, rule.scratch_size = config.threshold, len(levels), start.scratch_size
+    rule.maximum, rule.exponent, rule.saturation = shape(config)
+    rule.needs_efficacy, rule.needs_draw = start.needs_efficacy, model.is_random
+    if config.brake is None or model.assumptions(delta) is None:
+        rule.brake_limit = math.inf  # and the evidence stays 0
+    else:
+        rule.brake_limit = min(1 / config.brake.false_alarm, 1e300)
+        # Likelihood ratios for an overdose rate of min(4δ, (1 + δ)/2) against δ.
+        rule.brake_rise = min(4.0, (1 + delta) / (2 * delta))
+        rule.brake_fall = max((1 - 4 * delta) / (1 - delta), 0.5)
+    return buffer

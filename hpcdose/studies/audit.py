@@ -1,0 +1,144 @@
+"""Is a log of doses and outcomes compatible with delta? The verdict stays valid however often you look."""
+
+import enum
+import math
+from collections.abc import Iterator, Sequence
+
+import attrs
+import numpy as np
+
+from ..kernels.compile import Flags, Floats, Ints
+from ..policy.config import Config, named_covariates
+from ..policy.inputs import Contexts
+from ..values.checks import one_of, positive, probability
+from ..values.covariates import Covariate, encode, parse_covariates
+from ..values.errors import ConfigError
+from .groups import By, named_groups
+from .log import read_log, table_of
+from .proportionality import Proportionality, proportionality
+
+# The alternatives that the test mixes: odds of an overdose from 1.008 to 129 times those at delta.
+_ODDS_RATIOS = 1 + 2.0 ** np.arange(-7, 8)
+
+
+class Verdict(enum.Enum):
+    """Compatible means that the data do not refute delta. It is not a proof of safety."""
+
+    COMPATIBLE = "compatible"
+    EXCEEDED = "exceeded"
+
+
+@attrs.frozen(kw_only=True)
+class Finding:
+    """One group of dosed patients. The verdict is EXCEEDED once `evidence`, an e-value, reaches `needed`."""
+
+    group: str
+    patients: int
+    overdoses: int
+    evidence: float
+    needed: float
+
+    @property
+    def rate(self) -> float:
+        return self.overdoses / self.patients if self.patients else math.nan
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.EXCEEDED if self.evidence >= self.needed else Verdict.COMPATIBLE
+
+
+@attrs.frozen(kw_only=True)
+class Audit:
+    """Findings for the dosed patients. The counts say which of the log's rows were what.
+
+    `pending` rows have no outcome, and count as not overdosed. `external` rows are left out, unless
+    there are no others. `undosed` rows cannot be overdosed, and are left out too.
+    """
+
+    threshold: float
+    delta: float
+    overall: Finding
+    by_dose: tuple[Finding, ...]
+    subgroups: tuple[Finding, ...]
+    proportionality: Proportionality
+    undosed: int
+    pending: int
+    external: int
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.overall, *self.by_dose, *self.subgroups
+
+    @property
+    def verdict(self) -> Verdict:
+        exceeded = any(finding.verdict is Verdict.EXCEEDED for finding in self.findings)
+        return Verdict.EXCEEDED if exceeded else Verdict.COMPATIBLE
+
+
+def evidence_against(delta: float, patients: int, overdoses: int) -> float:
+    """A mixture of likelihood ratios. It is a supermartingale while each patient's risk is at most delta."""
+    logs = overdoses * np.log(_ODDS_RATIOS) - patients * np.log1p(delta * (_ODDS_RATIOS - 1))
+    return math.exp(min(np.logaddexp.reduce(logs) - math.log(len(logs)), 700.0))
+
+
+def audit(
+    log: Contexts,
+    config: Config | None = None,
+    *,
+    threshold: float | None = None,
+    delta: float | None = None,
+    by: By = (),
+    covariates: Sequence[Covariate | str] | None = None,
+    dose: str = "dose",
+    toxicity: str = "toxicity",
+    false_alarm: float = 0.05,
+) -> Audit:
+    levels: tuple[float, ...] = ()
+    if one_of(config, "config", Config | None) is not None and config is not None:
+        threshold, delta = config.threshold if threshold is None else threshold, config.delta if delta is None else delta
+        covariates, levels = named_covariates(config) if covariates is None else covariates, config.doses.levels
+    if threshold is None or delta is None:
+        raise ConfigError("an audit needs a threshold and a delta; pass both, or a config")
+    limit, risk, alarm = positive(threshold, "threshold"), probability(delta, "delta"), probability(false_alarm, "false_alarm")
+
+    table = table_of(log, "the log")
+    rows = read_log(table, math.inf, dose, toxicity)
+    included = rows.own | ~rows.own.any()
+    dosed, overdosed = included & (rows.dose > 0), rows.toxicity > limit
+    doses = [*_counts(*_dose_bands(rows.dose[dosed], levels), overdosed[dosed])]
+    groups = [count for names, index in named_groups(table, by) for count in _counts(names, index[dosed], overdosed[dosed])]
+
+    def finding(name: str, patients: int, overdoses: int, share: float) -> Finding:
+        evidence = evidence_against(risk, patients, overdoses)
+        return Finding(group=name, patients=patients, overdoses=overdoses, evidence=evidence, needed=1 / (alarm * share))
+
+    # Half the false alarms go to the whole log. Groups appear as a log grows, and the m-th to appear is
+    # never tested with a share above 1/(m(m+1)) of the rest, so the shares sum to 1 over all looks.
+    size = len(doses) + len(groups)
+    share = 0.5 / max(size * (size + 1), 1)
+    named = parse_covariates(covariates or (), "covariates")
+    contexts = encode(named, table) if named else np.empty((len(table), 0))
+    return Audit(
+        threshold=limit,
+        delta=risk,
+        overall=finding("all dosed patients", int(dosed.sum()), int(overdosed[dosed].sum()), 0.5),
+        by_dose=tuple(finding(*count, share) for count in doses),
+        subgroups=tuple(finding(*count, share) for count in groups),
+        proportionality=proportionality(rows.dose, rows.toxicity, contexts),
+        undosed=int((included & (rows.dose == 0)).sum()),
+        pending=int((dosed & np.isnan(rows.toxicity)).sum()),
+        external=int((~included).sum()),
+    )
+
+
+def _counts(names: list[str], index: Ints, overdosed: Flags) -> Iterator[tuple[str, int, int]]:
+    patients, overdoses = (np.bincount(rows, minlength=len(names)).tolist() for rows in (index, index[overdosed]))
+    return (count for count in zip(names, patients, overdoses, strict=True) if count[1])
+
+
+def _dose_bands(doses: Floats, levels: tuple[float, ...]) -> tuple[list[str], Ints]:
+    """Bands that the data do not choose: the dose levels if all doses are among them, or else doublings."""
+    if np.isin(doses, levels).all():
+        return [f"dose {level:g}" for level in levels], np.searchsorted(levels, doses)
+    exponents, index = np.unique(np.frexp(doses)[1], return_inverse=True)
+    return [f"dose {2.0 ** (int(e) - 1):.3g} to under {2 * 2.0 ** (int(e) - 1):.3g}" for e in exponents], index

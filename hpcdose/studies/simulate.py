@@ -1,0 +1,117 @@
+"""Many seeded trials of one design or several, on the same patients."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from typing import TypedDict, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..kernels.compile import Flags
+from ..policy.config import Config
+from ..policy.inputs import Contexts, parse_column, parse_rows
+from ..values.errors import ConfigError
+from .designs import Design, config_of
+from .execute import Progress, execute
+from .groups import By, named_groups
+from .plan import Delay, Plan, parse_designs
+from .protocols import Response, Scenario
+from .results import Result, results_of
+from .scenarios import Replay
+
+
+class Options(TypedDict, total=False):
+    rounds: int | None
+    trials: int
+    seed: int
+    cohort: int
+    delay: int | Delay
+    keep_rounds: bool
+    workers: int | None
+    executor: Executor | None
+    progress: Progress | None
+
+
+def rounds_for(scenario: Scenario, rounds: int | None) -> int:
+    if rounds is not None:
+        return rounds
+    if isinstance(scenario, Replay):
+        return len(scenario.contexts)
+    raise ConfigError("say how many patients a trial has, with rounds")
+
+
+@overload
+def simulate(designs: Design, scenario: Scenario, **options: Unpack[Options]) -> Result: ...
+@overload
+def simulate(designs: Mapping[str, Design], scenario: Scenario, **options: Unpack[Options]) -> dict[str, Result]: ...
+def simulate(
+    designs: Design | Mapping[str, Design],
+    scenario: Scenario,
+    *,
+    rounds: int | None = None,
+    trials: int = 1,
+    seed: int = 0,
+    cohort: int = 1,
+    delay: int | Delay = 0,
+    keep_rounds: bool = False,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Result | dict[str, Result]:
+    """Run `trials` trials of `rounds` patients. One design gives a `Result`, and named designs a dict of them.
+
+    Each `cohort` is dosed from one state. An outcome arrives after `delay` more patients, and is learnt
+    in dosing order (by `Calibrated`, at once). The result depends on the seed, never on the `workers`
+    (threads; by default all cores) or the `executor`. `progress(done, total)` counts patients.
+    """
+    plan = Plan(
+        designs=designs if isinstance(designs, Mapping) else {"design": designs},
+        scenario=scenario,
+        rounds=rounds_for(scenario, rounds),
+        trials=trials,
+        seed=seed,
+        cohort=cohort,
+        delay=delay,  # type: ignore[arg-type]
+        keep_rounds=keep_rounds,
+    )
+    with contextlib.closing(execute([(plan, 0)], workers, executor, progress)) as finished:
+        _, done = next(finished)
+        for _, later in finished:
+            done.absorb(later)
+    results = results_of(plan, done)
+    return results if isinstance(designs, Mapping) else results["design"]
+
+
+def replay_of(
+    designs: Mapping[str, Design],
+    table: Contexts,
+    *,
+    toxicity: ArrayLike | str = "toxicity",
+    efficacy: ArrayLike | str | None = None,
+    shuffle: bool = False,
+    by: By = (),
+    response: Response = Response(),  # noqa: B008 (frozen)
+) -> Replay:
+    """A table as a scenario for these designs."""
+    configs: Sequence[Config] = [config_of(design) for design in parse_designs(designs, "designs").values()]
+    if len({config.covariates for config in configs}) > 1:
+        raise ConfigError("designs that replay one table must have the same covariates; replay them separately")
+    rows = parse_rows(configs[0], table)
+    if efficacy is None and rows.table is not None and "efficacy" in rows.table:
+        efficacy = "efficacy"
+    if efficacy is None and any(config.model.assumptions(config.delta) for config in configs):
+        raise ConfigError("this model needs an efficacy; add an 'efficacy' column, name another, or use Calibrated")
+    groups: dict[str, Flags] = {}
+    if by:
+        if rows.table is None:
+            raise ConfigError("`by` names columns, so it needs a table; for arrays, pass groups to Replay")
+        groups = {name: np.equal(index, place) for names, index in named_groups(rows.table, by) for place, name in enumerate(names)}
+    return Replay(
+        contexts=rows.contexts,
+        toxicity=parse_column(toxicity, "toxicity", rows),
+        efficacy=None if efficacy is None else parse_column(efficacy, "efficacy", rows),
+        shuffle=shuffle,
+        groups=groups,
+        response=response,
+    )

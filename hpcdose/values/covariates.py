@@ -1,0 +1,102 @@
+"""Covariates by name, and how a table's columns become contexts."""
+
+import numbers
+from collections.abc import Sequence
+from typing import TypeAlias, assert_never
+
+import attrs
+import numpy as np
+
+from ..kernels.compile import Floats
+from .checks import each, number, one_of, parsed, positive, text, value
+from .errors import ConfigError, TableError, shown
+from .table import Table, category_key, key
+
+
+@value
+class Numeric:
+    """A column of numbers, which enters the context as (value − centre) / scale."""
+
+    name: str = attrs.field(kw_only=False, metadata=parsed(text))
+    centre: float = attrs.field(default=0.0, metadata=parsed(number))
+    scale: float = attrs.field(default=1.0, metadata=parsed(positive))
+
+
+def _category(given: object, name: str) -> str:
+    if not isinstance(given, str | numbers.Real):
+        raise ConfigError(f"{name} must be text or a number, not {shown(given)}")
+    return str(given)
+
+
+@value
+class Categorical:
+    """A column of categories. The first is the reference, and each other adds a 0/1 entry to the context."""
+
+    name: str = attrs.field(kw_only=False, metadata=parsed(text))
+    categories: tuple[str, ...] = attrs.field(kw_only=False, metadata=parsed(each(_category)))
+
+    def __attrs_post_init__(self) -> None:
+        if not 2 <= len(self.categories) == len({category_key(category) for category in self.categories}):
+            raise ConfigError(f"{shown(self.name)} needs two or more categories that differ in more than letter case")
+
+
+@value
+class Intercept:
+    """A constant 1 in the context. It reads no column."""
+
+
+Covariate: TypeAlias = Numeric | Categorical | Intercept
+
+
+def parse_covariates(given: object, name: str) -> tuple[Covariate, ...]:
+    def parse(item: object, name: str) -> Covariate:
+        return Numeric(item) if isinstance(item, str) else one_of(item, name, Covariate)  # type: ignore[return-value]
+
+    covariates = each(parse)(given, name)
+    names = [key(column) for column in column_names(covariates)]
+    if len(set(names)) < len(names):
+        raise ConfigError(f"{name} lists {shown(max(names, key=names.count))} twice; remove one")
+    return covariates
+
+
+def column_names(covariates: Sequence[Covariate]) -> list[str]:
+    return [covariate.name for covariate in covariates if not isinstance(covariate, Intercept)]
+
+
+def width(covariates: Sequence[Covariate]) -> int:
+    """The length of the context."""
+    return sum(len(covariate.categories) - 1 if isinstance(covariate, Categorical) else 1 for covariate in covariates)
+
+
+def encode(covariates: Sequence[Covariate], table: Table) -> Floats:
+    """One context for each row. An error lists the problems of every column at once."""
+    if not covariates:
+        raise TableError(
+            "the columns have names, but the config has no covariates to match them to; "
+            "set Config(covariates=[...]), or pass a plain array"
+        )
+    contexts = np.empty((width(covariates), len(table)))
+    problems, at = [], 0
+    for covariate in covariates:
+        try:
+            _fill(contexts[at:], covariate, table)
+        except TableError as problem:
+            problems.append(str(problem))
+        at += width([covariate])
+    if problems:
+        raise TableError("\n".join(problems[:20]))
+    return np.ascontiguousarray(contexts.T)
+
+
+def _fill(entries: Floats, covariate: Covariate, table: Table) -> None:
+    match covariate:
+        case Numeric():
+            with np.errstate(over="ignore"):  # the model refuses what overflows
+                entries[0] = (table.numbers(covariate.name) - covariate.centre) / covariate.scale
+        case Categorical():
+            others = np.arange(1, len(covariate.categories))
+            entries[: len(others)] = others[:, None] == table.categories(covariate.name, covariate.categories)
+        case Intercept():
+            entries[0] = 1.0
+        case _:
+            assert_never(covariate)
