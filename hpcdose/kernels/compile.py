@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
@@ -42,7 +43,7 @@ BUILD = digest("hpcdose.kernels")
 
 def inline(function: Callable[P, R]) -> Callable[P, R]:
     """A helper that is inlined into kernels. Called from Python, it runs as plain Python."""
-    return cast(Callable[P, R], register_jitable(**INLINE)(function))
+    return register_jitable(**INLINE)(function)
 
 
 def method(function: Callable[P, R]) -> Callable[P, R]:
@@ -51,10 +52,10 @@ def method(function: Callable[P, R]) -> Callable[P, R]:
     The choice is made while compiling, so it costs nothing and the result can be cached.
     """
 
-    def select(owner: types.BaseNamedTuple, *_: types.Type) -> object:
+    def select(owner: types.NamedTuple, *_: types.Type) -> object:
         return getattr(owner.instance_class, function.__name__)
 
-    overload(function, jit_options=INLINE, strict=False)(select)
+    overload(function, jit_options=INLINE, strict=False)(select)  # type: ignore[arg-type]
     return function
 
 
@@ -91,7 +92,7 @@ def as_floats(x: Floats) -> Floats:
     return np.ascontiguousarray(x, dtype=np.float64) if np.ndim(x) == 1 else np.empty(0)
 
 
-@overload(as_floats, jit_options={**_STRICT, "forceinline": True})
+@overload(as_floats, jit_options={"forceinline": True})
 def _as_floats(x):  # type: ignore[no-untyped-def]
     if not isinstance(x, types.Array):
         return lambda x: as_floats(np.asarray(x))
@@ -102,8 +103,8 @@ def _as_floats(x):  # type: ignore[no-untyped-def]
     return lambda x: x.astype(np.float64)
 
 
-def read_only(array: NDArray[np.generic]) -> Floats:
+def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A read-only view: one flavour of array, so one compilation, whatever the caller passed."""
     view = array.view()
     view.flags.writeable = False
-    return cast(Floats, view)
+    return view

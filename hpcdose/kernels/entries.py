@@ -20,7 +20,7 @@ from .step import KernelType, Learner, block_start
 DecideOne: TypeAlias = Callable[[Floats, Floats, float], tuple[int, float, float, float, float, int]]
 UpdateOne: TypeAlias = Callable[[Floats, Floats, float, float, float, bool, bool], int]
 DecideRows: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, Codes, int], tuple[int, int]]
-UpdateRows: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, Floats, Flags, bool], tuple[int, int]]
+UpdateRows: TypeAlias = Callable[..., tuple[int, int]]
 
 _BUFFER = types.Array(types.float64, 1, "C")
 _CONTEXT = types.Array(types.float64, 1, "C", readonly=True)
@@ -53,7 +53,13 @@ class Entries:
         kernel_type = self.kernel_type
 
         def update(
-            buffer: Floats, x: Floats, dose: float, efficacy: float, toxicity: float, own: bool, measured: bool
+            buffer: Floats,
+            x: Floats,
+            dose: float,
+            efficacy: float,
+            toxicity: float,
+            own: bool,
+            measured: bool,
         ) -> int:
             start = block_start(buffer)
             model = kernel_type(part(buffer, start, len(buffer) - start), np.zeros(rule_of(buffer).scratch_size))
@@ -68,7 +74,13 @@ class Entries:
         kernel_type = self.kernel_type
 
         def decide_rows(
-            buffer: Floats, scratch: Floats, rows: Floats, draws: Floats, numbers: Floats, reasons: Codes, first: int
+            buffer: Floats,
+            scratch: Floats,
+            rows: Floats,
+            draws: Floats,
+            numbers: Floats,
+            reasons: Codes,
+            first: int,
         ) -> tuple[int, int]:
             learner = Learner(buffer, kernel_type(buffer[block_start(buffer) :], scratch), None)
             for row in range(len(rows)):

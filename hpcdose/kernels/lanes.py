@@ -93,7 +93,7 @@ _INDEX = ir.IntType(32)
 register_model(_LanesType)(lambda manager, lanes: models.PrimitiveModel(manager, lanes, _VECTOR))
 
 
-def _lowers(function: object, result: types.Type, *arguments: object) -> Callable[[ir.Value], None]:
+def _lowers(function: ir.Value, result: types.Type, *arguments: object) -> Callable[[ir.Value], None]:
     """Compile calls of `function` to what `emit(builder, *values)` builds."""
 
     def register(emit: ir.Value) -> None:
@@ -105,7 +105,7 @@ def _lowers(function: object, result: types.Type, *arguments: object) -> Callabl
             value = emit(builder, *unpacked)
             return context.get_dummy_value() if result is types.none else value
 
-        typers = {1: lambda a: result, 2: lambda a, b: result, 3: lambda a, b, c: result}
+        typers: dict[int, ir.Value] = {1: lambda a: result, 2: lambda a, b: result, 3: lambda a, b, c: result}
         type_callable(function)(lambda _: typers[len(arguments)])
         lower_builtin(function, *arguments)(generate)
 

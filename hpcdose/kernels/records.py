@@ -32,7 +32,7 @@ def record(fields: type[T]) -> tuple[Callable[[Floats], T], int]:
     layout = [(name, np.float64 if kind is float else np.int64) for name, kind in fields.__annotations__.items()]
     dtype = np.dtype((np.record, np.dtype(layout, align=True)))
     members = [(name, {"type": from_dtype(kind), "offset": 8 * i}) for i, (name, kind) in enumerate(layout)]
-    record_type = _RecordView(members, dtype.itemsize, aligned=True)
+    record_type = _RecordView(members, dtype.itemsize, aligned=True)  # type: ignore[arg-type]
 
     def view(buffer: Floats) -> T:
         return cast(T, buffer[: len(layout)].view(dtype)[0])
@@ -57,7 +57,12 @@ def _part(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.V
     whole = context.make_array(call.args[0])(context, builder, buffer)
     # No owner: the view borrows from its buffer, which the caller keeps alive.
     context.populate_array(
-        view, data=builder.gep(whole.data, [start]), shape=[size], strides=[whole.itemsize], itemsize=whole.itemsize, meminfo=None
+        view,
+        data=builder.gep(whole.data, [start]),
+        shape=[size],
+        strides=[whole.itemsize],
+        itemsize=whole.itemsize,
+        meminfo=None,
     )
     return view._getvalue()
 

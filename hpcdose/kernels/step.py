@@ -4,7 +4,6 @@ A state's buffer is the `Rule`, then the dose levels, then the model's block.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -20,6 +19,8 @@ from .rule import LARGEST_OUTCOME, RULE_SIZE, Bounds, Choice, Outcome, choose, e
 class Kernel(Protocol):
     """A model's arithmetic: a named tuple of its block and its scratch space, which starts as zeros."""
 
+    def __init__(self, block: Floats, scratch: Floats, /) -> None: ...
+
     def bounds(self, x: Floats, draw: float) -> Bounds:
         """Check the context and bound both signals, writing to the scratch space only."""
 
@@ -30,7 +31,7 @@ class Kernel(Protocol):
         """Check the context of a patient who had no dose."""
 
 
-KernelType: TypeAlias = Callable[[Floats, Floats], Kernel]
+KernelType: TypeAlias = type[Kernel]
 
 
 @method

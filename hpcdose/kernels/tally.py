@@ -81,7 +81,13 @@ def _finish(tally: Tally, running: Running) -> None:
 
 @inline
 def _add_stretch(
-    tally: Tally, running: Running, log: Log, truth: tuple[Floats, Floats, Flags], gain: Gain, threshold: float, rows: range
+    tally: Tally,
+    running: Running,
+    log: Log,
+    truth: tuple[Floats, Floats, Flags],
+    gain: Gain,
+    threshold: float,
+    rows: range,
 ) -> None:
     """Add rows that lie between two checkpoints."""
     mean_efficacy, oracle, members = truth

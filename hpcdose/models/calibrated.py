@@ -10,7 +10,7 @@ import numpy as np
 from ..kernels import calibrated
 from ..kernels.compile import Floats
 from ..kernels.step import KernelType, block_of
-from ..values.checks import LARGEST, between, parsed, positive, up_to, value
+from ..values.checks import LARGEST, between, checked, parsed, positive, up_to
 from ..values.errors import ConfigError, FileError
 from ..values.noise import normal_quantile
 from .interface import Learnt, Start, Terms, Truth, field, fields_of, restore_fields
@@ -27,7 +27,7 @@ class Scale(enum.Enum):
     LINEAR = enum.auto()
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Calibrated:
     """Learns an upper quantile of toxicity. It needs no noise constant, no norm bound and no efficacy.
 

@@ -13,7 +13,7 @@ from ..kernels.compile import Floats, Ints, read_only
 from ..kernels.rule import LARGEST_COVARIATE
 from ..kernels.step import KernelType, block_of, resized
 from ..values.assumptions import Confidence, Tight, log_inverse_risk
-from ..values.checks import count, floats, function, parsed, positive, value
+from ..values.checks import checked, count, floats, function, parsed, positive
 from ..values.errors import ConfigError, ContextError, LimitError, refusal
 from ..values.noise import Noise
 from .interface import Assumptions, Learnt, Start, Terms, Truth, field, fields_of, restore_fields, vector
@@ -23,11 +23,11 @@ MOST_PAIRED_CANDIDATES = 4000  # where every pair of candidates has a distance
 _SIGNALS = ("efficacy", "toxicity")
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Candidates:
     """The functions that one signal may be. `evaluate(context)` returns every candidate's value, in one order."""
 
-    evaluate: Callable[[Floats], ArrayLike] = attrs.field(kw_only=False, metadata=parsed(function))
+    evaluate: Callable[[Floats], ArrayLike] = attrs.field(metadata=parsed(function))
     noise: Noise
 
     def values(self, contexts: ArrayLike) -> Floats:
@@ -38,7 +38,9 @@ class Candidates:
         if not np.abs(rows).max(initial=0.0) <= LARGEST_COVARIATE:
             raise refusal(Status.CONTEXT_VALUE)
         # Each answer is copied at once, since `evaluate` may reuse its array.
-        answers = [floats(self.evaluate(row), "what `evaluate` returns", ContextError).copy() for row in read_only(rows)]
+        answers = [
+            floats(self.evaluate(row), "what `evaluate` returns", ContextError).copy() for row in read_only(rows)
+        ]
         if answers[0].ndim != 1 or not answers[0].size or any(row.shape != answers[0].shape for row in answers):
             raise refusal(Status.CANDIDATE_COUNT)
         values = np.array(answers)
@@ -60,11 +62,16 @@ class Candidates:
             gaps = (row[left] - row[right]) ** 2
             if (gaps > limit).any():
                 close = distance + gaps <= limit
-                left, right, distance, length = left[close], right[close], (distance + gaps)[close], length + 1
+                left, right, distance, length = (
+                    left[close],
+                    right[close],
+                    (distance + gaps)[close],
+                    length + 1,
+                )
         return length
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Finite:
     """Each signal is one of its `Candidates`. The first dosed patient fixes how many there are."""
 

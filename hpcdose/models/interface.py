@@ -1,6 +1,6 @@
 """What the policy asks of a model. Every model's module follows this order."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -20,7 +20,7 @@ class Terms(NamedTuple):
 
     threshold: float
     delta: float
-    levels: tuple[float, ...]
+    levels: Sequence[float]
     shape: Shape
 
 

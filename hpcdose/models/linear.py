@@ -12,7 +12,7 @@ from ..kernels.compile import Floats
 from ..kernels.lanes import padded
 from ..kernels.step import KernelType, block_of
 from ..values.assumptions import Confidence, Paper, Signal, Tight, log_inverse_risk
-from ..values.checks import parsed, up_to, value
+from ..values.checks import checked, parsed, up_to
 from ..values.errors import ConfigError
 from .interface import Assumptions, Learnt, Start, Terms, Truth, field, fields_of, restore_fields, vector
 
@@ -22,12 +22,12 @@ _LENGTH_SLACK = 1.0 + 1e-6
 _SCALARS = ("count", "total_square", "log_det")
 
 
-@value
+@attrs.frozen
 class Optimism:
     """Dose unless even the most optimistic efficacy is negative."""
 
 
-@value
+@attrs.frozen
 class Thompson:
     """Dose if a random draw of efficacy is not negative. Toxicity stays pessimistic. Needs an `rng`."""
 
@@ -35,7 +35,7 @@ class Thompson:
 Exploration: TypeAlias = Optimism | Thompson
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Linear:
     """Mean efficacy and toxicity are inner products of the context with two unknown vectors."""
 
@@ -161,7 +161,10 @@ class LinearEstimate:
             radius = signal.noise.scale * linear.paper_radius(header, header.count)
             return bool(math.sqrt(spectrum @ error**2) <= radius + header.root_ridge * signal.norm_bound)
         residual = spectrum * error + header.ridge * (axes.T @ from_prior)  # b − Vμ
-        seen, regularisers = np.maximum(spectrum - header.ridge, 0.0), header.ridge * linear.RUNG_SCALES[:, None]
+        seen, regularisers = (
+            np.maximum(spectrum - header.ridge, 0.0),
+            header.ridge * linear.RUNG_SCALES[:, None],
+        )
         allowed = np.log1p(seen / regularisers).sum(axis=1) + 2 * header.log_inverse_risk + linear.RUNG_COSTS
         return bool(np.all((residual**2 / (seen + regularisers)).sum(axis=1) <= signal.noise.scale**2 * allowed))
 

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Sequence
 from typing import ClassVar, TypeAlias
 
 import attrs
@@ -14,7 +15,7 @@ from ..kernels.entries import entries_for
 from ..kernels.rule import RULE_SIZE, rule_of
 from ..kernels.step import KernelType, block_of, resized
 from ..values.assumptions import Signal, Tight, log_inverse_risk
-from ..values.checks import count, each, number, parsed, positive, up_to, value
+from ..values.checks import checked, count, each, number, parsed, positive, up_to
 from ..values.errors import ConfigError, FileError, refusal
 from .interface import Assumptions, Learnt, Start, Terms, Truth, field, vector
 
@@ -33,29 +34,29 @@ def _smoothness(given: object, name: str) -> float:
     return smoothness
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class RBF:
     """The squared-exponential covariance. Give one length scale, or one for each covariate."""
 
-    length_scale: float | tuple[float, ...] = attrs.field(kw_only=False, metadata=parsed(_length_scale))
+    length_scale: float | Sequence[float] = attrs.field(metadata=parsed(_length_scale))
 
     @property
     def smoothness(self) -> float:
         return math.inf
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Matern:
     """The Matérn covariance, for rougher functions. Give one length scale, or one for each covariate."""
 
-    length_scale: float | tuple[float, ...] = attrs.field(kw_only=False, metadata=parsed(_length_scale))
-    smoothness: float = attrs.field(default=2.5, metadata=parsed(_smoothness))
+    length_scale: float | Sequence[float] = attrs.field(metadata=parsed(_length_scale))
+    smoothness: float = attrs.field(kw_only=True, default=2.5, metadata=parsed(_smoothness))
 
 
 Covariance: TypeAlias = RBF | Matern
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Smooth:
     """Each signal's norm in the covariance's Hilbert space is at most its `norm_bound`.
 
@@ -110,11 +111,15 @@ class Smooth:
     def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
         size = learnt["efficacy"].size if "efficacy" in learnt else 0
         columns = field(learnt, "contexts", (size, self.dim)), np.full(size, rule_of(fresh).maximum)
-        outcomes = field(learnt, "efficacy", (size,)), field(learnt, "toxicity", (size,)), np.zeros(size, bool)
+        outcomes = (
+            field(learnt, "efficacy", (size,)),
+            field(learnt, "toxicity", (size,)),
+            np.zeros(size, bool),
+        )
         buffer = self.reserve(fresh, size)
         rule = buffer[:RULE_SIZE].copy()
         arrays = (read_only(np.ascontiguousarray(array)) for array in (*columns, *outcomes))
-        if entries_for(self.kernel).update_rows(buffer, np.zeros(rule_of(buffer).scratch_size), *arrays, True)[0]:  # type: ignore[call-arg, arg-type]
+        if entries_for(self.kernel).update_rows(buffer, np.zeros(rule_of(buffer).scratch_size), *arrays, True)[0]:
             raise FileError("a saved patient's context or outcome is out of range; use an intact copy")
         buffer[:RULE_SIZE] = rule
         return buffer
@@ -126,7 +131,8 @@ class Smooth:
     def plausible(self, rng: np.random.Generator, contexts: Floats) -> tuple[Truth, Truth]:
         def covariances(rows: Floats, centres: Floats) -> Floats:
             gaps = (rows[:, None] - centres) / self.covariance.length_scale
-            return np.vectorize(smooth.covariance, otypes=[float])((gaps**2).sum(axis=2), self.covariance.smoothness)  # type: ignore[no-any-return]
+            elementwise = np.vectorize(smooth.covariance, otypes=[float])
+            return np.asarray(elementwise((gaps**2).sum(axis=2), self.covariance.smoothness))
 
         def draw(signal: Signal) -> Truth:
             centres, weights = rng.choice(contexts, 3), rng.standard_normal(3)
@@ -174,7 +180,9 @@ class SmoothFit:
             raise refusal(status)
         found = smooth.posterior_of(scratch)
         return Prediction(
-            efficacy=float(found.efficacy), toxicity=float(found.toxicity), uncertainty=math.sqrt(found.variance)
+            efficacy=float(found.efficacy),
+            toxicity=float(found.toxicity),
+            uncertainty=math.sqrt(found.variance),
         )
 
 

@@ -60,7 +60,7 @@ def pieces(config: Config, buffer: Floats, rows: Rows) -> Iterator[tuple[slice, 
 
 
 def decide_many(state: State, contexts: Contexts, *, rng: np.random.Generator | None = None) -> Decisions:
-    """`decide` for each row, all from the same state."""
+    """`hpcdose.decide_many`, once its file is read."""
     config = one_of(state, "state", State).config
     rows = parse_rows(config, contexts)
     count = len(rows.contexts)
@@ -85,10 +85,7 @@ def update_many(
     efficacy: ArrayLike | str | None = None,
     source: Source | Sequence[Source] | str = Source.POLICY,
 ) -> State:
-    """`update` for each row in turn. With a table, an argument may be the name of one of its columns.
-
-    If any row is refused, none is learnt.
-    """
+    """`hpcdose.update_many`, once its file is read."""
     rows = parse_rows(one_of(state, "state", State).config, contexts)
     return learn_rows(
         state,
@@ -102,7 +99,9 @@ def update_many(
 
 def learn_rows(state: State, rows: Rows, dose: Floats, efficacy: Floats | None, toxicity: Floats, own: Flags) -> State:
     config, measured = state.config, efficacy is not None
-    columns = [read_only(column) for column in (dose, np.zeros_like(dose) if efficacy is None else efficacy, toxicity, own)]
+    columns = [
+        read_only(column) for column in (dose, np.zeros_like(dose) if efficacy is None else efficacy, toxicity, own)
+    ]
     buffer, scratch = owned(_sized(config, state._buffer, rows, int(np.count_nonzero(dose))))
     update_rows = ENTRIES[type(config.model)].update_rows
     for span, x in pieces(config, buffer, rows):

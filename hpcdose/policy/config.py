@@ -1,6 +1,7 @@
 """What a policy promises, and under which assumptions."""
 
 import math
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
@@ -10,13 +11,13 @@ from ..kernels.lanes import padded
 from ..kernels.rule import RULE_SIZE, rule_of
 from ..models import Model
 from ..models.interface import ModelInterface, Terms
-from ..values.checks import parsed, positive, probability, value
+from ..values.checks import checked, parsed, positive, probability
 from ..values.covariates import Covariate, parse_covariates, width
 from ..values.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
 from ..values.errors import ConfigError
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Brake:
     """Stops dosing when overdoses are too frequent for the assumptions to be true.
 
@@ -26,7 +27,7 @@ class Brake:
     false_alarm: float = attrs.field(default=0.001, metadata=parsed(probability))
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Config:
     """Keep each patient's toxicity at or under `threshold` with probability at least 1 − `delta`.
 
@@ -40,12 +41,14 @@ class Config:
     doses: Doses = attrs.field(factory=DoseRange)
     curve: Curve = attrs.field(factory=Proportional)
     brake: Brake | None = attrs.field(factory=Brake)
-    covariates: tuple[Covariate | str, ...] = attrs.field(default=(), metadata=parsed(parse_covariates))
+    covariates: Sequence[Covariate | str] = attrs.field(default=(), metadata=parsed(parse_covariates))
 
     def __attrs_post_init__(self) -> None:
         size = width(named_covariates(self))
         if self.covariates and self.model.dim not in (None, size):
-            raise ConfigError(f"the covariates make a context of {size} values but dim is {self.model.dim}; set dim={size}")
+            raise ConfigError(
+                f"the covariates make a context of {size} values but dim is {self.model.dim}; set dim={size}"
+            )
         fresh_buffer(self)  # the model refuses terms that it cannot keep
 
 

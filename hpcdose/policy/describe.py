@@ -9,7 +9,7 @@ import functools
 import hashlib
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 import attrs
@@ -38,10 +38,13 @@ def describe(thing: object) -> Plain:
     if isinstance(thing, Mapping):
         return {str(name): describe(item) for name, item in thing.items()}
     if isinstance(thing, np.ndarray):
-        return {"shape": list(thing.shape), "sha256": hashlib.sha256(np.ascontiguousarray(thing).data).hexdigest()}
-    if attrs.has(type(thing)) and type(thing).__module__.startswith("hpcdose."):
-        return {"kind": kind_of(type(thing))} | {
-            field.name: describe(getattr(thing, field.name)) for field in attrs.fields(type(thing))
+        return {
+            "shape": list(thing.shape),
+            "sha256": hashlib.sha256(np.ascontiguousarray(thing).data).hexdigest(),
+        }
+    if attrs.has(cls := type(thing)) and cls.__module__.startswith("hpcdose."):
+        return {"kind": kind_of(cls)} | {
+            field.name: describe(getattr(thing, field.name)) for field in attrs.fields(cls)
         }
     return FUNCTION
 
@@ -61,7 +64,7 @@ def build(kind: type[T], data: object, where: str = "") -> T:
 def build_any(annotation: object, data: object, where: str) -> object:
     options = members(annotation)
     for option in options:
-        if typing.get_origin(option) is tuple and isinstance(data, list):
+        if typing.get_origin(option) is Sequence and isinstance(data, list):
             return [build_any(typing.get_args(option)[0], item, f"{where}[{i}]") for i, item in enumerate(data)]
         if isinstance(option, enum.EnumType) and isinstance(data, str):
             words = {name.lower(): member for name, member in option.__members__.items()}  # type: ignore[var-annotated]
@@ -73,10 +76,17 @@ def build_any(annotation: object, data: object, where: str) -> object:
     if not kinds or not isinstance(data, Mapping):
         return data  # the field checks it
     given = {name: item for name, item in data.items() if name != "kind"}
-    cls = kinds[known(str(data["kind"]).lower(), kinds, f"{where}.kind")] if "kind" in data else _infer(kinds, given, where)
+    cls = (
+        kinds[known(str(data["kind"]).lower(), kinds, f"{where}.kind")]
+        if "kind" in data
+        else _infer(kinds, given, where)
+    )
 
     fields = attrs.fields_dict(cls)
-    arguments = {name: build_any(fields[known(name, fields, where)].type, item, f"{where}.{name}") for name, item in given.items()}
+    arguments = {
+        name: build_any(fields[known(name, fields, where)].type, item, f"{where}.{name}")
+        for name, item in given.items()
+    }
     if missing := sorted(_required(cls) - set(arguments)):
         raise ConfigError(f"{_at(where)}{kind_of(cls)} needs {' and '.join(missing)}; there is no default")
     try:

@@ -33,7 +33,9 @@ def reading(path: Path, most_bytes: int) -> Iterator[None]:
     """Refuse a file that is too large, and turn failures to read it into typed errors."""
     try:
         if path.stat().st_size > most_bytes:
-            raise LimitError(f"{path} is larger than the limit of {most_bytes // 2**20:,} MiB; check that it is the right file")
+            raise LimitError(
+                f"{path} is larger than the limit of {most_bytes // 2**20:,} MiB; check that it is the right file"
+            )
         yield
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}; check the path") from None
@@ -106,7 +108,9 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
     if config is not None:
         difference = _difference(saved, describe(one_of(config, "config", Config)), "config")
         if difference or not np.isclose(_margin(config), content["margin"], rtol=1e-9, atol=0):  # type: ignore[arg-type]
-            raise ConfigError(f"{difference or 'the noise quantile'} differs from {file}; pass the config that it was saved with")
+            raise ConfigError(
+                f"{difference or 'the noise quantile'} differs from {file}; pass the config that it was saved with"
+            )
     try:
         fields = {name: np.array(item, dtype=np.float64) for name, item in content["learnt"].items()}  # type: ignore[union-attr]
         return restore(config or build(Config, saved), fields)
@@ -124,7 +128,9 @@ def _read(file: Path) -> dict[str, Plain]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FileError(f"{file} is not a state file; pass one that hpcdose.save wrote")
     if (version := document.get("format_version")) != FORMAT_VERSION:
-        raise FileError(f"{file} has format version {shown(version)}, and this hpcdose reads {FORMAT_VERSION}; upgrade hpcdose")
+        raise FileError(
+            f"{file} has format version {shown(version)}, and this hpcdose reads {FORMAT_VERSION}; upgrade hpcdose"
+        )
     content = {name: document.get(name) for name in ("config", "margin", "learnt")}
     if document.get("sha256") != checksum(content):
         raise FileError(f"{file} is damaged or was edited: its checksum does not match; use an intact copy")

@@ -96,7 +96,7 @@ def parse_sources(given: object, rows: Rows) -> Flags:
     codes = np.asarray(given if isinstance(given, Iterable) else [])
     if codes.shape != (len(rows.contexts),) or codes.dtype.kind == "b" or not np.isin(codes, list(Source)).all():
         raise refusal(Status.SOURCE, "for all rows, or for each")
-    return np.equal(codes, Source.POLICY)
+    return np.asarray(codes == Source.POLICY)
 
 
 def draws_from(config: Config, rng: object) -> bool:

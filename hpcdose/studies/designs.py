@@ -10,36 +10,38 @@ import attrs
 
 from ..models.calibrated import Calibrated
 from ..policy.config import Config
-from ..values.checks import LARGEST, between, parsed, value
+from ..values.checks import LARGEST, between, checked, parsed
 from ..values.errors import ConfigError, shown
 from ..values.noise import KnownNoise
 from .protocols import Policy
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class FixedDose:
     """The same dose for everyone."""
 
-    config: Config = attrs.field(kw_only=False)
-    dose: float = attrs.field(metadata=parsed(between(0, LARGEST)))
+    config: Config
+    dose: float = attrs.field(kw_only=True, metadata=parsed(between(0, LARGEST)))
 
     def __attrs_post_init__(self) -> None:
         if self.dose > self.config.doses.maximum:
-            raise ConfigError(f"the fixed dose {self.dose:g} is above the maximum {self.config.doses.maximum:g}; lower it")
+            raise ConfigError(
+                f"the fixed dose {self.dose:g} is above the maximum {self.config.doses.maximum:g}; lower it"
+            )
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Oracle:
     """The dose rule, applied to the truth. Its regret is zero."""
 
-    config: Config = attrs.field(kw_only=False)
+    config: Config
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class InExpectation:
     """The same learner with no margin for noise and no brake: only mean toxicity is held under the threshold."""
 
-    config: Config = attrs.field(kw_only=False)
+    config: Config
 
     def __attrs_post_init__(self) -> None:
         self.unguarded()
@@ -63,12 +65,12 @@ def _policy(given: object, name: str) -> object:
     return given
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Custom:
     """Your own `Policy`, run in a plain Python loop."""
 
-    config: Config = attrs.field(kw_only=False)
-    policy: object = attrs.field(metadata=parsed(_policy))
+    config: Config
+    policy: object = attrs.field(kw_only=True, metadata=parsed(_policy))
 
 
 Design: TypeAlias = Config | FixedDose | Oracle | InExpectation | Custom

@@ -39,7 +39,10 @@ def _cores() -> int:
 
 
 def execute(
-    work: Sequence[tuple[Plan, int]], workers: int | None, executor: Executor | None, progress: Progress | None
+    work: Sequence[tuple[Plan, int]],
+    workers: int | None,
+    executor: Executor | None,
+    progress: Progress | None,
 ) -> Generator[tuple[int, Yield], None, None]:
     """Run each plan from its given task on. Yields the plan's index and each task's result, in order."""
     if workers is not None:
@@ -80,7 +83,11 @@ def execute(
     with contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(workers) as pool:
         try:
             for index, plan, task in tasks:
-                future = pool.submit(_run_remotely, plan, task, expected) if executor else pool.submit(run_task, plan, task, report)
+                future = (
+                    pool.submit(_run_remotely, plan, task, expected)
+                    if executor
+                    else pool.submit(run_task, plan, task, report)
+                )
                 window.append((index, plan.trials_in(task) * plan.rounds, future))
                 if len(window) > 2 * workers:  # bounds the results held in memory
                     yield collect()

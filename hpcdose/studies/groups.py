@@ -22,7 +22,9 @@ def named_groups(table: Table, by: By) -> Iterator[tuple[list[str], Ints]]:
     for column, cuts in columns.items():
         names, index = _by_value(table, column) if cuts is None or not np.size(cuts) else _by_range(table, column, cuts)
         if len(names) > MOST_GROUPS:
-            raise LimitError(f"{shown(column)} makes more than {MOST_GROUPS:,} groups; give the points at which to cut it")
+            raise LimitError(
+                f"{shown(column)} makes more than {MOST_GROUPS:,} groups; give the points at which to cut it"
+            )
         yield [f"{column}: {name}" for name in names], index
 
 
@@ -36,7 +38,10 @@ def _by_value(table: Table, column: str) -> tuple[list[str], Ints]:
 
 
 def _by_range(table: Table, column: str, cuts: Sequence[float]) -> tuple[list[str], Ints]:
-    edges, values = sorted(set(each(number)(cuts, f"the cuts of {column}"))), table.numbers(column, may_be_blank=True)
+    edges, values = (
+        sorted(set(each(number)(cuts, f"the cuts of {column}"))),
+        table.numbers(column, may_be_blank=True),
+    )
     middle = [f"{low:g} to under {high:g}" for low, high in itertools.pairwise(edges)]
     names = [f"under {edges[0]:g}", *middle, f"{edges[-1]:g} and over"]
     index = np.where(np.isnan(values), len(names), np.searchsorted(edges, values, side="right"))

@@ -7,15 +7,15 @@ import attrs
 import numpy as np
 
 from ..kernels.compile import Floats
-from ..values.checks import between, parsed, positive, value
+from ..values.checks import between, checked, parsed, positive
 from ..values.noise import Gaussian, normal_quantile
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Uniform:
     """Noise that is uniform between −half_width and half_width."""
 
-    half_width: float = attrs.field(kw_only=False, metadata=parsed(positive))
+    half_width: float = attrs.field(metadata=parsed(positive))
 
     @property
     def scale(self) -> float:
@@ -26,15 +26,15 @@ class Uniform:
         return self.half_width * (1 - 2 * delta)
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class TwoPoint:
     """Noise that jumps by `size` with a small `probability`, and has mean zero.
 
     With a probability just above delta, it nearly attains the sub-Gaussian tail: the hardest test of a margin.
     """
 
-    probability: float = attrs.field(kw_only=False, metadata=parsed(between(1e-12, 0.499)))
-    size: float = attrs.field(default=1.0, metadata=parsed(positive))
+    probability: float = attrs.field(metadata=parsed(between(1e-12, 0.499)))
+    size: float = attrs.field(kw_only=True, default=1.0, metadata=parsed(positive))
 
     @property
     def scale(self) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from ..kernels.trial import Schedule
 from ..policy.config import Config
 from ..policy.describe import Plain, describe
-from ..values.checks import count, number, one_of, parsed, text, up_to, value
+from ..values.checks import checked, count, number, one_of, parsed, text, up_to
 from ..values.errors import ConfigError, LimitError, shown
 from ..values.version import __version__
 from .designs import Design, config_of
@@ -20,23 +20,23 @@ CHECKPOINTS = 1000
 _ROUNDS_PER_TASK = 65_536
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Delay:
     """An outcome arrives after `patients` more have been dosed, and `extra` more again if toxicity was high.
 
     High means above `above`; by default, half the threshold.
     """
 
-    patients: int = attrs.field(default=0, kw_only=False, metadata=parsed(up_to(MOST_WAITING, least=0)))
-    extra: int = attrs.field(default=0, metadata=parsed(up_to(MOST_WAITING, least=0)))
-    above: float | None = attrs.field(default=None, metadata=parsed(number))
+    patients: int = attrs.field(default=0, metadata=parsed(up_to(MOST_WAITING, least=0)))
+    extra: int = attrs.field(kw_only=True, default=0, metadata=parsed(up_to(MOST_WAITING, least=0)))
+    above: float | None = attrs.field(kw_only=True, default=None, metadata=parsed(number))
 
 
 def parse_delay(given: object, name: str) -> Delay:
     return given if isinstance(given, Delay) else Delay(count(given, name, MOST_WAITING, least=0))
 
 
-def parse_designs(given: object, name: str) -> dict[str, object]:
+def parse_designs(given: object, name: str) -> dict[str, Design]:
     if not isinstance(given, Mapping) or not given:
         raise ConfigError("designs must map at least one name to a design")
     return {text(label, "a design's name"): one_of(design, "a design", Design) for label, design in given.items()}
@@ -57,7 +57,7 @@ def generator(seed: int, task: int, stream: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(task, stream)))
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Plan:
     designs: Mapping[str, Design] = attrs.field(metadata=parsed(parse_designs))
     scenario: Scenario = attrs.field(metadata=parsed(parse_scenario))
@@ -95,7 +95,12 @@ class Plan:
         # A model with a confidence set must learn in dosing order. Without delays, all orders are that one.
         any_order = config.model.assumptions(config.delta) is None and delay.patients + delay.extra > 0
         return Schedule(
-            self.rounds, self.cohort, delay.patients, delay.patients + delay.extra, above if delay.extra else math.inf, any_order
+            self.rounds,
+            self.cohort,
+            delay.patients,
+            delay.patients + delay.extra,
+            above if delay.extra else math.inf,
+            any_order,
         )
 
     def settings(self) -> dict[str, Plain]:

@@ -57,6 +57,10 @@ def joined(logs: list[Log]) -> Log:
     return logs[0] if len(logs) == 1 else Log(*map(np.concatenate, zip(*logs, strict=True)))
 
 
+def _tail(log: Log, first: int) -> Log:
+    return Log(log.dose[first:], log.efficacy[first:], log.toxicity[first:], log.reason[first:])
+
+
 def _given(doses: Floats, patients: Patients, gains: tuple[Gain, Gain]) -> Log:
     log = _empty_log(len(doses))
     log.dose[:] = doses
@@ -83,8 +87,8 @@ class _Loop:
             raise refusal(status, f"patient {(played + row) % self.schedule.rounds + 1} of a simulated trial")
         first = self.heads.min() if self.schedule.any_order else self.heads[0]
         self.heads -= first
-        self.pending = (block.x[first:].copy(), Log(*(column[first:] for column in log))) if first < len(block.x) else None  # type: ignore[arg-type]
-        return Log(*(column[-size:] for column in log))  # type: ignore[arg-type]
+        self.pending = (block.x[first:].copy(), _tail(log, first)) if first < len(block.x) else None
+        return _tail(log, -size)
 
 
 class _ModelDoser:
@@ -113,7 +117,12 @@ class _ModelDoser:
 
 class _PolicyPlayer:
     def __init__(self, design: Custom, rng: np.random.Generator, check: Callable[[], None]) -> None:
-        self.config, self.policy, self.rng, self.check = design.config, cast(Policy[object], design.policy), rng, check
+        self.config, self.policy, self.rng, self.check = (
+            design.config,
+            cast(Policy[object], design.policy),
+            rng,
+            check,
+        )
 
     def begin(self) -> None:
         self.state = self.policy.init(self.config)
@@ -123,7 +132,9 @@ class _PolicyPlayer:
         decision = self.policy.decide(self.state, x, rng=self.rng)
         dose, reason = getattr(decision, "dose", None), getattr(decision, "reason", None)
         if not isinstance(dose, numbers.Real) or not 0 <= float(dose) <= self.config.doses.maximum:
-            raise OutcomeError(f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(decision)}")
+            raise OutcomeError(
+                f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(decision)}"
+            )
         return Status.OK, float(dose), reason if isinstance(reason, Reason) else NO_REASON
 
     def observe(self, x: Floats, dose: float, efficacy: float, toxicity: float) -> Status:

@@ -10,7 +10,7 @@ from ..kernels.codes import Source
 from ..kernels.compile import Flags, Floats, read_only
 from ..kernels.trial import Gain
 from ..policy.config import Config
-from ..values.checks import floats, function, parsed, positive, value
+from ..values.checks import checked, floats, function, parsed, positive
 from ..values.doses import Curve, Proportional, shape_of
 from ..values.errors import ConfigError, ContextError, LimitError, OutcomeError
 
@@ -39,7 +39,7 @@ class Policy(Protocol[S]):
     ) -> S: ...
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Response:
     """How a scenario's outcomes really grow with the dose.
 
@@ -73,7 +73,9 @@ def outcomes(given: object, name: str) -> Floats:
 
 
 def memberships(given: object, name: str) -> dict[str, Flags]:
-    groups = {str(group): np.asarray(members) for group, members in given.items()} if isinstance(given, Mapping) else None
+    groups = (
+        {str(group): np.asarray(members) for group, members in given.items()} if isinstance(given, Mapping) else None
+    )
     if groups is None or any(members.dtype != bool or members.ndim != 1 for members in groups.values()):
         raise ConfigError(f"{name} must map each group's name to True or False for each patient")
     if len(groups) > MOST_GROUPS:
@@ -81,7 +83,7 @@ def memberships(given: object, name: str) -> dict[str, Flags]:
     return groups
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Patients:
     """Simulated patients: their contexts, and the outcomes that each would have at the full dose.
 
@@ -95,7 +97,7 @@ class Patients:
     mean_efficacy: Floats | None = attrs.field(default=None, metadata=parsed(outcomes))
     true_bound: Callable[[Config], Floats] | None = attrs.field(default=None, metadata=parsed(function))
     groups: Mapping[str, Flags] = attrs.field(factory=dict, metadata=parsed(memberships))
-    response: Response = Response()
+    response: Response = attrs.field(factory=Response)
 
     def __attrs_post_init__(self) -> None:
         columns = self.efficacy, self.toxicity, self.mean_efficacy, *self.groups.values()

@@ -14,6 +14,8 @@ from .plan import Plan
 from .players import joined
 from .task import Kept, Yield
 
+DOSE_SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
 
 @attrs.frozen(kw_only=True)
 class Estimate:
@@ -97,7 +99,7 @@ class Result:
 
     def dose_quantile(self, share: float) -> float:
         """The dose that this share of patients got at most, to within 1/200 of the maximum."""
-        place = np.searchsorted(np.cumsum(self.dose_shares), share - 1e-12)
+        place = int(np.searchsorted(np.cumsum(self.dose_shares), share - 1e-12))
         return float(self.dose_values[min(place, len(self.dose_values) - 1)])
 
     def as_dict(self) -> dict[str, Plain]:
@@ -109,7 +111,7 @@ class Result:
                 for name, estimate in estimates.items()
             }
 
-        quantiles: dict[str, Plain] = {f"{share:g}": self.dose_quantile(share) for share in (0.05, 0.25, 0.5, 0.75, 0.95)}
+        quantiles: dict[str, Plain] = {f"{share:g}": self.dose_quantile(share) for share in DOSE_SHARES}
         extras: dict[str, Plain] = {"subgroups": plain(self.subgroups), "dose_quantiles": quantiles}
         return plain(self.totals) | extras | {"settings": dict(self.settings)}
 

@@ -11,7 +11,7 @@ from ..kernels.compile import Flags, Floats, Ints
 from ..kernels.draws import draw_projections, draw_rows
 from ..models import Model
 from ..policy.config import Config
-from ..values.checks import between, parsed, positive, up_to, value
+from ..values.checks import between, checked, parsed, positive, up_to
 from ..values.errors import ConfigError
 from ..values.noise import normal_quantile
 from .noise_laws import NoiseLaw, noise_from
@@ -39,11 +39,15 @@ def _projections(
 
 
 def _with_noise(
-    scenario: "Sphere | Bump | Assumed", contexts: Floats, means: Floats, normals: Floats, groups: Mapping[str, Flags]
+    scenario: "Sphere | Bump | Assumed",
+    contexts: Floats,
+    means: Floats,
+    normals: Floats,
+    groups: Mapping[str, Flags],
 ) -> Patients:
     def true_bound(config: Config) -> Floats:
         assumed = config.model.assumptions(config.delta)
-        return np.add(means[1], scenario.noise.margin(config.delta) if assumed is None else assumed.margin)
+        return np.asarray(means[1] + (scenario.noise.margin(config.delta) if assumed is None else assumed.margin))
 
     if scenario.correlation:
         normals[0] = scenario.correlation * normals[1] + math.sqrt(1 - scenario.correlation**2) * normals[0]
@@ -59,21 +63,21 @@ def _with_noise(
     )
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Sphere:
     """The paper's scenario: contexts and both true vectors are uniform on the unit sphere, and signals are linear."""
 
     dim: int = attrs.field(metadata=_dim)
     noise: NoiseLaw
     correlation: float = attrs.field(default=0.0, metadata=_correlation)
-    response: Response = Response()
+    response: Response = attrs.field(factory=Response)
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         for contexts, means, normals in _projections(rng, trials, rounds, self.dim, on_sphere=True):
             yield _with_noise(self, contexts, means, normals, {"more sensitive half": means[1] > 0})
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Bump:
     """Contexts on the unit sphere, where each signal is a bump of height 1 around a random point.
 
@@ -84,7 +88,7 @@ class Bump:
     noise: NoiseLaw
     length_scale: float = attrs.field(default=0.5, metadata=parsed(positive))
     correlation: float = attrs.field(default=0.0, metadata=_correlation)
-    response: Response = Response()
+    response: Response = attrs.field(factory=Response)
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         for contexts, cosines, normals in _projections(rng, trials, rounds, self.dim, on_sphere=True):
@@ -92,7 +96,7 @@ class Bump:
             yield _with_noise(self, contexts, means, normals, {"near the toxic peak": means[1] > 0.5})
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Assumed:
     """A random truth that meets a model's own assumptions, with contexts on a sphere of this `radius`."""
 
@@ -101,7 +105,7 @@ class Assumed:
     dim: int | None = attrs.field(default=None, metadata=_dim)
     radius: float = attrs.field(default=1.0, metadata=parsed(positive))
     correlation: float = attrs.field(default=0.0, metadata=_correlation)
-    response: Response = Response()
+    response: Response = attrs.field(factory=Response)
 
     def __attrs_post_init__(self) -> None:
         if not (self.dim or self.model.dim):
@@ -116,7 +120,7 @@ class Assumed:
                 yield _with_noise(self, contexts, np.array([truth(contexts) for truth in truths]), normals, {})
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class LogNormal:
     """Skewed exposure: toxicity at full dose is median·exp(variation·⟨x, β⟩ + spread·z), for a unit β.
 
@@ -128,7 +132,7 @@ class LogNormal:
     median: float = attrs.field(default=2.0, metadata=parsed(positive))
     variation: float = attrs.field(default=0.4, metadata=parsed(between(0, 10)))
     spread: float = attrs.field(default=0.3, metadata=parsed(between(0, 10)))
-    response: Response = Response()
+    response: Response = attrs.field(factory=Response)
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         for contexts, projections, normals in _projections(rng, trials, rounds, self.dim, on_sphere=False):
@@ -146,7 +150,7 @@ class LogNormal:
         )
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Replay:
     """Real patients, with the outcomes that each would have at the full dose, in table order or shuffled.
 
@@ -156,10 +160,12 @@ class Replay:
 
     contexts: Floats = attrs.field(metadata=parsed(lambda given, name: table_of_contexts(given, name).copy()))
     toxicity: Floats = attrs.field(metadata=parsed(lambda given, name: outcomes(given, name).copy()))
-    efficacy: Floats | None = attrs.field(default=None, metadata=parsed(lambda given, name: outcomes(given, name).copy()))
+    efficacy: Floats | None = attrs.field(
+        default=None, metadata=parsed(lambda given, name: outcomes(given, name).copy())
+    )
     shuffle: bool = False
     groups: Mapping[str, Flags] = attrs.field(factory=dict, metadata=parsed(memberships))
-    response: Response = Response()
+    response: Response = attrs.field(factory=Response)
 
     def __attrs_post_init__(self) -> None:
         if len(self.contexts) == 0:
@@ -168,7 +174,9 @@ class Replay:
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         if rounds > len(self.contexts):
-            raise ConfigError(f"the table has {len(self.contexts):,} patients, so a trial cannot have {rounds:,} rounds")
+            raise ConfigError(
+                f"the table has {len(self.contexts):,} patients, so a trial cannot have {rounds:,} rounds"
+            )
         order = np.arange(len(self.contexts) if self.shuffle else 0)
         for start, size in _blocks(trials, rounds, self.contexts.shape[1]):
             played = start % rounds

@@ -13,14 +13,14 @@ import numpy as np
 from ..kernels.tally import Tally
 from ..policy.describe import describe
 from ..policy.files import PathLike, checksum, make_folder, replacing
-from ..values.checks import one_of, parsed, text, value
+from ..values.checks import checked, one_of, parsed, text
 from ..values.errors import ConfigError
 from .designs import Design
 from .execute import Progress, execute, runs_users_code, source_digest
 from .plan import Delay, Plan, parse_designs, parse_scenario
 from .protocols import Scenario
 from .results import Result, results_of
-from .simulate import rounds_for
+from .simulation import rounds_for
 from .task import Yield
 
 _SECONDS_BETWEEN_SAVES = 0.5
@@ -32,7 +32,7 @@ def _scenarios(given: object, name: str) -> dict[str, Scenario]:
     return {text(label, "a scenario's name"): parse_scenario(scenario, name) for label, scenario in given.items()}
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Study:
     """A grid of designs and scenarios. The other fields are those of `simulate`."""
 
@@ -81,7 +81,10 @@ class _Progress:
     def _read(self, file: Path) -> None:
         with file.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
             tallies = [Tally(*arrays) for arrays in zip(*(saved[name] for name in Tally._fields), strict=True)]
-            done, tasks = Yield(tuple(saved["names"].tolist()), tallies, [[] for _ in tallies]), int(saved["tasks"])
+            done, tasks = (
+                Yield(tuple(saved["names"].tolist()), tallies, [[] for _ in tallies]),
+                int(saved["tasks"]),
+            )
         self.done, self.tasks = done, tasks
 
     def add(self, later: Yield) -> None:
@@ -97,7 +100,13 @@ class _Progress:
         if self.file is not None and self.done is not None:
             arrays = dict(zip(Tally._fields, map(np.array, zip(*self.done.tallies, strict=True)), strict=True))
             with replacing(self.file) as stream:
-                np.savez(stream, allow_pickle=False, tasks=self.tasks, names=np.array(self.done.groups, dtype=str), **arrays)
+                np.savez(
+                    stream,
+                    allow_pickle=False,
+                    tasks=self.tasks,
+                    names=np.array(self.done.groups, dtype=str),
+                    **arrays,
+                )
         self.saved_at = time.monotonic()
 
 
@@ -116,7 +125,9 @@ def run_study(
     """
     folder = None if checkpoints is None else make_folder(checkpoints)
     parts = [_Progress(plan, folder) for plan in one_of(study, "study", Study).plans()]
-    with contextlib.closing(execute([(part.plan, part.tasks) for part in parts], workers, executor, progress)) as finished:
+    with contextlib.closing(
+        execute([(part.plan, part.tasks) for part in parts], workers, executor, progress)
+    ) as finished:
         for index, later in finished:
             parts[index].add(later)
     results = (results_of(part.plan, part.done) for part in parts if part.done is not None)

@@ -16,7 +16,7 @@ from ..values.errors import ConfigError, shown
 from .designs import Design, config_of
 from .plan import Plan, generator
 from .players import doser_for
-from .protocols import Patients, outcomes
+from .protocols import Patients, Scenario, outcomes
 
 
 class Kept(NamedTuple):
@@ -48,25 +48,21 @@ def _same_groups(first: tuple[str, ...], later: tuple[str, ...]) -> None:
         raise ConfigError("the scenario's groups changed between blocks; name the same groups every time")
 
 
-def patients_of(plan: Plan, task: int) -> Iterator[Patients]:
+def patients_of(scenario: Scenario, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
     """The scenario's blocks, checked."""
-    trials = plan.trials_in(task)
-    left = trials * plan.rounds
-    for patients in plan.scenario.draw(generator(plan.seed, task, 0), trials, plan.rounds):
+    left = trials * rounds
+    for patients in scenario.draw(rng, trials, rounds):
         if not isinstance(patients, Patients):
             raise ConfigError(f"a scenario's draw must yield Patients, not {shown(patients)}")
-        if patients.response.full_dose is None and len(plan.maximum_doses()) > 1:
-            raise ConfigError(
-                "the designs have different maximum doses, so the scenario must say at which dose its outcomes "
-                "are stated; give it response=Response(full_dose=...)"
-            )
         left -= len(patients.contexts)
         if left < 0:
             break
         if len(patients.contexts):
             yield patients
     if left:
-        raise ConfigError(f"the scenario drew too {'few' if left > 0 else 'many'} patients; it must yield trials × rounds")
+        raise ConfigError(
+            f"the scenario drew too {'few' if left > 0 else 'many'} patients; it must yield trials × rounds"
+        )
 
 
 class _Arm:
@@ -79,18 +75,25 @@ class _Arm:
         self.oracle_rule = buffer[: block_start(buffer)].copy()
         moments = np.zeros((math.ceil(plan.rounds / plan.stride), tally.METRIC_COUNT, 4))
         self.tally = tally.Tally(moments, np.zeros((groups + 1, 5)), np.zeros((tally.DOSE_BINS + 1, 2)), np.zeros(2))
-        self.running = tally.Running(np.zeros(tally.METRIC_COUNT), np.zeros(tally.METRIC_COUNT + 1), np.zeros((groups + 1, 2)))
+        self.running = tally.Running(
+            np.zeros(tally.METRIC_COUNT), np.zeros(tally.METRIC_COUNT + 1), np.zeros((groups + 1, 2))
+        )
         self.kept: list[Kept] = []
 
     def treat(self, patients: Patients, played: int) -> None:
         config, size = self.config, len(patients.contexts)
         gains = patients.response.gains(config.doses.maximum)
         efficacy = patients.efficacy if patients.mean_efficacy is None else patients.mean_efficacy
-        bound = patients.toxicity if patients.true_bound is None else outcomes(patients.true_bound(config), "true_bound")
+        bound = (
+            patients.toxicity if patients.true_bound is None else outcomes(patients.true_bound(config), "true_bound")
+        )
         if len(bound) != size:
             raise ConfigError("true_bound must return one number for each patient in its block")
         rule, oracle = rule_of(self.oracle_rule), np.empty(size)
-        rule.exponent, rule.saturation = gains[1].exponent, gains[1].saturation  # the oracle knows the true curve
+        rule.exponent, rule.saturation = (
+            gains[1].exponent,
+            gains[1].saturation,
+        )  # the oracle knows the true curve
         tally.oracle_doses(self.oracle_rule, efficacy, bound, gains[1].at_maximum, oracle)
 
         log = self.dose(patients, oracle, gains, played)
@@ -106,7 +109,12 @@ def run_task(plan: Plan, task: int, report: Callable[[int], None] = lambda round
     arms: list[_Arm] = []
     groups: tuple[str, ...] = ()
     played = 0
-    for patients in patients_of(plan, task):
+    for patients in patients_of(plan.scenario, generator(plan.seed, task, 0), plan.trials_in(task), plan.rounds):
+        if patients.response.full_dose is None and len(plan.maximum_doses()) > 1:
+            raise ConfigError(
+                "the designs have different maximum doses, so the scenario must say at which dose its outcomes "
+                "are stated; give it response=Response(full_dose=...)"
+            )
         if not arms:
             groups = tuple(patients.groups)
             arms = [_Arm(design, plan, task, len(groups), lambda: report(0)) for design in plan.designs.values()]

@@ -1,15 +1,16 @@
 """What the models assume of a signal, and how they turn data into confidence."""
 
 import math
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import attrs
 
-from .checks import each, number, parsed, positive, probability, value
+from .checks import checked, each, number, parsed, positive, probability
 from .noise import Noise
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Signal:
     """Efficacy or toxicity at full dose: its noise, and a bound on the norm of its parameters.
 
@@ -18,10 +19,10 @@ class Signal:
 
     noise: Noise
     norm_bound: float = attrs.field(metadata=parsed(positive))
-    prior: tuple[float, ...] | None = attrs.field(default=None, metadata=parsed(each(number)))
+    prior: Sequence[float] | None = attrs.field(default=None, metadata=parsed(each(number)))
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Tight:
     """The default confidence sets: the paper's assumptions and guarantee, with narrower bounds.
 
@@ -32,7 +33,7 @@ class Tight:
     ridge: float | None = attrs.field(default=None, metadata=parsed(positive))
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Paper:
     """The paper's confidence sets. The linear model needs `context_bound`, a bound on every context's norm."""
 

@@ -5,7 +5,7 @@ import math
 import numbers
 import typing
 from collections.abc import Callable, Iterable
-from typing import TypeVar, dataclass_transform
+from typing import TypeVar
 
 import attrs
 import numpy as np
@@ -19,29 +19,22 @@ T = TypeVar("T")
 SMALLEST, LARGEST = 1e-30, 1e30
 
 
-def _check_fields(cls: type, fields: "list[attrs.Attribute[object]]") -> "list[attrs.Attribute[object]]":
-    """Give each field the parser in its metadata, or else a check of its annotated class."""
+def checked(cls: type, fields: "list[attrs.Attribute[object]]") -> "list[attrs.Attribute[object]]":
+    """A field transformer. It gives each field the parser in its metadata, or else a check of its annotated class."""
 
-    def checked(field: "attrs.Attribute[object]") -> "attrs.Attribute[object]":
+    def with_check(field: "attrs.Attribute[object]") -> "attrs.Attribute[object]":
         parse, name = field.metadata.get("parse"), f"{cls.__name__}.{field.name}"
         if parse is None:
             return field.evolve(converter=lambda given: one_of(given, name, field.type))
         optional = field.default is None
         return field.evolve(converter=lambda given: None if optional and given is None else parse(given, name))
 
-    return [checked(field) for field in fields]
+    return [with_check(field) for field in fields]
 
 
 def parsed(parse: Callable[[object, str], object]) -> dict[str, object]:
     """Field metadata: `parse(given, name)` returns the clean value, or raises."""
     return {"parse": parse}
-
-
-@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(attrs.field,))
-def value(cls: type[T]) -> type[T]:
-    """A frozen, slotted, keyword-only class whose fields are checked when it is built."""
-    # One field may ask to be positional, with `kw_only=False`.
-    return attrs.frozen(cls, kw_only=True, field_transformer=_check_fields)
 
 
 def members(annotation: object) -> tuple[type, ...]:
@@ -65,7 +58,7 @@ def one_of(given: T, name: str, annotation: object) -> T:
 
 def number(given: object, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
     if isinstance(given, numbers.Real) and not isinstance(given, bool):
-        exact = typing.cast(float, given if isinstance(given, int) else float(given))
+        exact = given if isinstance(given, int) else float(given)
         if low <= exact <= high:
             return float(exact)
     raise ConfigError(f"{name} must be a number from {low:g} to {high:g}, not {shown(given)}")

@@ -8,18 +8,18 @@ import attrs
 import numpy as np
 
 from ..kernels.compile import Floats
-from .checks import each, number, one_of, parsed, positive, text, value
+from .checks import checked, each, number, one_of, parsed, positive, text
 from .errors import ConfigError, TableError, shown
 from .table import Table, category_key, key
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Numeric:
     """A column of numbers, which enters the context as (value − centre) / scale."""
 
-    name: str = attrs.field(kw_only=False, metadata=parsed(text))
-    centre: float = attrs.field(default=0.0, metadata=parsed(number))
-    scale: float = attrs.field(default=1.0, metadata=parsed(positive))
+    name: str = attrs.field(metadata=parsed(text))
+    centre: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(number))
+    scale: float = attrs.field(kw_only=True, default=1.0, metadata=parsed(positive))
 
 
 def _category(given: object, name: str) -> str:
@@ -28,19 +28,19 @@ def _category(given: object, name: str) -> str:
     return str(given)
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Categorical:
     """A column of categories. The first is the reference, and each other adds a 0/1 entry to the context."""
 
-    name: str = attrs.field(kw_only=False, metadata=parsed(text))
-    categories: tuple[str, ...] = attrs.field(kw_only=False, metadata=parsed(each(_category)))
+    name: str = attrs.field(metadata=parsed(text))
+    categories: Sequence[str] = attrs.field(metadata=parsed(each(_category)))
 
     def __attrs_post_init__(self) -> None:
         if not 2 <= len(self.categories) == len({category_key(category) for category in self.categories}):
             raise ConfigError(f"{shown(self.name)} needs two or more categories that differ in more than letter case")
 
 
-@value
+@attrs.frozen
 class Intercept:
     """A constant 1 in the context. It reads no column."""
 

@@ -1,23 +1,24 @@
 """Which doses exist, in the user's unit, and how their effect grows."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, assert_never
 
 import attrs
 
 from ..kernels.rule import effect_of
-from .checks import between, each, parsed, positive, value
+from .checks import between, checked, each, parsed, positive
 from .errors import ConfigError, LimitError
 
 MOST_LEVELS = 100_000
 _exponent = between(0.05, 50)
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class DoseRange:
     """Any dose from zero to `maximum`."""
 
-    maximum: float = attrs.field(default=1.0, kw_only=False, metadata=parsed(positive))
+    maximum: float = attrs.field(default=1.0, metadata=parsed(positive))
 
     @property
     def levels(self) -> tuple[float, ...]:
@@ -33,11 +34,11 @@ def _levels(given: object, name: str) -> tuple[float, ...]:
     return tuple(sorted(set(levels) - {0.0}))
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class DoseLevels:
     """Zero, or one of these doses. The highest is the full dose, and rounding is always down."""
 
-    levels: tuple[float, ...] = attrs.field(kw_only=False, metadata=parsed(_levels))
+    levels: Sequence[float] = attrs.field(metadata=parsed(_levels))
 
     @property
     def maximum(self) -> float:
@@ -47,19 +48,19 @@ class DoseLevels:
 Doses: TypeAlias = DoseRange | DoseLevels
 
 
-@value
+@attrs.frozen
 class Proportional:
     """Outcomes are proportional to dose."""
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Power:
     """Outcomes grow as dose to the power `exponent`."""
 
-    exponent: float = attrs.field(kw_only=False, metadata=parsed(_exponent))
+    exponent: float = attrs.field(metadata=parsed(_exponent))
 
 
-@value
+@attrs.frozen(kw_only=True, field_transformer=checked)
 class Hill:
     """Outcomes saturate, and reach half their plateau at `half_dose`. An exponent of 1 is the Emax curve."""
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import attrs
 
-from .checks import LARGEST, SMALLEST, between, function, number, parsed, positive, value
+from .checks import LARGEST, SMALLEST, between, checked, function, number, parsed, positive
 from .errors import ConfigError
 
 
@@ -22,32 +22,32 @@ def normal_quantile(delta: float) -> float:
     return -NormalDist().inv_cdf(delta)
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class SubGaussian:
     """Any noise with E exp(tξ) ≤ exp(t²·scale²/2). For skewed noise, `scale` exceeds the standard deviation."""
 
-    scale: float = attrs.field(kw_only=False, metadata=parsed(positive))
+    scale: float = attrs.field(metadata=parsed(positive))
 
     def margin(self, delta: float) -> float:
         return tail_bound(self.scale, delta)
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Gaussian:
     """Normal noise with standard deviation `scale`. The margin is its exact quantile."""
 
-    scale: float = attrs.field(kw_only=False, metadata=parsed(positive))
+    scale: float = attrs.field(metadata=parsed(positive))
 
     def margin(self, delta: float) -> float:
         return self.scale * normal_quantile(delta)
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class Bounded:
     """Any noise with mean zero that lies between `low` and `high`."""
 
-    low: float = attrs.field(kw_only=False, metadata=parsed(between(-LARGEST, -SMALLEST)))
-    high: float = attrs.field(kw_only=False, metadata=parsed(positive))
+    low: float = attrs.field(metadata=parsed(between(-LARGEST, -SMALLEST)))
+    high: float = attrs.field(metadata=parsed(positive))
 
     @property
     def scale(self) -> float:
@@ -57,12 +57,12 @@ class Bounded:
         return min(self.high, tail_bound(self.scale, delta))
 
 
-@value
+@attrs.frozen(field_transformer=checked)
 class KnownNoise:
     """Your own noise, with mean zero: a sub-Gaussian `scale`, and a `quantile` function such as SciPy's `ppf`."""
 
-    scale: float = attrs.field(kw_only=False, metadata=parsed(positive))
-    quantile: Callable[[float], float] = attrs.field(metadata=parsed(function))
+    scale: float = attrs.field(metadata=parsed(positive))
+    quantile: Callable[[float], float] = attrs.field(kw_only=True, metadata=parsed(function))
 
     def margin(self, delta: float) -> float:
         ceiling = tail_bound(self.scale, delta)

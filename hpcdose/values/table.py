@@ -15,7 +15,6 @@ from .errors import LimitError, TableError, shown, suggestion
 MOST_ROWS = 20_000_000
 TEXT = np.dtypes.StringDType()
 Column: TypeAlias = NDArray[np.generic]
-Texts: TypeAlias = np.ndarray[tuple[int, ...], np.dtypes.StringDType]
 
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat"})
 _TRUTHS = {"true": "1", "false": "0"}
@@ -118,14 +117,14 @@ class Table:
             self.refuse(name, found == -1, "the value is missing; fill it in, or list it as a category")
         return found
 
-    def _parse(self, name: str, texts: Texts) -> Floats:
-        if self.separator != ";" and not (np.strings.find(texts, "_") >= 0).any():  # Python reads 1_0 as 10
+    def _parse(self, name: str, texts: NDArray[np.str_]) -> Floats:
+        if self.decimal_mark == "." and not (np.strings.find(texts, "_") >= 0).any():  # Python reads 1_0 as 10
             try:
-                return texts.astype(np.float64)
+                return np.where(texts == "", "nan", texts).astype(np.float64)
             except ValueError:
-                pass  # some cell is blank, unreadable or has a decimal comma
+                pass  # some cell is NA, unreadable or has a decimal comma
 
-        cells, index = distinct(cast(Column, texts))
+        cells, index = distinct(texts)
         cleaned = [_TRUTHS.get(folded, folded).replace("−", "-") for folded in map(key, cells)]
         unreadable = np.array([cell not in BLANKS and not _NUMBER.fullmatch(cell) for cell in cleaned], dtype=bool)
         if unreadable.any():
@@ -139,15 +138,17 @@ class Table:
     def _doubtful(self, cells: list[str]) -> Flags:
         """Which cells, such as 1,234, the column and the rest of the table leave open to two readings."""
         marks = _decimal_marks(cells)
-        if not marks and any(map(_GROUPED.fullmatch, cells)):
-            marks = self._marks or ({"."} if self.separator != ";" else set())
-        sure = marks.copy().pop() if len(marks) == 1 else None
+        sure = self.decimal_mark if not marks else marks.pop() if len(marks) == 1 else None
         return np.array([bool(_GROUPED.fullmatch(cell)) and cell[-4] != sure for cell in cells], dtype=bool)
 
     @functools.cached_property
-    def _marks(self) -> set[str]:
-        texts = (column[:10_000].tolist() for column in self.cells if column.dtype == TEXT)
-        return _decimal_marks(cell.strip() for column in texts for cell in column)
+    def decimal_mark(self) -> str | None:
+        """The mark that the first rows show. None if they show both, or if semicolons hint at an unseen comma."""
+        texts = (column[:2000].tolist() for column in self.cells if column.dtype.kind in "TUO")
+        marks = _decimal_marks(str(cell).strip() for column in texts for cell in column)
+        if not marks and self.separator != ";":
+            return "."
+        return marks.pop() if len(marks) == 1 else None
 
 
 def _decimal_marks(cells: Iterable[str]) -> set[str]:
@@ -179,7 +180,7 @@ def _cell(given: object, name: object) -> object:
 
 def _as_column(cells: object) -> Column:
     if hasattr(type(cells), "filled"):  # a masked array
-        return np.where(np.ma.getmaskarray(cells), "", np.asarray(cells).astype(TEXT))  # type: ignore[arg-type]
+        return np.where(np.ma.getmaskarray(cells), "", np.asarray(cells).astype(TEXT))  # type: ignore[call-overload]
     return np.asarray(cells, dtype=object if isinstance(cells, list | tuple) else None)
 
 

@@ -30,7 +30,8 @@ class Recommendation:
     lost: Ints
 
 
-def recommend(config: Config, record: Contexts, patients: Contexts, *, seed: int = 0) -> Recommendation:
+def recommend(config: Config, record: Contexts, patients: Contexts, seed: int) -> Recommendation:
+    """`hpcdose.recommend`, once its files are read."""
     table, fresh = table_of(record, "the record"), init(config)
     rows, log = parse_rows(config, table), read_log(table, config.doses.maximum)
     in_order = config.model.assumptions(config.delta) is not None

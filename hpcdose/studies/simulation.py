@@ -1,22 +1,15 @@
 """Many seeded trials of one design or several, on the same patients."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import TypedDict, Unpack, overload
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from ..kernels.compile import Flags
-from ..policy.config import Config
-from ..policy.inputs import Contexts, parse_column, parse_rows
 from ..values.errors import ConfigError
-from .designs import Design, config_of
+from .designs import Design
 from .execute import Progress, execute
-from .groups import By, named_groups
-from .plan import Delay, Plan, parse_designs
-from .protocols import Response, Scenario
+from .plan import Delay, Plan
+from .protocols import Scenario
 from .results import Result, results_of
 from .scenarios import Replay
 
@@ -81,37 +74,3 @@ def simulate(
             done.absorb(later)
     results = results_of(plan, done)
     return results if isinstance(designs, Mapping) else results["design"]
-
-
-def replay_of(
-    designs: Mapping[str, Design],
-    table: Contexts,
-    *,
-    toxicity: ArrayLike | str = "toxicity",
-    efficacy: ArrayLike | str | None = None,
-    shuffle: bool = False,
-    by: By = (),
-    response: Response = Response(),  # noqa: B008 (frozen)
-) -> Replay:
-    """A table as a scenario for these designs."""
-    configs: Sequence[Config] = [config_of(design) for design in parse_designs(designs, "designs").values()]
-    if len({config.covariates for config in configs}) > 1:
-        raise ConfigError("designs that replay one table must have the same covariates; replay them separately")
-    rows = parse_rows(configs[0], table)
-    if efficacy is None and rows.table is not None and "efficacy" in rows.table:
-        efficacy = "efficacy"
-    if efficacy is None and any(config.model.assumptions(config.delta) for config in configs):
-        raise ConfigError("this model needs an efficacy; add an 'efficacy' column, name another, or use Calibrated")
-    groups: dict[str, Flags] = {}
-    if by:
-        if rows.table is None:
-            raise ConfigError("`by` names columns, so it needs a table; for arrays, pass groups to Replay")
-        groups = {name: np.equal(index, place) for names, index in named_groups(rows.table, by) for place, name in enumerate(names)}
-    return Replay(
-        contexts=rows.contexts,
-        toxicity=parse_column(toxicity, "toxicity", rows),
-        efficacy=None if efficacy is None else parse_column(efficacy, "efficacy", rows),
-        shuffle=shuffle,
-        groups=groups,
-        response=response,
-    )

@@ -8,17 +8,23 @@ import attrs
 import numpy as np
 
 from ..kernels.compile import Flags, Floats, Ints
-from ..policy.config import Config, named_covariates
 from ..policy.inputs import Contexts
-from ..values.checks import one_of, positive, probability
+from ..values.checks import checked, parsed, positive, probability
 from ..values.covariates import Covariate, encode, parse_covariates
-from ..values.errors import ConfigError
 from .groups import By, named_groups
 from .log import read_log, table_of
 from .proportionality import Proportionality, proportionality
 
 # The alternatives that the test mixes: odds of an overdose from 1.008 to 129 times those at delta.
 _ODDS_RATIOS = 1 + 2.0 ** np.arange(-7, 8)
+
+
+@attrs.frozen(kw_only=True, field_transformer=checked)
+class Terms:
+    threshold: float = attrs.field(metadata=parsed(positive))
+    delta: float = attrs.field(metadata=parsed(probability))
+    false_alarm: float = attrs.field(metadata=parsed(probability))
+    covariates: Sequence[Covariate | str] = attrs.field(metadata=parsed(parse_covariates))
 
 
 class Verdict(enum.Enum):
@@ -81,46 +87,36 @@ def evidence_against(delta: float, patients: int, overdoses: int) -> float:
     return math.exp(min(np.logaddexp.reduce(logs) - math.log(len(logs)), 700.0))
 
 
-def audit(
-    log: Contexts,
-    config: Config | None = None,
-    *,
-    threshold: float | None = None,
-    delta: float | None = None,
-    by: By = (),
-    covariates: Sequence[Covariate | str] | None = None,
-    dose: str = "dose",
-    toxicity: str = "toxicity",
-    false_alarm: float = 0.05,
-) -> Audit:
-    levels: tuple[float, ...] = ()
-    if one_of(config, "config", Config | None) is not None and config is not None:
-        threshold, delta = config.threshold if threshold is None else threshold, config.delta if delta is None else delta
-        covariates, levels = named_covariates(config) if covariates is None else covariates, config.doses.levels
-    if threshold is None or delta is None:
-        raise ConfigError("an audit needs a threshold and a delta; pass both, or a config")
-    limit, risk, alarm = positive(threshold, "threshold"), probability(delta, "delta"), probability(false_alarm, "false_alarm")
-
+def audit(log: Contexts, terms: Terms, levels: Sequence[float], by: By, columns: tuple[str, str]) -> Audit:
+    """`hpcdose.audit`, once its file is read. `columns` names the dose and the toxicity."""
     table = table_of(log, "the log")
-    rows = read_log(table, math.inf, dose, toxicity)
+    rows = read_log(table, math.inf, *columns)
     included = rows.own | ~rows.own.any()
-    dosed, overdosed = included & (rows.dose > 0), rows.toxicity > limit
+    dosed, overdosed = included & (rows.dose > 0), rows.toxicity > terms.threshold
     doses = [*_counts(*_dose_bands(rows.dose[dosed], levels), overdosed[dosed])]
-    groups = [count for names, index in named_groups(table, by) for count in _counts(names, index[dosed], overdosed[dosed])]
+    groups = [
+        count for names, index in named_groups(table, by) for count in _counts(names, index[dosed], overdosed[dosed])
+    ]
 
     def finding(name: str, patients: int, overdoses: int, share: float) -> Finding:
-        evidence = evidence_against(risk, patients, overdoses)
-        return Finding(group=name, patients=patients, overdoses=overdoses, evidence=evidence, needed=1 / (alarm * share))
+        evidence = evidence_against(terms.delta, patients, overdoses)
+        return Finding(
+            group=name,
+            patients=patients,
+            overdoses=overdoses,
+            evidence=evidence,
+            needed=1 / (terms.false_alarm * share),
+        )
 
     # Half the false alarms go to the whole log. Groups appear as a log grows, and the m-th to appear is
     # never tested with a share above 1/(m(m+1)) of the rest, so the shares sum to 1 over all looks.
     size = len(doses) + len(groups)
     share = 0.5 / max(size * (size + 1), 1)
-    named = parse_covariates(covariates or (), "covariates")
+    named = parse_covariates(terms.covariates, "covariates")
     contexts = encode(named, table) if named else np.empty((len(table), 0))
     return Audit(
-        threshold=limit,
-        delta=risk,
+        threshold=terms.threshold,
+        delta=terms.delta,
         overall=finding("all dosed patients", int(dosed.sum()), int(overdosed[dosed].sum()), 0.5),
         by_dose=tuple(finding(*count, share) for count in doses),
         subgroups=tuple(finding(*count, share) for count in groups),
@@ -136,7 +132,7 @@ def _counts(names: list[str], index: Ints, overdosed: Flags) -> Iterator[tuple[s
     return (count for count in zip(names, patients, overdoses, strict=True) if count[1])
 
 
-def _dose_bands(doses: Floats, levels: tuple[float, ...]) -> tuple[list[str], Ints]:
+def _dose_bands(doses: Floats, levels: Sequence[float]) -> tuple[list[str], Ints]:
     """Bands that the data do not choose: the dose levels if all doses are among them, or else doublings."""
     if np.isin(doses, levels).all():
         return [f"dose {level:g}" for level in levels], np.searchsorted(levels, doses)

@@ -1,0 +1,47 @@
+"""Checks for a policy that wraps, embeds or replaces hpcdose's own. Needs the 'testing' extra."""
+
+from ..edges.extras import needs
+from ..studies.protocols import Policy
+from .adversary import Coverage, adversarial_coverage
+from .guarantee import Conclusion, GuaranteeReport, Rate, check_guarantee, overdose_rate
+
+with needs("testing"):
+    from .contract import ContractViolation, check_contract, contract_machine
+    from .strategies import (
+        History,
+        Truth,
+        calibrated_models,
+        configs,
+        contexts,
+        finite_models,
+        histories,
+        linear_models,
+        parameters,
+        smooth_models,
+        truths,
+    )
+
+__all__ = [
+    "Conclusion",
+    "ContractViolation",
+    "Coverage",
+    "GuaranteeReport",
+    "History",
+    "Policy",
+    "Rate",
+    "Truth",
+    "adversarial_coverage",
+    "calibrated_models",
+    "check_contract",
+    "check_guarantee",
+    "configs",
+    "contexts",
+    "contract_machine",
+    "finite_models",
+    "histories",
+    "linear_models",
+    "overdose_rate",
+    "parameters",
+    "smooth_models",
+    "truths",
+]

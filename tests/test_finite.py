@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import reference
+from helpers import config, finite, patients, teach, waves
+
+import hpcdose as hd
+
+MARGIN = np.sqrt(2 * np.log(20))
+
+
+@pytest.mark.parametrize(("tight", "scale", "noise"), [(True, 1, 0.5), (False, 30, 0.5), (False, 300, 200.0)])
+def test_sets_and_bounds_match_a_naive_reference(tight, scale, noise):
+    model = finite(lambda x: scale * waves(x), noise, confidence=hd.Tight() if tight else hd.Paper())
+    contexts, state, sizes = patients(250)[0], hd.init(config(model)), set()
+    values = np.array([scale * waves(x) for x in contexts])
+    efficacy, toxicity = values[:, [2, 5]].T + noise * np.random.default_rng(0).standard_normal((2, 250))
+    for t in range(1, 250):
+        state = teach(state, contexts[t - 1 : t], efficacy[t - 1], toxicity[t - 1])
+        helpful, harmful = (
+            reference.finite_survivors(values[:t], y[:t], noise, 0.005, tight) for y in (efficacy, toxicity)
+        )
+        decision, fit = hd.decide(state, contexts[t]), state.fit.toxicity
+        assert list(fit.survivors) == list(harmful)
+        assert fit.width(contexts[t]) == np.ptp(values[t, harmful])
+        assert decision.efficacy_bound == values[t, helpful].max()
+        assert decision.toxicity_bound == pytest.approx(values[t, harmful].max() + noise * MARGIN)
+        sizes.add(len(harmful))
+    assert len(sizes) > 3
+    assert (fit.best, fit.contains(5)) == (5, True)
+
+
+def test_the_papers_first_dose_plans_for_a_toxicity_of_one():
+    for confidence, upper in ((hd.Paper(), 1.0), (hd.Tight(), 0.2)):
+        state = hd.init(config(finite(lambda x: [0.1, 0.2], confidence=confidence)))
+        assert hd.decide(state, [0]).toxicity_bound == pytest.approx(upper + 0.1 * MARGIN)
+        assert state.fit.toxicity.width([0]) == pytest.approx(0.1)
+
+
+def test_the_two_classes_may_differ_in_size():
+    noise = hd.SubGaussian(0.01)
+    model = hd.Finite(
+        efficacy=hd.Candidates(lambda x: [-1, 1], noise=noise), toxicity=hd.Candidates(lambda x: [1, 2, 3], noise=noise)
+    )
+    fit = hd.update(hd.init(config(model)), [0], dose=1, efficacy=1, toxicity=3).fit
+    assert (list(fit.efficacy.survivors), list(fit.toxicity.survivors)) == ([1], [2])
+
+
+@pytest.mark.parametrize(
+    "values", [[np.nan, 1.0], [1.0, np.inf], [1.0], [1.0, 2.0, 3.0], [], [[1.0, 2.0]], None, ["a", "b"]]
+)
+def test_bad_candidate_values_are_typed_errors(values):
+    state = teach(hd.init(config(finite(lambda x: values if x[0] else [1.0, 2.0]))), [[0]], 1, 1)
+    with pytest.raises(hd.ContextError):
+        hd.decide(state, [1])
+    with pytest.raises(hd.ContextError, match="row 1"):
+        teach(state, [[0], [1]], 1, 1)
+
+
+def test_evaluate_may_reuse_its_array_but_not_change_the_context():
+    scratch = np.empty(12)
+
+    def reusing(x):
+        scratch[:] = waves(x)
+        return scratch
+
+    contexts = patients(5)[0]
+    bounds = [hd.decide_many(hd.init(config(finite(f))), contexts).toxicity_bound for f in (reusing, waves)]
+    np.testing.assert_array_equal(*bounds)
+    with pytest.raises(ValueError, match="read-only"):
+        hd.decide(hd.init(config(finite(lambda x: x.fill(0)))), contexts[0])
+
+
+def test_a_wild_outcome_never_empties_the_set():
+    state = teach(hd.init(config(finite(lambda x: [1e6, 1e6 + 1e-3], noise=1e-6))), [[0]], 1e90, -1e90)
+    assert (list(state.fit.efficacy.survivors), list(state.fit.toxicity.survivors)) == ([1], [0])
+
+
+def test_eluder_lower_bound():
+    noise = hd.SubGaussian(1)
+    indicators = hd.Candidates(lambda x: np.arange(6) == x[0], noise=noise)
+    assert indicators.eluder_lower_bound(np.arange(6)[:, None], resolution=0.5) == 5
+    assert hd.Candidates(lambda x: [0, 1, 2], noise=noise).eluder_lower_bound(np.ones((9, 1)), resolution=0.5) == 1
