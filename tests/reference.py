@@ -80,8 +80,7 @@ def calibrated_forecast(seen, response, x):
     leverage, offset = 1 / len(seen) + weights @ new, weights @ z.T @ (response - response.mean())
     if (x != seen[0])[~varies].any():
         leverage = max(leverage, 8)
-    if offset < 0:
-        offset *= min(1, 8 / leverage)
+    offset *= min(1, 8 / leverage) ** (0.5 if offset > 0 else 1)
     return response.mean() + offset, np.sqrt(1 + min(leverage, 8))
 
 

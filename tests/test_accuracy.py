@@ -28,7 +28,7 @@ def exact_bound(contexts, y, x, ridge, confidence):
             return mpmath.sqrt(cost * (q + ridge * (4**k - 1) * square)) + ridge * mpmath.sqrt(square)
 
         rung = min(max(int(mpmath.floor(mpmath.log(q / (6 * square * ridge), 4) + 0.5)), 0), 31)
-        return estimate, min(width(0), width(rung))
+        return estimate, min(width(0), width(rung), mpmath.norm(point) - estimate)
 
 
 @pytest.mark.parametrize("ridge", [1.0, 1e-3, 1e-6, 1e-9, 1e-12])

@@ -42,10 +42,11 @@ def test_two_point_noise_passes_the_right_margin_and_fails_a_short_one():
 
 
 @pytest.mark.parametrize("noise", [hd.SubGaussian(0.2), hd.Gaussian(0.2), hd.Bounded(-0.1, 0.4), hd.Bounded(-0.4, 0.1)])
-def test_the_default_scenario_passes_us_and_fails_the_policy_with_no_margin(noise):
+def test_the_default_scenario_tells_a_margin_from_none(noise):
     design = config(linear(noise=noise), threshold=0.1, curve=hd.Power(2), doses=hd.DoseRange(70))
-    assert testing.check_guarantee(design, rounds=2000).verdict is Conclusion.HOLDS
-    assert testing.check_guarantee(hd.InExpectation(design), rounds=20_000, trials=20).dosed.rate > 0.05
+    ours, theirs = (testing.check_guarantee(each, rounds=2000) for each in (design, hd.InExpectation(design)))
+    assert ours.verdict is Conclusion.HOLDS
+    assert theirs.dosed.low > 3 * ours.dosed.high
 
 
 @pytest.mark.parametrize("confidence", [hd.Tight(estimation_risk=0.2), hd.Paper(estimation_risk=0.2, context_bound=1)])

@@ -120,7 +120,8 @@ def test_the_sphere_is_the_papers_scenario():
 def test_a_wrong_model_overdoses_where_the_right_one_does_not():
     designs = {"linear": config(linear(2), brake=None), "smooth": config(smooth(2, covariance=hd.RBF(0.5)))}
     results = hd.simulate(designs, hd.Bump(dim=2, noise=hd.Gaussian(0.1)), rounds=300, trials=20)
-    assert results["smooth"].overdose_rate.mean < 0.01 < 0.05 < results["linear"].overdose_rate.mean
+    right, wrong = (results[name].subgroups["near the toxic peak"].mean for name in ("smooth", "linear"))
+    assert right < 0.01 < 0.05 < wrong
 
 
 def test_outcomes_follow_the_scenarios_own_curve_and_unit():

@@ -33,7 +33,7 @@ def read_table(path: PathLike, *, expect: Collection[str] = (), sheet: str | Non
     with reading(file, LARGEST_CSV), file.open(encoding="utf-8-sig", newline="") as stream:
         head = list(itertools.islice(stream, _ROWS_SEARCHED))
         try:
-            separator = max(_SEPARATORS, key=lambda mark: _header(list(csv.reader(head, delimiter=mark)), wanted)[0])
+            separator = max(_SEPARATORS, key=lambda mark: _fit(list(csv.reader(head, delimiter=mark)), wanted))
             reader = csv.reader(itertools.chain(head, stream), delimiter=separator, skipinitialspace=True, strict=True)
         except csv.Error as error:
             raise TableError(f"{file} is not a CSV table ({error}); check the file") from None
@@ -41,6 +41,12 @@ def read_table(path: PathLike, *, expect: Collection[str] = (), sheet: str | Non
             return _table(reader, wanted, str(file), separator)
         except csv.Error as error:
             raise TableError(f"{file}, line {reader.line_num}: {error}; look for a stray or unclosed quote") from None
+
+
+def _fit(rows: Sequence[Sequence[str]], wanted: set[str]) -> tuple[int, int, int]:
+    """How well a separator splits the rows: the expected names it finds, and how many rows match its header's width."""
+    (found, names), place = _header(rows, wanted)
+    return found, sum(1 < len(row) == len(rows[place]) for row in rows), names
 
 
 def _header(rows: Sequence[Sequence[str]], wanted: set[str]) -> tuple[tuple[int, int], int]:
@@ -55,7 +61,7 @@ def _worksheet(file: Path, wanted: set[str], name: str | None) -> list[list[str]
         from python_calamine import CalamineError, CalamineWorkbook
 
     def rows(name: str, count: int | None) -> list[list[str]]:
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > MOST_CELLS:
             raise LimitError(f"{file} spans more than {MOST_CELLS:,} cells; remove what is not needed")
         cells = sheet.to_python(skip_empty_area=False, nrows=count)

@@ -81,9 +81,11 @@ def unpack(block: Floats, scratch: Floats) -> Parts:
 def _forecast(parts: Parts, x: Floats) -> tuple[float, float]:
     """The predicted response and its spread."""
     offset, leverage = predict(parts.fit, parts.header.count, x)
-    if offset < 0.0 and leverage > LEVERAGE_CAP:
-        # Far from the patients seen, do not extrapolate to a higher dose: fall back on their mean.
-        offset *= LEVERAGE_CAP / leverage
+    if leverage > LEVERAGE_CAP:
+        # Far from the patients seen, the slopes are not to be trusted. Stop extrapolating to more
+        # toxicity, and fall back on the mean rather than extrapolate to less.
+        trust = LEVERAGE_CAP / leverage
+        offset *= math.sqrt(trust) if offset > 0.0 else trust
     return mean_response(parts.fit, len(x)) + offset, math.sqrt(1.0 + min(leverage, LEVERAGE_CAP))
 
 

@@ -162,9 +162,10 @@ def contract_machine(
                 f"decide_many gave {together}, but decide gave {alone}",
             )
 
-        @stateful.precondition(lambda self: hasattr(policy, "update_many") and bool(self.trial.pending))
+        @stateful.precondition(lambda self: hasattr(policy, "update_many"))
         @stateful.rule(shock=_shocks, context=patients)
         def outcomes_arrive_together(self, shock: float, context: tuple[float, ...]) -> None:
+            self.dose(context)
             trial = self.trial
             arrived, trial.pending = trial.pending, []
             outcomes = [trial.outcome(patient, shock) for patient in arrived]

@@ -1,0 +1,167 @@
+"""Files as people save them, and tables as programs hold them."""
+
+import collections
+import csv
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import polars as pl
+import pytest
+from helpers import config, linear
+
+import hpcdose as hd
+from hpcdose.edges import tables
+
+COVARIATES = [hd.Numeric("Weight", centre=70, scale=10), hd.Categorical("gene", ["GG", "AG", "AA"]), hd.Intercept()]
+DESIGN = config(linear(4), covariates=COVARIATES)
+CLEAN = "weight,gene,dose,efficacy,toxicity\n80.5,AG,0.5,0.2,0.125\n61,GG,1,-0.1,0.3\n72.25,AA,0.25,0.1,0.05\n"
+ROWS = list(csv.reader(CLEAN.splitlines()))
+CONTEXTS = [[1.05, 1, 0, 1], [-0.9, 0, 0, 1], [0.225, 0, 1, 1]]
+
+
+def learn(table):
+    return hd.update_many(hd.init(DESIGN), table, dose="dose", efficacy="efficacy", toxicity="toxicity")
+
+
+def expected():
+    return hd.update_many(
+        hd.init(DESIGN), CONTEXTS, dose=[0.5, 1, 0.25], efficacy=[0.2, -0.1, 0.1], toxicity=[0.125, 0.3, 0.05]
+    )
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "table.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "table.csv"
+
+    return save
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "semicolons and points": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quoted decimal commas": "\n".join(",".join(f'"{cell.replace(".", ",")}"' for cell in row) for row in ROWS),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "carriage returns": CLEAN.replace("\n", "\r"),
+    "letter case": CLEAN.swapcase(),
+    "stray spaces": CLEAN.replace(",", " ,\u00a0 ").replace("\n", " \n"),
+    "empty rows": "\n,,,,\n" + CLEAN.replace("\n", "\n\n , ,,,\n"),
+    "empty columns": "".join(f",{line.replace(',', ',,', 1)},,\n" for line in CLEAN.splitlines()),
+    "a title": "Trial 7; site 2; arm B; final; v2; signed\nweight, in kg\n\n" + CLEAN,
+    "another order": "\n".join(",".join(row[::-1]) for row in ROWS),
+    "other columns": "\n".join(",".join([*row, '"a, b\nc"']) for row in ROWS),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_as_people_save_it(saved, name):
+    assert learn(saved(SAVED[name])) == expected()
+
+
+def test_a_workbook_with_a_title_and_a_notes_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("patients")
+    for row in [["Trial 7"], [], ROWS[0], *([float(c) if c[-1].isdigit() else c for c in row] for row in ROWS[1:])]:
+        sheet.append([None, *row])
+    book.save(tmp_path / "table.xlsx")
+    assert learn(tmp_path / "table.xlsx") == expected()
+    assert list(hd.read_table(tmp_path / "table.xlsx", expect=["dose"]).rows) == [4, 5, 6]
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "table.xlsx")
+    with pytest.raises(hd.TableError, match="several sheets"):
+        learn(tmp_path / "table.xlsx")
+    assert learn(hd.read_table(tmp_path / "table.xlsx", sheet="patients")) == expected()
+
+
+def test_frames_and_named_rows(saved):
+    frame = pd.read_csv(saved(CLEAN)).iloc[:, ::-1]
+    for table in (
+        frame,
+        frame.convert_dtypes(),
+        pl.read_csv(saved(CLEAN)),
+        frame.to_dict("list"),
+        frame.to_dict("records"),
+        frame.to_records(),
+    ):
+        assert learn(table) == expected()
+    state, named = expected(), collections.namedtuple("named", ["gene", "weight"])
+    for row in (
+        frame.iloc[0],
+        frame.iloc[:1],
+        {"GENE": " ag", "weight": "80.5"},
+        named("AG", 80.5),
+        frame.to_records()[0],
+    ):
+        assert hd.decide(state, row) == hd.decide(state, CONTEXTS[0])
+
+
+def test_columns_are_matched_by_name_after_a_reload(saved, tmp_path):
+    hd.save(expected(), tmp_path / "state.json")
+    doses = hd.decide_many(hd.load(tmp_path / "state.json"), saved(SAVED["another order"])).dose
+    np.testing.assert_array_equal(doses, hd.decide_many(expected(), CONTEXTS).dose)
+
+
+def test_named_columns_are_never_taken_by_position():
+    frame = pd.DataFrame(np.eye(3), columns=["a", "b", "c"])
+    for call, table in ((hd.decide_many, frame), (hd.decide, frame.iloc[0])):
+        with pytest.raises(hd.TableError, match="no covariates to match"):
+            call(hd.init(config()), table)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("61", ""), r"column 'Weight', row 3 \(''\): the value is missing"),
+        (CLEAN.replace("61", "NA"), "row 3.*missing"),
+        ("title\n\n" + CLEAN.replace("61", "61 kg"), r"row 5 \('61 kg'\): not a number"),
+        (CLEAN.replace("61", "6_1"), "row 3.*not a number"),
+        (CLEAN.replace("61", "1e999"), "row 3.*not a finite number"),
+        (CLEAN.replace("61", '"1,061"'), "row 3.*decimals or for thousands"),
+        (CLEAN.replace(",", ";").replace(".", ",").replace("61", "1.061"), "row 3.*decimals or for thousands"),
+        ("weight;gene;dose;efficacy;toxicity\n1.061;GG;1;1;1", "row 2.*decimals or for thousands"),
+        (CLEAN.replace("AA", "AAA"), r"column 'gene', row 4 \('AAA'\): unknown category; did you mean 'AA'"),
+        (CLEAN.replace("AA", ""), "column 'gene', row 4.*missing"),
+        (CLEAN.replace("weight", "wieght"), "no column 'Weight'; did you mean 'wieght'"),
+        (CLEAN.replace("efficacy", "DOSE"), "2 columns named 'dose'"),
+        (CLEAN.replace("80.5", "80,5"), "row 2: 6 cells under 5"),
+        (CLEAN.replace("61,", ""), "row 3: 4 cells under 5"),
+        (CLEAN.replace("GG", '"GG'), "unclosed quote"),
+        ("\n \n", "is empty"),
+    ],
+)
+def test_a_bad_cell_is_named_and_never_guessed(saved, text, message):
+    with pytest.raises(hd.TableError, match=message):
+        learn(saved(text))
+
+
+def test_a_missing_value_in_a_frame_is_named(saved):
+    frame = pd.read_csv(saved(CLEAN.replace("61", "").replace("AA", "")))
+    for table in (frame, frame.convert_dtypes(), pl.read_csv(saved(CLEAN.replace("61", "").replace("AA", "")))):
+        with pytest.raises(hd.TableError, match=r"(?s)'Weight', row 1.*missing.*'gene', row 2.*missing"):
+            learn(table)
+
+
+def test_an_unreadable_file_names_the_remedy(saved, tmp_path):
+    with pytest.raises(hd.FileError, match="save it again as UTF-8"):
+        learn(saved(CLEAN, "utf-16"))
+    with pytest.raises(hd.FileError, match="cannot read"):
+        learn(tmp_path / "absent.csv")
+    with pytest.raises(hd.TableError, match="not a workbook"):
+        learn(saved(CLEAN).rename(tmp_path / "table.xlsx"))
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.csv").open("wb") as stream:
+        stream.truncate(tables.LARGEST_CSV + 1)
+    with pytest.raises(hd.LimitError):
+        hd.read_table(tmp_path / "huge.csv")
+
+
+def test_written_text_is_never_a_formula(tmp_path):
+    tables.write_csv(tmp_path / "out.csv", [["=1+1", " +A1", "@SUM(1)", "-2+3", "\tx", "-1.5", -2.0, "plain", ""]])
+    assert (tmp_path / "out.csv").read_text("utf-8-sig") == "'=1+1,' +A1,'@SUM(1),'-2+3,'\tx,-1.5,-2.0,plain,\n"
