@@ -6,6 +6,7 @@ unless it says otherwise.
 
 import argparse
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -68,12 +69,16 @@ def compiled_round(dim: int) -> dict[str, Entry]:
     entries = {
         "Algorithm 1 in C": entry(theirs.c_loop, size, dim),
         "`jit`, `Paper`": entry(ours.jit_loop, size, dim, paper=True),
-        "`replay`, `Paper`": entry(ours.replay, size, dim, paper=True),
+        "The fused loop of `replay`, `Paper`": entry(ours.fused_loop, size, dim, paper=True),
+        "All of `replay`, `Paper`": entry(ours.replay, size, dim, paper=True),
     }
     totals = [job() for job, _ in entries.values()]
     if not all(math.isclose(total, totals[0], rel_tol=1e-6) for total in totals):
         sys.exit(f"the contestants gave different doses: {totals}")
-    return entries | {"`jit`, `Tight`": entry(ours.jit_loop, size, dim), "`replay`, `Tight`": entry(ours.replay, size, dim)}
+    return entries | {
+        "`jit`, `Tight`": entry(ours.jit_loop, size, dim),
+        "All of `replay`, `Tight`": entry(ours.replay, size, dim),
+    }
 
 
 def batch(dim: int, size: int) -> dict[str, Entry]:
@@ -103,8 +108,11 @@ def start_up(folder: Path) -> dict[str, Entry]:
         "hd.decide(hd.init(hd.Config(model=model, threshold=0.5, delta=0.05)), [0.6, 0.8])\n"
     )
 
+    # Both get cached bytecode, as after a normal install.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder)}
+
     def process(name: str) -> Entry:
-        return lambda: subprocess.run([sys.executable, folder / name], check=True), 1
+        return lambda: subprocess.run([sys.executable, folder / name], check=True, env=environment), 1
 
     return {"A one-line cached Numba function": process("tiny.py"), "Import and first decision": process("first.py")}
 

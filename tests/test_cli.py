@@ -11,7 +11,7 @@ from hpcdose.edges.cli import main
 
 LINEAR = "--threshold 0.5 --delta 0.05 --noise 0.1 --norm-bound 1"
 FILES = {
-    "design.toml": 'threshold = 1\ndelta = 0.05\ndoses = {maximum = 70}\ncovariates = ["age"]\nmodel = {start_dose = 7}',
+    "design.toml": 'threshold = 1\ndelta = 0.05\ndoses.maximum = 70\ncovariates = ["age"]\nmodel = {start_dose = 7}',
     "record.csv": "id,age,dose,toxicity\nA,50,7,10.5\nB,60,7,\n",
     "new.csv": "id;age\n=1+1;55,5\n[red]\x1b[0m;70\n",
     "table.csv": "age,efficacy,toxicity\n" + "".join(f"{age / 100},1,{age / 50}\n" for age in range(20, 90)),

@@ -96,7 +96,8 @@ def test_it_works_with_nowhere_to_write(copy):
 
 def test_a_second_process_compiles_nothing_and_an_upgrade_runs_no_stale_code(copy):
     (copy.parent / "mine.py").write_text(
-        "import numba, hpcdose\n@numba.njit(cache=True)\ndef dose(learner, x):\n    return hpcdose.jit.decide(learner, x).dose\n"
+        "import numba, hpcdose\n@numba.njit(cache=True)\n"
+        "def dose(learner, x):\n    return hpcdose.jit.decide(learner, x).dose\n"
     )
     code = """
 import numpy, helpers, mine, hpcdose as hd
@@ -118,10 +119,10 @@ def test_a_missing_extra_says_what_to_install(tmp_path):
     (tmp_path / "table.xlsx").touch()
     code = f"""
 sys.modules.update(dict.fromkeys({OPTIONAL}))
-import importlib, helpers, hpcdose as hd, hpcdose.edges.cli
+import helpers, hpcdose as hd, hpcdose.edges.cli
 result = hd.simulate(helpers.config(), hd.Sphere(dim=3, noise=hd.Gaussian(1)), rounds=5)
-for call in (lambda: hd.plot(result), lambda: hd.read_table("table.xlsx"), lambda: importlib.import_module("hpcdose.testing"),
-        lambda: importlib.import_module("hpcdose.edges.gym"), hpcdose.edges.cli.main):
+for call in (lambda: hd.plot(result), lambda: hd.read_table("table.xlsx"), lambda: __import__("hpcdose.testing"),
+        lambda: __import__("hpcdose.edges.gym"), hpcdose.edges.cli.main):
     try:
         call()
     except (hd.MissingExtraError, SystemExit) as error:

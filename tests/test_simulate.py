@@ -163,7 +163,8 @@ def test_ctrl_c_stops_an_endless_run(workers):
 import signal, helpers, hpcdose as hd
 signal.signal(signal.SIGINT, signal.default_int_handler)
 say = lambda done, total: done < 50_000 and print(done, flush=True)
-hd.simulate(helpers.config(), hd.Sphere(dim=3, noise=hd.Gaussian(0.1)), rounds=10**10, trials=99, workers={workers}, progress=say)
+sphere = hd.Sphere(dim=3, noise=hd.Gaussian(0.1))
+hd.simulate(helpers.config(), sphere, rounds=10**10, trials=99, workers={workers}, progress=say)
 """
     with subprocess.Popen(python_command(code), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:

@@ -27,7 +27,8 @@ def shuffled(data):
 
 
 def test_the_linear_policy_is_safe_but_timid(data):
-    options = "--threshold 1.2 --delta 0.05 --max-dose 70 --noise 4 --norm-bound 6 --efficacy-noise 5.4 --efficacy-norm-bound 10"
+    options = "--threshold 1.2 --delta 0.05 --max-dose 70 --noise 4 --norm-bound 6"
+    options += " --efficacy-noise 5.4 --efficacy-norm-bound 10"
     command = [sys.executable, "-m", "hpcdose", "replay", data / "warfarin.csv", *options.split(), "--json"]
     result = json.loads(subprocess.check_output(command))["linear"]
     assert result["settings"]["rounds"] == 3938

@@ -95,6 +95,6 @@ def _page(done: StudyResults) -> str:
         exceeds=exceeds,
         promise=promise,
         config_of=config_of,
-        in_words=lambda thing: _in_words(describe(thing)),
+        in_words=lambda thing: _in_words(describe(thing, hash_data=True)),
         isnan=math.isnan,
     )

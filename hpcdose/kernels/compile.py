@@ -46,14 +46,19 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     return register_jitable(**INLINE)(function)
 
 
+def allocating(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `inline`, but it counts references, so it may allocate."""
+    return register_jitable(**INLINE | {"_nrt": True})(function)
+
+
 def method(function: Callable[P, R]) -> Callable[P, R]:
-    """In kernels, send `function(owner, ...)` to the method of that name on the owner's named tuple.
+    """In kernels, send `function(owner, ...)` to the method of that name on the owner's named tuple, if any.
 
     The choice is made while compiling, so it costs nothing and the result can be cached.
     """
 
     def select(owner: types.NamedTuple, *_: types.Type) -> object:
-        return getattr(owner.instance_class, function.__name__)
+        return getattr(owner.instance_class, function.__name__, function)
 
     overload(function, jit_options=INLINE, strict=False)(select)  # type: ignore[arg-type]
     return function

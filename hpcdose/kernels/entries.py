@@ -12,24 +12,46 @@ from numba import types
 
 from . import step
 from .codes import Status
-from .compile import Codes, Flags, Floats, cached, exactly
+from .compile import Codes, Flags, Floats, allocating, cached, exactly
 from .records import part
-from .rule import rule_of
+from .rule import rule_of, uncapped
 from .step import KernelType, Learner, block_start
 
-DecideOne: TypeAlias = Callable[[Floats, Floats, float], tuple[int, float, float, float, float, int]]
+Decided: TypeAlias = tuple[int, float, float, float, float, int]
+DecideOne: TypeAlias = Callable[[Floats, Floats, float], Decided]
 UpdateOne: TypeAlias = Callable[[Floats, Floats, float, float, float, bool, bool], int]
-DecideRows: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, Codes, int], tuple[int, int]]
+Choices: TypeAlias = tuple[Floats, Floats, Floats, Floats, Codes]
+DecideRows: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, Choices], tuple[int, int]]
 UpdateRows: TypeAlias = Callable[..., tuple[int, int]]
 
 _BUFFER = types.Array(types.float64, 1, "C")
 _CONTEXT = types.Array(types.float64, 1, "C", readonly=True)
 
 
+@allocating
+def _learner(kernel_type: KernelType, buffer: Floats) -> Learner:
+    start = block_start(buffer)
+    return Learner(
+        buffer, kernel_type(part(buffer, start, len(buffer) - start), np.zeros(rule_of(buffer).scratch_size)), None
+    )
+
+
+@allocating
+def _decide(kernel_type: KernelType, buffer: Floats, x: Floats, draw: float) -> Decided:
+    status, (dose, safe, efficacy, toxicity, reason) = step.decide(_learner(kernel_type, buffer), x, draw)
+    return status.value, dose, safe, efficacy, toxicity, reason.value
+
+
+@allocating
+def _update(kernel_type: KernelType, buffer: Floats, x: Floats, outcome: tuple[float, float, float, bool, bool]) -> int:
+    return step.update(_learner(kernel_type, buffer), x, *outcome).value
+
+
 class Entries:
     """One model's entry points. Each is compiled, or read from the cache, when first used.
 
     They close over the model's class alone: Numba can cache that, but not a closure over a function.
+    They count no references, which makes their array arguments cheaper to pass.
     """
 
     def __init__(self, kernel_type: KernelType) -> None:
@@ -40,55 +62,46 @@ class Entries:
     def decide(self) -> DecideOne:
         kernel_type = self.kernel_type
 
-        def decide(buffer: Floats, x: Floats, draw: float) -> tuple[int, float, float, float, float, int]:
-            start = block_start(buffer)
-            model = kernel_type(part(buffer, start, len(buffer) - start), np.zeros(rule_of(buffer).scratch_size))
-            status, (dose, safe, efficacy, toxicity, reason) = step.decide(Learner(buffer, model, None), x, draw)
-            return status.value, dose, safe, efficacy, toxicity, reason.value
+        def decide(buffer: Floats, x: Floats, draw: float) -> Decided:
+            return _decide(kernel_type, buffer, x, draw)
 
-        return exactly(cached(decide, self.variant), _BUFFER, _CONTEXT, types.float64)
+        return exactly(cached(decide, self.variant, _nrt=False), _BUFFER, _CONTEXT, types.float64)
 
     @functools.cached_property
     def update(self) -> UpdateOne:
         kernel_type = self.kernel_type
 
         def update(
-            buffer: Floats,
-            x: Floats,
-            dose: float,
-            efficacy: float,
-            toxicity: float,
-            own: bool,
-            measured: bool,
+            buffer: Floats, x: Floats, dose: float, efficacy: float, toxicity: float, own: bool, measured: bool
         ) -> int:
-            start = block_start(buffer)
-            model = kernel_type(part(buffer, start, len(buffer) - start), np.zeros(rule_of(buffer).scratch_size))
-            return step.update(Learner(buffer, model, None), x, dose, efficacy, toxicity, own, measured).value
+            return _update(kernel_type, buffer, x, (dose, efficacy, toxicity, own, measured))
 
         number, flag = types.float64, types.boolean
-        return exactly(cached(update, self.variant), _BUFFER, _CONTEXT, number, number, number, flag, flag)
+        return exactly(cached(update, self.variant, _nrt=False), _BUFFER, _CONTEXT, number, number, number, flag, flag)
 
     @functools.cached_property
     def decide_rows(self) -> DecideRows:
-        """Fills `numbers` and `reasons` from column `first`. Returns the status, and the row it is about."""
+        """Fills `out`. Returns the status, and the row it is about."""
         kernel_type = self.kernel_type
 
         def decide_rows(
-            buffer: Floats,
-            scratch: Floats,
-            rows: Floats,
-            draws: Floats,
-            numbers: Floats,
-            reasons: Codes,
-            first: int,
+            buffer: Floats, scratch: Floats, work: Floats, rows: Floats, draws: Floats, out: Choices
         ) -> tuple[int, int]:
-            learner = Learner(buffer, kernel_type(buffer[block_start(buffer) :], scratch), None)
-            for row in range(len(rows)):
-                status, choice = step.decide(learner, rows[row], draws[row] if len(draws) else np.nan)
+            model = kernel_type(buffer[block_start(buffer) :], scratch)
+            doses, safe_doses, efficacy, toxicity, reasons = out
+            done = step.bound_rows(model, rows, draws, efficacy, toxicity, work)
+            for row in range(done):
+                status, choice = step.settle(buffer, uncapped(efficacy[row], toxicity[row]))
                 if status != Status.OK:
                     return status.value, row
-                at = first + row
-                numbers[0, at], numbers[1, at], numbers[2, at], numbers[3, at], reasons[at] = choice
+                doses[row], safe_doses[row], _, _, reasons[row] = choice
+            for row in range(done, len(rows)):
+                status, choice = step.decide(
+                    Learner(buffer, model, None), rows[row], draws[row] if len(draws) else np.nan
+                )
+                if status != Status.OK:
+                    return status.value, row
+                doses[row], safe_doses[row], efficacy[row], toxicity[row], reasons[row] = choice
             return Status.OK.value, 0
 
         return cached(decide_rows, self.variant, nogil=True, _nrt=False)

@@ -5,14 +5,14 @@ time keep the sums in registers for a small W, and stream a large one through th
 """
 
 from .compile import Floats, inline
-from .lanes import LANES, Lanes, fma, fold, load, splat, store, total
+from .lanes import LANES, Lanes, fma, fold, load, repeat, splat, store, total
 
 TILE = 4
 
 
 @inline
 def tiled(rows: int) -> int:
-    return (rows + TILE - 1) & -TILE
+    return max((rows + TILE - 1) & -TILE, 2 * TILE)
 
 
 @inline
@@ -22,7 +22,7 @@ def project(factor: Floats, rows: int, x: Floats, z: Floats) -> float:
     squares = splat(0.0)
     for tile in range(rows // TILE):
         i = tile * TILE
-        x0, x1, x2, x3 = splat(x[i]), splat(x[i + 1]), splat(x[i + 2]), splat(x[i + 3])
+        x0, x1, x2, x3 = repeat(x, i), repeat(x, i + 1), repeat(x, i + 2), repeat(x, i + 3)
         squares = splat(0.0)
         for column in range(width // LANES):
             j = column * LANES

@@ -1,11 +1,11 @@
 """Named scalars and arrays inside a flat float64 buffer, at no cost in a kernel."""
 
+import ctypes
 from collections.abc import Callable
 from typing import TypeVar, cast
 
-import numpy as np
 from llvmlite import ir
-from numba import from_dtype, types
+from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .compile import Floats
@@ -29,13 +29,17 @@ def record(fields: type[T]) -> tuple[Callable[[Floats], T], int]:
     Returns a function that views a buffer as those fields, in Python and in kernels alike, and the
     number of values that they take up.
     """
-    layout = [(name, np.float64 if kind is float else np.int64) for name, kind in fields.__annotations__.items()]
-    dtype = np.dtype((np.record, np.dtype(layout, align=True)))
-    members = [(name, {"type": from_dtype(kind), "offset": 8 * i}) for i, (name, kind) in enumerate(layout)]
-    record_type = _RecordView(members, dtype.itemsize, aligned=True)  # type: ignore[arg-type]
+    is_float = {name: kind is float for name, kind in fields.__annotations__.items()}
+    layout = [(name, ctypes.c_double if real else ctypes.c_int64) for name, real in is_float.items()]
+    structure = cast(type[ctypes.Structure], type(fields.__name__, (ctypes.Structure,), {"_fields_": layout}))
+    members = [
+        (name, {"type": types.float64 if real else types.int64, "offset": getattr(structure, name).offset})
+        for name, real in is_float.items()
+    ]
+    record_type = _RecordView(members, ctypes.sizeof(structure), aligned=True)  # type: ignore[arg-type]
 
     def view(buffer: Floats) -> T:
-        return cast(T, buffer[: len(layout)].view(dtype)[0])
+        return cast(T, structure.from_buffer(buffer))  # type: ignore[arg-type]
 
     def generate(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
         data = context.make_array(call.args[0])(context, builder, values[0]).data

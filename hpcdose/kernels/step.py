@@ -49,6 +49,12 @@ def skip(model: Kernel, x: Floats, own: bool) -> Status:
     return model.skip(x, own)
 
 
+@method
+def bound_rows(model: Kernel, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats) -> int:
+    """Optional, for a model that never caps a dose: bound a batch's leading rows faster, and return how many."""
+    return 0
+
+
 class Learner(NamedTuple):
     """A mutable policy, owned by whoever thawed it. Its fields are private."""
 
@@ -82,13 +88,18 @@ def apply_rule(buffer: Floats, answer: Bounds) -> Choice:
 
 
 @inline
-def decide(learner: Learner, x: Floats, draw: float) -> tuple[Status, Choice]:
-    """Choose a dose. `draw` is a standard normal for Thompson sampling, or NaN if there is none."""
-    answer = bounds(learner.model, x, draw)
+def settle(buffer: Floats, answer: Bounds) -> tuple[Status, Choice]:
+    """The one way from a model's answer to a dose."""
     status = answer.status
     if math.isnan(answer.efficacy) or math.isnan(answer.toxicity):
-        status = Status.RNG_MISSING if rule_of(learner.buffer).needs_draw else Status.BOUND_NOT_A_NUMBER
-    return status, apply_rule(learner.buffer, answer)
+        status = Status.RNG_MISSING if rule_of(buffer).needs_draw else Status.BOUND_NOT_A_NUMBER
+    return status, apply_rule(buffer, answer)
+
+
+@inline
+def decide(learner: Learner, x: Floats, draw: float) -> tuple[Status, Choice]:
+    """Choose a dose. `draw` is a standard normal for Thompson sampling, or NaN if there is none."""
+    return settle(learner.buffer, bounds(learner.model, x, draw))
 
 
 @inline

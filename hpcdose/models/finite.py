@@ -35,18 +35,17 @@ class Candidates:
         rows = floats(contexts, "contexts", ContextError)
         if rows.ndim != 2 or len(rows) == 0:
             raise ContextError("contexts must have one row for each patient, and at least one row")
-        if not np.abs(rows).max(initial=0.0) <= LARGEST_COVARIATE:
-            raise refusal(Status.CONTEXT_VALUE)
-        # Each answer is copied at once, since `evaluate` may reuse its array.
-        answers = [
-            floats(self.evaluate(row), "what `evaluate` returns", ContextError).copy() for row in read_only(rows)
-        ]
-        if answers[0].ndim != 1 or not answers[0].size or any(row.shape != answers[0].shape for row in answers):
-            raise refusal(Status.CANDIDATE_COUNT)
-        values = np.array(answers)
+        values = np.array(self._answers(_checked(rows)))
         if not np.abs(values).max() <= LARGEST_COVARIATE:
             raise refusal(Status.CANDIDATE_VALUE)
         return values
+
+    def _answers(self, rows: Floats) -> list[Floats]:
+        # Each answer is copied at once, since `evaluate` may reuse its array.
+        answers = [floats(self.evaluate(row), "what `evaluate` returns", ContextError).copy() for row in rows]
+        if answers[0].ndim != 1 or not answers[0].size or len({answer.shape for answer in answers}) > 1:
+            raise refusal(Status.CANDIDATE_COUNT)
+        return answers
 
     def eluder_lower_bound(self, contexts: ArrayLike, *, resolution: float) -> int:
         """A lower bound on the eluder dimension, from a greedy walk through the contexts.
@@ -131,9 +130,11 @@ class Finite:
         return draw(self.efficacy), draw(self.toxicity)
 
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        efficacy, toxicity = self.efficacy.values(contexts), self.toxicity.values(contexts)
-        sizes = efficacy.shape[1], toxicity.shape[1]
-        return self.reserve(buffer, sizes), np.concatenate([efficacy, toxicity], axis=1)
+        rows = _checked(contexts)  # the kernel checks the values
+        efficacy = self.efficacy._answers(rows)
+        toxicity = efficacy if self.toxicity.evaluate is self.efficacy.evaluate else self.toxicity._answers(rows)
+        x = np.concatenate([answer for pair in zip(efficacy, toxicity, strict=True) for answer in pair])
+        return self.reserve(buffer, (len(efficacy[0]), len(toxicity[0]))), x.reshape(len(rows), -1)
 
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
         header = finite.header_of(block_of(buffer))
@@ -152,6 +153,13 @@ class Finite:
 
     def trim(self, buffer: Floats) -> Floats:
         return buffer if finite.header_of(block_of(buffer)).count else _sized(buffer, 0, 0)
+
+
+def _checked(contexts: Floats) -> Floats:
+    """Contexts that are safe to hand to the user's function."""
+    if not np.abs(contexts).max(initial=0.0) <= LARGEST_COVARIATE:
+        raise refusal(Status.CONTEXT_VALUE)
+    return read_only(contexts)
 
 
 def _sized(fresh: Floats, efficacy_size: int, toxicity_size: int) -> Floats:

@@ -99,10 +99,10 @@ def field(learnt: Learnt, name: str, shape: tuple[int, ...] = ()) -> Floats:
 
 def restore_fields(record: object, names: tuple[str, ...], learnt: Learnt) -> None:
     for name in names:
-        saved = field(learnt, name)
-        if isinstance(getattr(record, name), np.integer) and not 0 <= saved < 2**53:
+        saved, is_count = float(field(learnt, name)), isinstance(getattr(record, name), int)
+        if is_count and not 0 <= saved < 2**53:
             raise FileError(f"the saved count {name!r} is out of range; use an intact copy")
-        setattr(record, name, saved)
+        setattr(record, name, int(saved) if is_count else saved)
 
 
 def vector(given: object, name: str, dim: int | None) -> Floats:

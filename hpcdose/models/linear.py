@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..kernels import linear
+from ..kernels import ellipsoid, linear
 from ..kernels.compile import Floats
+from ..kernels.factor import tiled
 from ..kernels.lanes import padded
 from ..kernels.step import KernelType, block_of
 from ..values.assumptions import Confidence, Paper, Signal, Tight, log_inverse_risk
@@ -19,7 +20,7 @@ from .interface import Assumptions, Learnt, Start, Terms, Truth, field, fields_o
 MOST_COVARIATES = 4096
 # A vector normalised in float32 may be this much too long.
 _LENGTH_SLACK = 1.0 + 1e-6
-_SCALARS = ("count", "total_square", "log_det")
+_SCALARS = ("count", "total_square", "log_det", "radius")
 
 
 @attrs.frozen
@@ -66,7 +67,7 @@ class Linear:
     def start(self, terms: Terms) -> Start:
         block_size, scratch_size = linear.sizes(self.dim)
         block, assumed = np.zeros(block_size), self.assumptions(terms.delta)
-        header = linear.header_of(block)
+        header = ellipsoid.header_of(block)
         header.dim, header.ridge, header.root_ridge = self.dim, self.ridge, math.sqrt(self.ridge)
         header.tight, header.thompson = isinstance(self.confidence, Tight), self.is_random
         header.has_prior = bool(self.efficacy.prior or self.toxicity.prior)
@@ -78,6 +79,7 @@ class Linear:
         # Without the second term, a nearly noiseless efficacy signal would stop exploring.
         floor = self.efficacy.norm_bound * math.sqrt(2 * self.ridge / self.dim)
         header.thompson_scale = max(assumed.efficacy_noise, floor)
+        header.radius = 0.0 if header.tight else ellipsoid.paper_radius(header)
 
         parts, arrays = self._unpack(block)
         np.fill_diagonal(arrays["factor"], 1 / header.root_ridge)
@@ -106,9 +108,10 @@ class Linear:
         return fresh
 
     def fit(self, buffer: Floats) -> "LinearFit":
-        parts, arrays = self._unpack(block_of(buffer).copy())
+        block = block_of(buffer).copy()
+        arrays = self._unpack(block)[1]
         efficacy, toxicity = (
-            LinearEstimate(coefficients=arrays[name], signal=signal, header=parts.header, factor=arrays["factor"])
+            LinearEstimate(coefficients=arrays[name], signal=signal, block=block, factor=arrays["factor"])
             for name, signal in (("efficacy", self.efficacy), ("toxicity", self.toxicity))
         )
         return LinearFit(efficacy=efficacy, toxicity=toxicity)
@@ -124,7 +127,7 @@ class Linear:
     def _unpack(self, block: Floats) -> tuple[linear.Parts, dict[str, Floats]]:
         """The kernel's views, and the learnt ones without their padding."""
         dim = self.dim
-        parts = linear.unpack(block, np.zeros(linear.sizes(dim)[1]), padded(dim))
+        parts = linear.unpack(block, np.zeros(linear.sizes(dim)[1]), tiled(dim))
         factor = parts.factor.reshape(-1, padded(dim))[:dim, :dim]
         return parts, {"efficacy": parts.efficacy[:dim], "toxicity": parts.toxicity[:dim], "factor": factor}
 
@@ -135,7 +138,7 @@ class LinearEstimate:
 
     coefficients: Floats
     _signal: Signal = attrs.field(repr=False)
-    _header: linear.Header = attrs.field(repr=False)
+    _block: Floats = attrs.field(repr=False)
     _factor: Floats = attrs.field(repr=False)
 
     @property
@@ -149,7 +152,7 @@ class LinearEstimate:
 
     def contains(self, parameters: ArrayLike) -> bool:
         """Whether a vector is in the confidence set: the ball of the norm bound, and every ellipsoid."""
-        header, signal = self._header, self._signal
+        header, signal = ellipsoid.header_of(self._block), self._signal
         candidate = vector(parameters, "parameters", len(self.coefficients))
         from_prior = candidate - (signal.prior or 0.0)
         if math.hypot(*from_prior) > signal.norm_bound * (1 + 1e-12):
@@ -158,14 +161,14 @@ class LinearEstimate:
         spectrum = singular_values**-2.0  # of Σ
         error = axes.T @ (self.coefficients - candidate)
         if not header.tight:
-            radius = signal.noise.scale * linear.paper_radius(header, header.count)
+            radius = signal.noise.scale * header.radius
             return bool(math.sqrt(spectrum @ error**2) <= radius + header.root_ridge * signal.norm_bound)
         residual = spectrum * error + header.ridge * (axes.T @ from_prior)  # b − Vμ
         seen, regularisers = (
             np.maximum(spectrum - header.ridge, 0.0),
-            header.ridge * linear.RUNG_SCALES[:, None],
+            header.ridge * ellipsoid.RUNG_SCALES[:, None],
         )
-        allowed = np.log1p(seen / regularisers).sum(axis=1) + 2 * header.log_inverse_risk + linear.RUNG_COSTS
+        allowed = np.log1p(seen / regularisers).sum(axis=1) + 2 * header.log_inverse_risk + ellipsoid.RUNG_RISKS
         return bool(np.all((residual**2 / (seen + regularisers)).sum(axis=1) <= signal.noise.scale**2 * allowed))
 
 

@@ -175,8 +175,11 @@ class SmoothFit:
         """The estimated efficacy and toxicity at full dose."""
         row = read_only(vector(context, "context", self.contexts.shape[1])[None])
         scratch = np.zeros(rule_of(self._buffer).scratch_size)
-        outputs = read_only(np.empty(0)), np.empty((4, 1)), np.empty(1, np.int8)
-        if status := entries_for(Smooth.kernel).decide_rows(self._buffer, scratch, row, *outputs, 0)[0]:
+        unused = np.empty(1)
+        out = unused, unused, unused, unused, np.empty(1, np.int8)
+        if status := entries_for(Smooth.kernel).decide_rows(self._buffer, scratch, unused, row, read_only(unused), out)[
+            0
+        ]:
             raise refusal(status)
         found = smooth.posterior_of(scratch)
         return Prediction(

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from ..kernels.codes import Source
 from ..kernels.compile import Flags, Floats, read_only
 from ..kernels.lanes import aligned_zeros
+from ..kernels.linear_rows import work_size
 from ..kernels.rule import rule_of
 from ..values.checks import one_of
 from ..values.errors import ContextError, refusal
@@ -65,14 +66,15 @@ def decide_many(state: State, contexts: Contexts, *, rng: np.random.Generator | 
     rows = parse_rows(config, contexts)
     count = len(rows.contexts)
     draws = read_only(rng.standard_normal(count) if rng is not None and draws_from(config, rng) else np.empty(0))
-    numbers, reasons = np.empty((4, count)), np.empty(count, np.int8)
+    (dose, safe, efficacy, toxicity), reasons = np.empty((4, count)), np.empty(count, np.int8)
+    work = aligned_zeros(work_size(config.model.dim or 0))
     buffer, scratch = owned(_sized(config, state._buffer, rows, 0))
     decide_rows = ENTRIES[type(config.model)].decide_rows
     for span, x in pieces(config, buffer, rows):
-        status, row = decide_rows(buffer, scratch, x, draws[span], numbers, reasons, span.start)
+        out = dose[span], safe[span], efficacy[span], toxicity[span], reasons[span]
+        status, row = decide_rows(buffer, scratch, work, x, draws[span], out)
         if status:
             raise refusal(status, rows.where(span.start + row))
-    dose, safe, efficacy, toxicity = numbers
     return Decisions(dose=dose, max_safe_dose=safe, efficacy_bound=efficacy, toxicity_bound=toxicity, reason=reasons)
 
 

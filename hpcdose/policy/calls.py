@@ -7,19 +7,13 @@ import numpy as np
 from ..kernels.codes import Source, Status
 from ..values.checks import one_of
 from ..values.errors import DosingError, refusal
-from .decision import REASONS, Decision
+from .decision import Decision, decision_of
 from .inputs import ENTRIES, GROWING, Context, draws_from, parse_context, parse_number
 from .state import State, state_of
 
 _FLOAT64, _ARRAY, _PACKED = np.dtype(np.float64), np.ndarray, (8,)
 _POLICY, _EXTERNAL = Source.POLICY, Source.EXTERNAL
 _NO_DRAW = math.nan
-
-# A frozen class's own constructor costs more than the arithmetic of a round, so slots are set directly.
-_new = object.__new__
-_set_dose, _set_safe, _set_efficacy, _set_toxicity, _set_reason = (
-    vars(Decision)[name].__set__ for name in ("dose", "max_safe_dose", "efficacy_bound", "toxicity_bound", "reason")
-)
 
 
 def decide(state: State, context: Context, *, rng: np.random.Generator | None = None) -> Decision:
@@ -33,19 +27,14 @@ def decide(state: State, context: Context, *, rng: np.random.Generator | None = 
     else:
         x = parse_context(config, context)
     if kind in GROWING:
-        buffer, (x,) = config.model.prepare(buffer, x[None], 0)  # type: ignore[union-attr]
+        buffer, rows = config.model.prepare(buffer, x[None], 0)  # type: ignore[union-attr]
+        x = rows[0]
 
     draw = rng.standard_normal() if rng is not None and draws_from(config, rng) else _NO_DRAW
     status, dose, safe, efficacy, toxicity, reason = ENTRIES[kind].decide(buffer, x, draw)
     if status:
         raise _refusal(status, state, context)
-    decision = _new(Decision)
-    _set_dose(decision, dose)
-    _set_safe(decision, safe)
-    _set_efficacy(decision, efficacy)
-    _set_toxicity(decision, toxicity)
-    _set_reason(decision, REASONS[reason])
-    return decision
+    return decision_of(dose, safe, efficacy, toxicity, reason)
 
 
 def update(
@@ -83,7 +72,8 @@ def update(
 
     grows = kind in GROWING
     if grows:
-        buffer, (x,) = config.model.prepare(buffer, x[None], int(dose != 0.0))  # type: ignore[union-attr]
+        buffer, rows = config.model.prepare(buffer, x[None], int(dose != 0.0))  # type: ignore[union-attr]
+        x = rows[0]
     if buffer is state._buffer:
         buffer = buffer.copy()
     status = ENTRIES[kind].update(buffer, x, dose, efficacy, toxicity, source is _POLICY, measured)

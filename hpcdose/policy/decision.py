@@ -5,7 +5,7 @@ import attrs
 from ..kernels.codes import Reason
 from ..kernels.compile import Codes, Floats
 
-REASONS = tuple(Reason)
+_REASONS = tuple(Reason)
 
 
 @attrs.frozen(kw_only=True, weakref_slot=False)
@@ -24,6 +24,27 @@ class Decision:
     reason: Reason
 
 
+class _Draft:
+    """A mutable twin of `Decision`. Filling it and changing its class is far quicker than a frozen constructor."""
+
+    __slots__ = ("dose", "efficacy_bound", "max_safe_dose", "reason", "toxicity_bound")
+    dose: float
+    max_safe_dose: float
+    efficacy_bound: float
+    toxicity_bound: float
+    reason: Reason
+
+
+def decision_of(
+    dose: float, max_safe_dose: float, efficacy_bound: float, toxicity_bound: float, reason: int
+) -> Decision:
+    draft = _Draft()
+    draft.dose, draft.max_safe_dose, draft.reason = dose, max_safe_dose, _REASONS[reason]
+    draft.efficacy_bound, draft.toxicity_bound = efficacy_bound, toxicity_bound
+    draft.__class__ = Decision  # type: ignore[assignment]
+    return draft  # type: ignore[return-value]
+
+
 @attrs.frozen(kw_only=True, eq=False)
 class Decisions:
     """The fields of `Decision`, as arrays. `reason == Reason.BRAKE` works on the array; indexing gives a `Decision`."""
@@ -38,10 +59,6 @@ class Decisions:
         return len(self.dose)
 
     def __getitem__(self, row: int) -> Decision:
-        return Decision(
-            dose=float(self.dose[row]),
-            max_safe_dose=float(self.max_safe_dose[row]),
-            efficacy_bound=float(self.efficacy_bound[row]),
-            toxicity_bound=float(self.toxicity_bound[row]),
-            reason=REASONS[self.reason[row]],
-        )
+        numbers = self.dose, self.max_safe_dose, self.efficacy_bound, self.toxicity_bound
+        dose, safe, efficacy, toxicity = (column.item(row) for column in numbers)
+        return decision_of(dose, safe, efficacy, toxicity, self.reason.item(row))

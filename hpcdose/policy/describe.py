@@ -27,25 +27,22 @@ def kind_of(cls: type) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
 
-def describe(thing: object) -> Plain:
-    """A value as JSON data. A function or a foreign object is only marked, and an array is only hashed."""
+def describe(thing: object, *, hash_data: bool = False) -> Plain:
+    """A value as JSON data. A function or foreign object is only marked, and an array only sized or hashed."""
+    part = functools.partial(describe, hash_data=hash_data)
     if isinstance(thing, enum.Enum):
         return thing.name.lower()
     if thing is None or isinstance(thing, bool | int | float | str):
         return thing
     if isinstance(thing, tuple | list):
-        return [describe(item) for item in thing]
+        return [part(item) for item in thing]
     if isinstance(thing, Mapping):
-        return {str(name): describe(item) for name, item in thing.items()}
+        return {str(name): part(item) for name, item in thing.items()}
     if isinstance(thing, np.ndarray):
-        return {
-            "shape": list(thing.shape),
-            "sha256": hashlib.sha256(np.ascontiguousarray(thing).data).hexdigest(),
-        }
+        digest = hashlib.sha256(np.ascontiguousarray(thing).data).hexdigest() if hash_data else None
+        return {"kind": "array", "shape": list(thing.shape), "sha256": digest}
     if attrs.has(cls := type(thing)) and cls.__module__.startswith("hpcdose."):
-        return {"kind": kind_of(cls)} | {
-            field.name: describe(getattr(thing, field.name)) for field in attrs.fields(cls)
-        }
+        return {"kind": kind_of(cls)} | {field.name: part(getattr(thing, field.name)) for field in attrs.fields(cls)}
     return FUNCTION
 
 

@@ -26,7 +26,7 @@ class Counts:
     overdoses: int
 
 
-@attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False)
+@attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False, weakref_slot=False)
 class State:
     """An immutable policy. Get one from `init`, `update` or `load`."""
 
@@ -77,17 +77,20 @@ class State:
         return self
 
 
-# A frozen class's own constructor costs more than the arithmetic of a round, so slots are set directly.
-_new = object.__new__
-_set_config, _set_buffer = vars(State)["config"].__set__, vars(State)["_buffer"].__set__
+class _Draft:
+    """A mutable twin of `State`, for the same reason as `Decision`'s."""
+
+    __slots__ = ("_buffer", "config")
+    config: Config
+    _buffer: Floats
 
 
 def state_of(config: Config, buffer: Floats) -> State:
     """Wrap a buffer that nobody will write to again."""
-    state = _new(State)
-    _set_config(state, config)
-    _set_buffer(state, buffer)
-    return state
+    draft = _Draft()
+    draft.config, draft._buffer = config, buffer
+    draft.__class__ = State  # type: ignore[assignment]
+    return draft  # type: ignore[return-value]
 
 
 def init(config: Config) -> State:

@@ -54,7 +54,7 @@ def parse_seed(given: object, name: str) -> int:
 
 def generator(seed: int, task: int, stream: int) -> np.random.Generator:
     """Stream 0 draws a task's patients; stream 1 serves a design that needs randomness."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(task, stream)))
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(task, stream))))
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)

@@ -73,8 +73,8 @@ class _Progress:
         self.file = None
         # Nothing can show that a user's function is unchanged, so its results are never reused.
         if folder is not None and not runs_users_code(plan):
-            designs = describe(list(plan.designs.values()))
-            self.file = folder / f"{checksum([plan.settings(), designs, source_digest(), np.__version__])}.npz"
+            inputs = describe([list(plan.designs.values()), plan.scenario], hash_data=True)
+            self.file = folder / f"{checksum([plan.settings(), inputs, source_digest(), np.__version__])}.npz"
             with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):  # then start again
                 self._read(self.file)
 

@@ -44,13 +44,12 @@ def members(annotation: object) -> tuple[type, ...]:
 
 
 def one_of(given: T, name: str, annotation: object) -> T:
-    kinds = members(annotation)
-    if not isinstance(given, kinds):
+    if not isinstance(given, annotation):  # type: ignore[arg-type]
         names = (
             " or ".join(f"{kind.__name__}.{member}" for member in kind.__members__)
             if issubclass(kind, enum.Enum)
             else kind.__name__.replace("NoneType", "None")
-            for kind in kinds
+            for kind in members(annotation)
         )
         raise ConfigError(f"{name} must be {' or '.join(names)}, not {shown(given)}")
     return given
@@ -114,6 +113,8 @@ def function(given: T, name: str) -> T:
 
 def floats(given: object, name: str, error: type[DosingError]) -> Floats:
     """Real numbers as contiguous float64. Text, complex numbers and masked values are refused, not coerced."""
+    if type(given) is np.ndarray and given.dtype == np.float64 and given.flags.c_contiguous:
+        return given
     try:
         array = np.asarray(given)
         if array.dtype.kind == "O" and all(isinstance(item, numbers.Number) for item in array.flat):

@@ -5,6 +5,8 @@ import numpy as np
 
 import hpcdose as hd
 from hpcdose import jit
+from hpcdose.studies.plan import Plan
+from hpcdose.studies.players import doser_for
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload
 
@@ -67,13 +69,39 @@ def jit_loop(work: Workload, paper: bool = False) -> Job:
 
 
 def replay(work: Workload, paper: bool = False) -> Job:
-    design, table = config(work.dim, paper), hd.Replay(contexts=work.contexts, efficacy=work.efficacy, toxicity=work.toxicity)
+    design, table = (
+        config(work.dim, paper),
+        hd.Replay(contexts=work.contexts, efficacy=work.efficacy, toxicity=work.toxicity),
+    )
     return lambda: hd.simulate(design, table).dose.mean * len(work.contexts)
+
+
+def fused_loop(work: Workload, paper: bool = False) -> Job:
+    """The loop inside `replay`, without the oracle and the summaries around it."""
+    design, columns = config(work.dim, paper), work._asdict()
+    plan = Plan(
+        designs={"a": design},
+        scenario=hd.Replay(**columns),
+        rounds=len(work.contexts),
+        trials=1,
+        seed=0,
+        cohort=1,
+        delay=hd.Delay(),
+    )
+    doser, patients = doser_for(design, plan, np.random.default_rng(0), lambda: None), hd.Patients(**columns)
+    return lambda: doser(patients, np.empty(0), patients.response.gains(1.0), 0).dose.sum()
 
 
 def batch(work: Workload, paper: bool = False) -> Job:
     seen = workload(1000, work.dim)
-    state = hd.update_many(hd.init(config(work.dim, paper)), seen.contexts, dose=1, efficacy=seen.efficacy, toxicity=seen.toxicity, source=hd.Source.EXTERNAL)
+    state = hd.update_many(
+        hd.init(config(work.dim, paper)),
+        seen.contexts,
+        dose=1,
+        efficacy=seen.efficacy,
+        toxicity=seen.toxicity,
+        source=hd.Source.EXTERNAL,
+    )
     return lambda: hd.decide_many(state, work.contexts)
 
 

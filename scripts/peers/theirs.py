@@ -70,11 +70,15 @@ def _c_library() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("algorithm1.c"), Path(folder) / "algorithm1"
         # Linking apart keeps -ffast-math from switching off subnormals for the whole process.
-        subprocess.run(["cc", "-O3", "-march=native", "-ffast-math", "-fPIC", "-c", source, "-o", f"{built}.o"], check=True)
+        subprocess.run(
+            ["cc", "-O3", "-march=native", "-ffast-math", "-fPIC", "-c", source, "-o", f"{built}.o"], check=True
+        )
         subprocess.run(["cc", "-shared", f"{built}.o", "-o", f"{built}.so", "-lm"], check=True)
         library = ctypes.CDLL(f"{built}.so")
     library.run.restype = ctypes.c_double
-    library.run.argtypes = [ctypes.c_long] * 2 + [np.ctypeslib.ndpointer(np.float64, flags="C")] * 3 + [ctypes.c_double] * 3
+    library.run.argtypes = (
+        [ctypes.c_long] * 2 + [np.ctypeslib.ndpointer(np.float64, flags="C")] * 3 + [ctypes.c_double] * 3
+    )
     return library
 
 
@@ -123,7 +127,9 @@ def river(work: Workload) -> Job:
 
 def _lin_ucb(dim: int) -> LinUCB:
     seen = workload(1000, dim)
-    return LinUCB(2, fit_intercept=False, random_state=1).fit(seen.contexts, np.arange(1000) % 2, 1.0 * (seen.efficacy > 0))
+    return LinUCB(2, fit_intercept=False, random_state=1).fit(
+        seen.contexts, np.arange(1000) % 2, 1.0 * (seen.efficacy > 0)
+    )
 
 
 def contextualbandits(work: Workload) -> Job:
@@ -147,11 +153,15 @@ def contextualbandits_ridge(work: Workload) -> Job:
 def cvxpy_programs(work: Workload) -> Job:
     """The paper's two convex programs, compiled once. The update is not timed."""
     dim, vector = work.dim, cvxpy.Variable(work.dim)
-    x, root, centre = cvxpy.Parameter(dim), cvxpy.Parameter((dim, dim), value=np.eye(dim)), cvxpy.Parameter(dim, value=np.zeros(dim))
+    x, root, centre = (
+        cvxpy.Parameter(dim),
+        cvxpy.Parameter((dim, dim), value=np.eye(dim)),
+        cvxpy.Parameter(dim, value=np.zeros(dim)),
+    )
     program = cvxpy.Problem(cvxpy.Maximize(x @ vector), [cvxpy.norm(root @ vector - centre) <= _radius(dim, 0)])
 
     def job() -> None:
-        for x.value in np.repeat(work.contexts, 2, axis=0):  # noqa: B020
+        for x.value in np.repeat(work.contexts, 2, axis=0):
             program.solve(solver=cvxpy.CLARABEL)
 
     return job

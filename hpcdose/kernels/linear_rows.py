@@ -1,0 +1,146 @@
+"""The linear model's bounds for a batch, with one patient in each lane of a vector.
+
+The products are summed in the same order as for one patient, so even on ill-conditioned data a
+batch agrees with its rows.
+"""
+
+import math
+from typing import TypeAlias
+
+from .codes import Status
+from .compile import Floats, inline
+from .ellipsoid import (
+    HEADER_SIZE,
+    RUNGS,
+    Projected,
+    check_length,
+    finish,
+    header_of,
+    nearest_rung,
+    paper_bounds,
+    rung_cost,
+    tight_bounds,
+)
+from .factor import TILE, tiled
+from .lanes import LANES, WIDE, Lanes, add, fma, padded, store, wide_column, wide_load, wide_repeat, wide_zeros
+from .records import part
+
+Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
+_FIELDS = len(Projected._fields)
+
+
+def work_size(dim: int) -> int:
+    return RUNGS + (_FIELDS + 2 * padded(dim)) * WIDE
+
+
+@inline
+def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, stride: int, count: int) -> Four:
+    """For k from 0 to 3, the sum over i of weights[k·across + i·down] times vector number i·stride."""
+    s0 = s1 = s2 = s3 = wide_zeros()
+    for i in range(count):
+        lanes, at = wide_load(vectors, i * stride * WIDE), i * down
+        s0, s1 = fma(wide_repeat(weights, at), lanes, s0), fma(wide_repeat(weights, at + across), lanes, s1)
+        s2, s3 = (
+            fma(wide_repeat(weights, at + 2 * across), lanes, s2),
+            fma(wide_repeat(weights, at + 3 * across), lanes, s3),
+        )
+    return s0, s1, s2, s3
+
+
+@inline
+def _add(left: Four, right: Four) -> Four:
+    return add(left[0], right[0]), add(left[1], right[1]), add(left[2], right[2]), add(left[3], right[3])
+
+
+@inline
+def _lane(rows: Floats, width: int, vectors: Floats, lane: int) -> Four:
+    """The terms of four rows' inner products that, for one patient, fall in one lane."""
+    weights, chosen = part(rows, lane, TILE * width - lane), part(vectors, lane * WIDE, (width - lane) * WIDE)
+    return _four_sums(weights, width, LANES, chosen, LANES, width // LANES)
+
+
+@inline
+def _half(rows: Floats, width: int, vectors: Floats, first: int) -> Four:
+    low = _add(_lane(rows, width, vectors, first), _lane(rows, width, vectors, first + 1))
+    return _add(low, _add(_lane(rows, width, vectors, first + 2), _lane(rows, width, vectors, first + 3)))
+
+
+@inline
+def _four_dots(rows: Floats, width: int, vectors: Floats) -> Four:
+    return _add(_half(rows, width, vectors, 0), _half(rows, width, vectors, 4))
+
+
+@inline
+def _add_squares(four: Four, squares: Lanes) -> Lanes:
+    return add(
+        squares,
+        fma(four[0], four[0], fma(four[1], four[1], fma(four[2], four[2], fma(four[3], four[3], wide_zeros())))),
+    )
+
+
+@inline
+def _project(block: Floats, width: int, rows: Floats, first: int, work: Floats) -> None:
+    """Write the fields of `Projected` for a vector of patients, a vector for each field."""
+    header = header_of(block)
+    dim, factor = header.dim, HEADER_SIZE + TILE * width
+    x, z = part(work, _FIELDS * WIDE, width * WIDE), part(work, (_FIELDS + width) * WIDE, width * WIDE)
+    x_square = q = u_square = wide_zeros()
+    for j in range(dim):
+        lanes = wide_column(rows, first, j)
+        store(x, j * WIDE, lanes)
+        x_square = fma(lanes, lanes, x_square)
+    for tile in range(tiled(dim) // TILE):
+        j = tile * TILE
+        four = _four_sums(part(block, factor + j, dim * width - j), 1, width, x, 1, dim)
+        for k in range(TILE):
+            store(z, (j + k) * WIDE, four[k])
+        q = _add_squares(four, q)
+    if header.tight:
+        for tile in range(tiled(dim) // TILE):
+            u_square = _add_squares(
+                _four_dots(part(block, factor + tile * TILE * width, TILE * width), width, z), u_square
+            )
+    # The two estimates and the two priors lie together, like a tile.
+    estimates = _four_dots(part(block, HEADER_SIZE, TILE * width), width, x)
+    store(work, 0, x_square)
+    store(work, WIDE, q)
+    store(work, 2 * WIDE, u_square)
+    for k in range(TILE):
+        store(work, (3 + k) * WIDE, estimates[k])
+
+
+@inline
+def _patient(work: Floats, lane: int) -> Projected:
+    at = part(work, lane, (_FIELDS - 1) * WIDE + 1)
+    return Projected(at[0], at[WIDE], at[2 * WIDE], at[3 * WIDE], at[4 * WIDE], at[5 * WIDE], at[6 * WIDE])
+
+
+@inline
+def bound_rows(block: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats) -> int:
+    """Bound whole vectors of leading rows, stopping short of any that is refused. Returns how many it did."""
+    header = header_of(block)
+    if len(rows) < WIDE or rows.shape[1] != header.dim:
+        return 0
+    costs, width = part(work, len(work) - RUNGS, RUNGS), padded(header.dim)
+    for rung in range(RUNGS):
+        costs[rung] = rung_cost(header, rung)
+    for group in range(len(rows) // WIDE):
+        first = group * WIDE
+        # The common widths are spelt as constants, so that their loops compile away.
+        if width == LANES:
+            _project(block, LANES, rows, first, work)
+        elif width == 2 * LANES:
+            _project(block, 2 * LANES, rows, first, work)
+        else:
+            _project(block, width, rows, first, work)
+        for lane in range(WIDE):
+            at, row = _patient(work, lane), first + lane
+            if check_length(header, at.x_square) != Status.OK:
+                return first
+            if header.tight:
+                rung = nearest_rung(header, at)
+                uppers = tight_bounds(header, at, rung, costs[rung])
+            else:
+                uppers = paper_bounds(header, at)
+            efficacy[row], toxicity[row] = finish(header, at, uppers, draws[row] if len(draws) else math.nan)
+    return len(rows) & -WIDE
