@@ -1,0 +1,1 @@
+"""The asv suite. Times are per call unless a name says otherwise."""
