@@ -43,24 +43,19 @@ def among_a_hundred_functions() -> None:
 
 
 def small_calibrated_trials() -> None:
-    print(
-        "\n| Scenario | Patients | Start | Cohort | Mean dose | Overdosed | Worst cohort |\n|---|---|---|---|---|---|---|"
-    )
+    print("\n| Scenario | Patients | Start | `max_step` | Cohort | Mean dose | Overdosed | Worst cohort |")
+    print("|---" * 8 + "|")
     scenarios = {
         "Log-normal": hd.LogNormal(dim=5),
         "Squared dose": hd.LogNormal(dim=5, response=hd.Response(toxicity=hd.Power(2))),
     }
-    cases = (
-        ("Log-normal", 40, 0.1, 1),
-        ("Log-normal", 100, 0.1, 1),
-        ("Log-normal", 40, 0.8, 1),
-        ("Squared dose", 42, 0.1, 3),
-    )
-    for name, rounds, start, cohort in cases:
-        design = hd.Config(model=hd.Calibrated(dim=5, start_dose=start), threshold=1, delta=0.05)
+    cases = [("Log-normal", rounds, start, 2, 1) for rounds, start in ((40, 0.1), (100, 0.1), (40, 0.8))]
+    cases += [("Squared dose", 42, 0.1, step, 3) for step in (2, 1.3)]
+    for name, rounds, start, step, cohort in cases:
+        design = hd.Config(model=hd.Calibrated(dim=5, start_dose=start, max_step=step), threshold=1, delta=0.05)
         result = hd.simulate(design, scenarios[name], rounds=rounds, trials=10_000, cohort=cohort)
         rates = f"{result.overdose_rate.mean:.1%} | {result.worst_cohort.mean:.1%}"
-        print(f"| {name} | {rounds} | {start} | {cohort} | {result.dose.mean:.3f} | {rates} |")
+        print(f"| {name} | {rounds} | {start} | {step} | {cohort} | {result.dose.mean:.3f} | {rates} |")
 
 
 if __name__ == "__main__":

@@ -32,9 +32,8 @@ def rates(total: float) -> bool:
     cases = list(itertools.product(NOISES, (hd.Tight(), hd.Paper(context_bound=1)), (0, 0.9)))
     trials, holds = max(1, round(total / len(cases) / ROUNDS)), True
     print(f"{len(cases)} cases of {trials:,} trials of {ROUNDS:,} rounds\n")
-    print(
-        "| Noise | Confidence | Correlation | All patients | First 10 | Those dosed | Verdict |\n|---|---|---|---|---|---|---|"
-    )
+    print("| Noise | Confidence | Correlation | All patients | First 10 | Those dosed | Verdict |")
+    print("|---" * 7 + "|")
     for seed, (name, confidence, correlation) in enumerate(cases):
         stated, drawn = NOISES[name]
         scenario = hd.Sphere(dim=5, noise=drawn, correlation=correlation)
@@ -53,9 +52,8 @@ def rates(total: float) -> bool:
 
 
 def adversary(runs: int) -> bool:
-    print(
-        "\n| Noise | Confidence | Lost efficacy | Lost toxicity | An unsafe dose | Overdosed |\n|---|---|---|---|---|---|"
-    )
+    print("\n| Noise | Confidence | Lost efficacy | Lost toxicity | An unsafe dose | Overdosed |")
+    print("|---" * 6 + "|")
     holds, confidences = True, (hd.Tight(estimation_risk=0.2), hd.Paper(estimation_risk=0.2, context_bound=1))
     for law, confidence in itertools.product((hd.Gaussian(1), hd.TwoPoint(0.1, size=3)), confidences):
         found = testing.adversarial_coverage(

@@ -1,4 +1,4 @@
-"""Run the paper's experiments, print the tables of docs/reproduction.md, and draw its figures. Needs the 'plot' extra."""
+"""Run the paper's experiments, and print and draw what docs/reproduction.md shows. Needs the 'plot' extra."""
 
 import argparse
 from pathlib import Path
@@ -56,9 +56,8 @@ def regret(folder: Path) -> None:
                 results["Tight"].regret,
                 np.log10(curve[-1] / curve[rounds == 10_000][0]),
             )
-            print(
-                f"| {dim} | {threshold} | {paper:.0f} | {tight:.0f} | {paper.mean / tight.mean:.2f} | {slope:.2f} | {bound[-1]:,.0f} |"
-            )
+            cells = f"{paper:.0f} | {tight:.0f} | {paper.mean / tight.mean:.2f} | {slope:.2f} | {bound[-1]:,.0f}"
+            print(f"| {dim} | {threshold} | {cells} |")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(folder / "regret.png", dpi=110)
 
@@ -69,14 +68,13 @@ def violations(folder: Path) -> None:
     for (threshold, published), axes in zip(PUBLISHED.items(), figure.subplots(1, 3, sharey=True), strict=True):
         paper = design(5, 1.0, threshold, PAPER)
         designs = {"Tight": design(5, 1.0, threshold, TIGHT), "Paper": paper, "In expectation": hd.InExpectation(paper)}
-        results = run(designs, 5, 1.0, 10_000, 200)
+        results = run(designs, 5, 1.0, 10_000, 500)
         for (name, result), colour in zip(results.items(), COLOURS, strict=False):
             rounds, rate = result.so_far.rounds, result.so_far.overdose_rate
             band(axes, rounds, rounds * rate.mean, rounds * rate.spread, colour, name)
         axes.plot(rounds, 0.01 * rounds, "k--", linewidth=1, label="δ = 1% of patients")
         axes.set(title=f"τ = {threshold}", xlabel="patients", ylabel="overdoses")
-        axes.set_yscale("symlog", linthresh=1)
-        axes.set_ylim(0, 5000)
+        axes.set(yscale="log", ylim=(0.1, 5000))
         axes.label_outer()
         tight, ours, mean = (f"{result.overdose_rate.mean:.5f}" for result in results.values())
         print(f"| {threshold} | {ours} | 0.0002 | {tight} | {mean[:-1]} | {published} |")
@@ -96,8 +94,7 @@ def thompson() -> None:
 
 def headline(folder: Path) -> None:
     """The README's figure: why the library exists."""
-    paper = design(10, 0.1, 0.5, PAPER)
-    tight = design(10, 0.1, 0.5, TIGHT)
+    paper, tight = (design(10, 0.1, 0.2, confidence) for confidence in (PAPER, TIGHT))
     designs = {"hpcdose": tight, "The paper's algorithm": paper, "Safe only on average": hd.InExpectation(tight)}
     results = run({**designs, "oracle": hd.Oracle(tight)}, 10, 0.1, 10_000, 400)
     best = results.pop("oracle").so_far.efficacy.mean
@@ -107,11 +104,12 @@ def headline(folder: Path) -> None:
         course = result.so_far
         band(harm, course.rounds, course.overdose_rate.mean, 2 * course.overdose_rate.error, colour, name)
         band(benefit, course.rounds, course.efficacy.mean / best, 2 * course.efficacy.error / best, colour, name)
+    harm.lines[1].set_linestyle((0, (4, 4)))  # it lies on the first
     harm.axhline(0.01, color="black", linestyle="--", linewidth=1, label="Risk allowed, δ")
     harm.set(title="Patients overdosed so far", xlabel="patients")
     benefit.set(title="Benefit so far, against the best safe doses", xlabel="patients", ylim=(0, None))
     for axes in (harm, benefit):
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(*harm.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(folder / "why.png", dpi=110)
 

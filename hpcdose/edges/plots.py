@@ -45,7 +45,7 @@ def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -
         course, style = one_of(result, "each result", Result).so_far, {"color": colour, "linestyle": dashes}
         _band(regret, result, course.regret, course.regret.spread, style)
         _band(rate, result, course.overdose_rate, 2 * course.overdose_rate.error, style)
-        _band(dose, result, result.by_round.dose, 2 * result.by_round.dose.error, style)
+        _band(dose, result, course.dose, 2 * course.dose.error, style)
         values, shares = (
             np.r_[result.dose_values[0], result.dose_values],
             np.r_[0, np.cumsum(result.dose_shares)],
@@ -67,7 +67,7 @@ def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -
         regret.set_ylim(bottom=None if negative else 0)
     regret.set(title="Regret so far", xlabel="patients")
     rate.set(title="Share overdosed so far", xlabel="patients", ylim=(0, None))
-    dose.set(title="Mean dose", xlabel="patients", ylim=(0, None))
+    dose.set(title="Mean dose so far", xlabel="patients", ylim=(0, None))
     spread.set(title="Share of patients given at most this dose", xlabel="dose", ylim=(0, 1.02))
     for axes in (regret, rate, dose):
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -3,7 +3,7 @@
 import copy
 import math
 import numbers
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import hypothesis
 import numpy as np
@@ -17,6 +17,7 @@ from ..studies.protocols import Policy
 from . import strategies
 
 S = TypeVar("S")
+_World: TypeAlias = strategies.Truth | tuple[Config, strategies.Truth]
 _SLACK = 1e-9
 _shocks = st.sampled_from([0.0, -1.0, 1.0, -0.5, 0.5])
 
@@ -111,18 +112,22 @@ def contract_machine(
     policy: Policy[S], configs: Config | st.SearchStrategy[Config] | None = None
 ) -> type[stateful.RuleBasedStateMachine]:
     """The contract as a Hypothesis state machine, to extend or to run with your own settings. See `check_contract`."""
-    config_strategy = (
-        st.just(configs) if isinstance(configs, Config) else strategies.configs() if configs is None else configs
+    drawn = strategies.configs() if configs is None else configs
+    # A counterexample shows the config only if it was drawn.
+    worlds: st.SearchStrategy[_World] = (
+        strategies.truths(drawn)
+        if isinstance(drawn, Config)
+        else drawn.flatmap(lambda config: st.tuples(st.just(config), strategies.truths(config)))
     )
-    worlds = config_strategy.flatmap(lambda config: st.tuples(st.just(config), strategies.truths(config)))
     patients = st.runner().flatmap(lambda machine: strategies.contexts(machine.trial.config))
 
     class Contract(stateful.RuleBasedStateMachine):
         trial: _Trial[S]
 
         @stateful.initialize(world=worlds)
-        def start(self, world: tuple[Config, strategies.Truth]) -> None:
-            self.trial, self.rng = _Trial(policy, *world), np.random.default_rng(0)
+        def start(self, world: _World) -> None:
+            config, truth = world if isinstance(world, tuple) else (cast(Config, drawn), world)
+            self.trial, self.rng = _Trial(policy, config, truth), np.random.default_rng(0)
 
         @stateful.rule(context=patients)
         def dose(self, context: tuple[float, ...]) -> None:

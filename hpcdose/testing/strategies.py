@@ -7,6 +7,7 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 from hypothesis import strategies as st
+from hypothesis.vendor.pretty import RepresentationPrinter
 
 from ..kernels.compile import Floats
 from ..models import Model
@@ -136,6 +137,9 @@ class Truth:
 
     def __repr__(self) -> str:
         return f"Truth({self.description})"
+
+    def _repr_pretty_(self, printer: RepresentationPrinter, cycle: bool) -> None:
+        printer.text(repr(self))  # Hypothesis would list the functions too
 
 
 @st.composite

@@ -127,7 +127,7 @@ def print_audit(audit: Audit) -> None:
     if audit.verdict is Verdict.EXCEEDED:
         say(f"EXCEEDED: the overdose rate is above {audit.delta:g} in the groups marked.")
     else:
-        say(f"Compatible with an overdose rate of {audit.delta:g}. That does not refute it, nor prove it.")
+        say(f"Compatible with an overdose rate of {audit.delta:g}. That is no proof of safety.")
     say(f"Left out: {audit.undosed:,} zero doses and {audit.external:,} external doses.")
     say(f"Pending, and counted as not overdosed: {audit.pending:,}.")
     slope = audit.proportionality
