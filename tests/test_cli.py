@@ -66,6 +66,11 @@ def test_replay_from_options_or_a_design(run):
     assert "bounds a count, not each patient's risk" in printed
 
 
+def test_replay_leaves_out_a_column_of_remarks(run, tmp_path):
+    (tmp_path / "noted.csv").write_text(FILES["table.csv"].replace("\n", ",note\n"))
+    assert run(f"replay noted.csv {LINEAR} --json") == run(f"replay table.csv {LINEAR} --json")
+
+
 def test_recommend_prints_and_writes_users_text_as_text(run, tmp_path):
     printed = run("recommend design.toml record.csv new.csv --out doses.csv")
     assert "Waiting for the outcomes in rows 3." in printed

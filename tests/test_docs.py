@@ -3,6 +3,7 @@
 Within a page, in order: a block whose info string names a file (```toml design.toml) is saved; `python`
 and `console` blocks are run; and a `text` block must be in the output of the block before it. A `sh`
 block installs or benchmarks, and is left to CI and to the scripts.
+An `output` block may vary with other libraries.
 """
 
 import contextlib

@@ -62,6 +62,11 @@ def test_a_file_as_people_save_it(saved, name):
     assert learn(saved(SAVED[name])) == expected()
 
 
+@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1\u00a0234,5", "1'234.5", "+1234.5", "1.2345e3"])
+def test_thousands_marks_that_leave_no_doubt(saved, cell):
+    assert list(hd.read_table(saved(f"a;b\n{cell};1")).numbers("a")) == [1234.5]
+
+
 def test_a_workbook_with_a_title_and_a_notes_sheet(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..policy.config import Config
+from ..policy.describe import describe
 from ..policy.files import PathLike, as_path, replacing
 from ..studies.designs import config_of
+from ..studies.plan import Delay
 from ..studies.regret import has_regret_bound, regret_bound
 from ..studies.results import Result, Series
 from ..values.checks import one_of
@@ -53,7 +55,7 @@ def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -
         lines += spread.step(values, shares, where="post", **style)
         labels.append(textwrap.shorten(name, 60) if " " in name.strip() else name[:60])
         design = result.design
-        if isinstance(design, Config) and has_regret_bound(design) and _is_sequential(result):
+        if isinstance(design, Config) and has_regret_bound(design) and _bound_applies(result):
             lines += regret.plot(course.rounds, regret_bound(design, course.rounds), color=colour, linestyle=":")
             labels.append(f"regret bound for {labels[-1]}")
             bounded = True
@@ -87,9 +89,11 @@ def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -
     return figure
 
 
-def _is_sequential(result: Result) -> bool:
-    delay = result.settings["delay"]
-    return result.settings["cohort"] == 1 and isinstance(delay, dict) and not (delay["patients"] or delay["extra"])
+def _bound_applies(result: Result) -> bool:
+    """It needs the linear scenario's oracle, and each outcome before the next patient."""
+    settings = result.settings
+    on_sphere = isinstance(settings["scenario"], dict) and settings["scenario"]["kind"] == "sphere"
+    return on_sphere and settings["cohort"] == 1 and settings["delay"] == describe(Delay())
 
 
 def _band(axes: "Axes", result: Result, series: Series, reach: np.ndarray, style: Mapping[str, object]) -> None:

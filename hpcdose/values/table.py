@@ -20,6 +20,8 @@ BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat
 _TRUTHS = {"true": "1", "false": "0"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)  # a thousand, or three decimals
+# Thousands marks that cannot be decimal: spaces, apostrophes, or one mark followed by the other.
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([ '’]|,(?=.*\.)|\.(?=.*,))\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
 
 
 class Frame(Protocol):
@@ -117,6 +119,10 @@ class Table:
             self.refuse(name, found == -1, "the value is missing; fill it in, or list it as a category")
         return found
 
+    def holds_numbers(self, name: str) -> bool:
+        """Whether any cell is a number, as against a column of labels or remarks."""
+        return any(_NUMBER.fullmatch(_bare(str(cell))) for cell in self.column(name))
+
     def _parse(self, name: str, texts: NDArray[np.str_]) -> Floats:
         if self.decimal_mark == "." and not (np.strings.find(texts, "_") >= 0).any():  # Python reads 1_0 as 10
             try:
@@ -125,10 +131,10 @@ class Table:
                 pass  # some cell is NA, unreadable or has a decimal comma
 
         cells, index = distinct(texts)
-        cleaned = [_TRUTHS.get(folded, folded).replace("−", "-") for folded in map(key, cells)]
+        cleaned = [_bare(cell) for cell in cells]
         unreadable = np.array([cell not in BLANKS and not _NUMBER.fullmatch(cell) for cell in cleaned], dtype=bool)
         if unreadable.any():
-            self.refuse(name, unreadable[index], "not a number; write digits only, with no unit or thousands mark")
+            self.refuse(name, unreadable[index], "not a number; write it in digits, with no unit or note")
         doubtful = self._doubtful(cleaned)
         if doubtful.any():
             remedy = "the mark may be for decimals or for thousands; use one decimal mark and no thousands marks"
@@ -149,6 +155,13 @@ class Table:
         if not marks and self.separator != ";":
             return "."
         return marks.pop() if len(marks) == 1 else None
+
+
+def _bare(cell: str) -> str:
+    """A cell without the decoration that leaves its number in no doubt."""
+    folded = key(cell).replace("−", "-")
+    grouped = _THOUSANDS.fullmatch(folded)
+    return folded.replace(grouped[1], "") if grouped else _TRUTHS.get(folded, folded)
 
 
 def _decimal_marks(cells: Iterable[str]) -> set[str]:

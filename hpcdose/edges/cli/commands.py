@@ -158,7 +158,7 @@ def replay(
     as_json: o.Json = False,
     plot: o.Plot = None,
 ) -> None:
-    """Dose the patients of a real table. Unless you name the covariates, they are all its other columns."""
+    """Dose the patients of a real table. Unless you name the covariates, they are its other numeric columns."""
     _check_plot(plot)
     groups, outcomes = o.subgroups(by), [toxicity, efficacy or "efficacy"]
     if design is not None:
@@ -168,7 +168,11 @@ def replay(
     else:
         patients = read_table(table, expect=[*outcomes, *(covariate or ())])
         patients.column(toxicity)
-        names = covariate or [name for name in patients.names if key(name) not in map(key, outcomes)]
+        others = sorted((name for name in patients.names if key(name) not in map(key, outcomes)), key=key)
+        names = covariate or [name for name in others if patients.holds_numbers(name)]
+        if not covariate and len(names) < len(others):
+            left_out = ", ".join(name for name in others if name not in names)
+            printing.warn(f"Left out, as they hold no numbers: {left_out}. For categories, use --design.")
         config = o.config_from(o.given(context, o.DESIGN_OPTIONS), len(names), names)
     response = Response(
         full_dose=max_dose if full_dose is None else full_dose, efficacy=config.curve, toxicity=config.curve

@@ -44,6 +44,10 @@ def say(text: str) -> None:
     Console(soft_wrap=True).print(Text(printable(text)))
 
 
+def warn(text: str) -> None:
+    Console(soft_wrap=True, stderr=True).print(Text(printable(text)))
+
+
 def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
     for place, name in enumerate(header):
