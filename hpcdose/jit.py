@@ -20,7 +20,7 @@ from .kernels.rule import Choice, rule_of
 from .kernels.step import Learner, block_of
 from .policy.batch import owned
 from .policy.config import Config, fresh_buffer
-from .policy.inputs import growing
+from .policy.inputs import growing, refuse_if_rescaled
 from .policy.state import State, state_of
 from .values.checks import one_of
 from .values.errors import ConfigError, DosingError, refusal
@@ -39,6 +39,7 @@ def thaw(state: State, size: int | tuple[int, int] | None = None) -> Learner:
     the number of candidates, or a pair of numbers for efficacy and toxicity.
     """
     config = one_of(state, "state", State).config
+    refuse_if_rescaled(config)
     model = growing(config)
     buffer, scratch = owned(state._buffer if model is None else model.reserve(state._buffer, size))
     return Learner(buffer, config.model.kernel(block_of(buffer), scratch), np.array([_fingerprint(config)], _STAMP))
@@ -50,6 +51,7 @@ def freeze(config: Config, learner: Learner) -> State:
     if stamp is None or stamp.item() != (_fingerprint(one_of(config, "config", Config)),):
         raise ConfigError("this learner was thawed with another config; pass that one")
     model, buffer = growing(config), learner.buffer.copy()
+    block_of(buffer)[:] = learner.model.block  # copying or pickling a learner parts the two
     return state_of(config, buffer if model is None else model.trim(buffer))
 
 
@@ -85,7 +87,7 @@ def update(
 
 
 def _fingerprint(config: Config) -> int:
-    return zlib.crc32(fresh_buffer(config).data)
+    return zlib.crc32(fresh_buffer(config).data, zlib.crc32(repr(config.covariates).encode()))
 
 
 class _Refusal(Exception):

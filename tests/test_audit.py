@@ -73,6 +73,12 @@ def test_rows_that_are_left_out_are_counted():
     )
 
 
+def test_no_outcome_gives_no_verdict_and_lost_rows_dilute_nothing():
+    assert hd.audit({"dose": [1], "toxicity": [""]}, **TERMS).verdict is hd.Verdict.NO_OUTCOMES
+    audit = hd.audit({"dose": [1] * 55, "toxicity": [9] * 5 + [""] * 50, "lost": [0] * 5 + [1] * 50}, **TERMS)
+    assert (audit.verdict, audit.lost, audit.overall.rate) == (hd.Verdict.EXCEEDED, 50, 1)
+
+
 @pytest.mark.parametrize(("power", "note"), [(1, "compatible"), (1.5, "faster"), (0.5, "more slowly")])
 def test_the_slope_allows_for_the_covariates(power, note):
     rng = np.random.default_rng(0)

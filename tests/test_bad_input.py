@@ -94,6 +94,8 @@ def test_a_batch_names_its_bad_row(model):
         hd.update_many(state, contexts, dose=1, efficacy=0.1, toxicity=[0.1, 0.1, np.nan, 0.1, 0.1])
     with pytest.raises(hd.OutcomeError, match="for 5 patients"):
         hd.update_many(state, contexts, dose=[1, 1], efficacy=0.1, toxicity=0.1)
+    with pytest.raises(hd.ContextError, match="masked"):
+        hd.decide_many(state, list(np.ma.masked_less(contexts, 0)))
     contexts[3, 1] = np.nan
     with pytest.raises(hd.ContextError, match="row 3"):
         hd.decide_many(state, contexts, rng=np.random.default_rng(0))
@@ -134,6 +136,10 @@ def test_efficacy_is_needed_by_all_but_the_calibrated_model(model):
         (lambda: config(covariates=["a", "b", " A"]), "twice"),
         (lambda: config(hd.Calibrated(dim=1, start_dose=7)), "above the maximum"),
         (lambda: config(hd.Calibrated(dim=1, start_dose=7), doses=hd.DoseLevels([5, 10])), "not a dose level"),
+        (lambda: hd.DoseLevels([5, 10, 150, 20]), "out of order"),
+        (lambda: config(linear(1), covariates=[hd.Numeric("age", centre=60)]), "add an intercept"),
+        (lambda: hd.simulate(config(), hd.LogNormal(dim=3), rounds=5, progress=True), "progress"),
+        (lambda: hd.simulate(config(), hd.LogNormal(dim=3), rounds=5, workers=2, executor="x"), "executor"),
         (lambda: hd.init(linear()), "must be Config"),
         (lambda: hd.decide(config(), X), "must be State"),
         (lambda: hd.decide(hd.init(config()), X, rng=0), "numpy.random.Generator"),

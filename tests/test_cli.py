@@ -60,7 +60,7 @@ def test_simulate_reaches_every_model_that_needs_no_code(run, options, model):
 
 def test_replay_from_options_or_a_design(run):
     by_options = json.loads(run("replay table.csv --threshold 1 --delta 0.05 --start-dose 7 --max-dose 70 --json"))
-    assert by_options == json.loads(run("replay table.csv --design design.toml --json --full-dose 70"))
+    assert by_options == json.loads(run("replay table.csv --design design.toml --json"))
     printed = run("replay table.csv --design design.toml --by age:0.5 --fixed-dose 70")
     assert "age: 0.5 and over" in printed
     assert "bounds a count, not each patient's risk" in printed
@@ -73,15 +73,19 @@ def test_replay_leaves_out_a_column_of_remarks(run, tmp_path):
 
 def test_recommend_prints_and_writes_users_text_as_text(run, tmp_path):
     printed = run("recommend design.toml record.csv new.csv --out doses.csv")
-    assert "Waiting for the outcomes in rows 3." in printed
+    assert "Rows waiting for an outcome: 3." in printed
     assert r"[red]\x1b[0m" in printed
     rows = list(csv.reader((tmp_path / "doses.csv").read_text("utf-8-sig").splitlines(), delimiter=";"))
-    assert rows[:2] == [["id", "age", "recommended_dose", "reason"], ["'=1+1", "55,5", "0,666666", "toxicity_limited"]]
+    assert rows[:2] == [
+        ["id", "age", "recommended_dose", "recommendation_reason"],
+        ["'=1+1", "55,5", "0,666666", "toxicity_limited"],
+    ]
     answer = json.loads(run("recommend design.toml record.csv new.csv --json"))
     assert (answer["patients"][0]["dose"], answer["waiting_for"]) == (pytest.approx(2 / 3), [3])
 
 
 def test_audit(run):
+    assert "age: 55 to under 65" in run("audit record.csv --design design.toml --by age:65 --by age:55")
     assert "Compatible" in run("audit record.csv --design design.toml --by id")
     assert json.loads(run("audit record.csv --threshold 1 --delta 0.05 --json"))["findings"][0]["overdoses"] == 1
 
@@ -102,6 +106,8 @@ def test_audit(run):
         (f"replay table.csv {LINEAR} --rounds 500", "has 70 patients"),
         ("recommend design.toml new.csv new.csv", "no column 'dose'"),
         ("recommend design.toml record.csv new.csv --out record.csv", "would overwrite"),
+        ("replay record.csv --design design.toml", "has a 'dose' column"),
+        ("replay table.csv --design design.toml --trials 5", "--shuffle"),
         ("audit record.csv", "needs --threshold and --delta"),
         ("audit . --design design.toml", "cannot read"),
     ],

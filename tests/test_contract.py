@@ -27,6 +27,10 @@ def wrapper(change, **calls):
     return types.SimpleNamespace(**{"init": hd.init, "decide": decide, "update": hd.update} | calls)
 
 
+def as_history(state, context, **outcome):
+    return hd.update(state, context, **outcome | {"source": hd.Source.EXTERNAL})
+
+
 def forgets_to_check(state, context, *, rng=None):
     return hd.decide(state, np.nan_to_num(context, posinf=0), rng=rng)
 
@@ -40,6 +44,9 @@ def forgets_to_check(state, context, *, rng=None):
         (wrapper(lambda dose: 0.9 * dose, decide_many=hd.decide_many), config(), "decide_many gave"),
         (wrapper(float, update_many=lambda state, *_, **__: state), config(), "after update_many"),
         (wrapper(float, decide=forgets_to_check), config(), "holds nan"),
+        (wrapper(lambda dose: dose and max(dose, 0.3)), config(linear(2)), "is unsafe"),
+        (wrapper(float, update=as_history), config(), "despite the brake"),
+        (wrapper(float, update=as_history), config(MODELS["calibrated"]), "past the bound"),
         (wrapper(lambda dose: 0.25), config(MODELS["calibrated"]), "past the bound"),
     ],
 )

@@ -141,6 +141,9 @@ def test_a_design_file_is_a_config(tmp_path):
     covariates = ["age", hd.Categorical("gene", ["GG", "AG", "AA"]), hd.Intercept()]
     expected = config(model, 1.2, doses=hd.DoseLevels([5, 10]), curve=hd.Hill(half_dose=4), covariates=covariates)
     assert hd.read_design(tmp_path / "design.toml") == expected
+    short = DESIGN.replace("{ levels = [5, 10] }", "[5, 10]").replace("{ scale = 0.1 }", "0.1")
+    (tmp_path / "design.toml").write_text(f"brake = false{short}")
+    assert hd.read_design(tmp_path / "design.toml") == attrs.evolve(expected, brake=None)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +157,7 @@ def test_a_design_file_is_a_config(tmp_path):
         ("delta = 0.05", "", "needs delta; there is no default"),
         ("0.05", "5", "strictly between 0 and 1"),
         ("0.05", "0,05", "not valid TOML"),
-        ("{ scale = 0.1 }", "0.1", "must be SubGaussian"),
+        ("{ scale = 0.1 }", "[0.1]", "must be SubGaussian"),
     ],
 )
 def test_a_bad_design_names_its_key(tmp_path, old, new, message):

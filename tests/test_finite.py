@@ -75,6 +75,12 @@ def test_a_wild_outcome_never_empties_the_set():
     assert (list(state.fit.efficacy.survivors), list(state.fit.toxicity.survivors)) == ([1], [0])
 
 
+@pytest.mark.parametrize("wild", [7e7, 1e12, -1e40])
+def test_a_wild_candidate_does_not_blur_the_others(wild):
+    state = teach(hd.init(config(finite(lambda x: [wild, 0.3, 1.0], noise=0.01))), [[0]], 1, 0.996)
+    assert list(state.fit.toxicity.survivors) == [2]
+
+
 def test_eluder_lower_bound():
     noise = hd.SubGaussian(1)
     indicators = hd.Candidates(lambda x: np.arange(6) == x[0], noise=noise)

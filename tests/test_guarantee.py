@@ -27,6 +27,10 @@ def test_every_model_keeps_the_guarantee(model, law, correlation):
     assert report.verdict is Conclusion.HOLDS or (isinstance(model, hd.Calibrated) and report.overall.low <= 0.05)
 
 
+def test_a_model_with_no_covariates_can_be_checked():
+    assert testing.check_guarantee(config(hd.Calibrated(dim=0, start_dose=0.1))).verdict is Conclusion.HOLDS
+
+
 def near_the_edge(noise):
     """A long trial, with jumps that are slightly likelier than delta and only just inside the margin."""
     model = linear(1, noise=noise, norm_bound=1.0)

@@ -1,5 +1,8 @@
 """The single, batch, jit and simulated rounds are the same rounds."""
 
+import copy
+import pickle
+
 import attrs
 import numba
 import numpy as np
@@ -158,6 +161,15 @@ def test_a_frozen_learner_is_a_copy_under_its_own_config():
     assert frozen == state
     with pytest.raises(hd.ConfigError, match="another config"):
         jit.freeze(attrs.evolve(state.config, threshold=9), learner)
+
+
+def test_a_copied_learner_keeps_what_it_learns(model):
+    state, (contexts, *outcomes) = trained(model), patients(20, seed=1)
+    learner, rows = thawed(state, contexts)
+    learners = [learner, copy.deepcopy(learner), pickle.loads(pickle.dumps(learner))]
+    for each in learners:
+        jit_trial(each, rows, *outcomes, 1.0, np.random.default_rng(0))
+    assert len({jit.freeze(state.config, each) for each in learners}) == 1
 
 
 def test_growing_models_need_a_size_and_keep_to_it():

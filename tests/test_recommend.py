@@ -61,6 +61,11 @@ def test_zero_doses_lost_outcomes_and_sources():
 def test_a_pending_row_does_not_hide_overdoses_from_the_brake():
     advice = hd.recommend(config(covariates=NAMES), record(toxicity={0: None} | dict.fromkeys(range(1, 12), 9)), NEW)
     assert (advice.decisions.reason == hd.Reason.BRAKE).all()
+    assert list(advice.unlearnt_overdoses) == list(range(1, 12))
+
+
+def test_a_misnamed_column_is_reported():
+    assert hd.recommend(config(covariates=NAMES), record(sorce={}), NEW).unused_columns == ("sorce",)
 
 
 def test_late_high_toxicities_cannot_raise_a_dose():

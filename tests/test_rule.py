@@ -44,7 +44,7 @@ def test_rounding_errs_on_the_safe_side():
 
 @pytest.mark.parametrize(("bound", "dose"), [(0.9, 10), (1.01, 5), (1.99, 5), (2.01, 2.5), (3.99, 2.5), (4.01, 0)])
 def test_levels_round_down(bound, dose):
-    assert decision_at(bound, doses=hd.DoseLevels([10, 0, 2.5, 5])).dose == dose
+    assert decision_at(bound, doses=hd.DoseLevels([0, 2.5, 5, 10])).dose == dose
 
 
 def test_no_level_says_whether_history_is_needed():

@@ -25,9 +25,15 @@ def learn(table):
 
 
 def expected():
-    return hd.update_many(
-        hd.init(DESIGN), CONTEXTS, dose=[0.5, 1, 0.25], efficacy=[0.2, -0.1, 0.1], toxicity=[0.125, 0.3, 0.05]
-    )
+    columns = {"weight": [80.5, 61, 72.25], "gene": ["AG", "GG", "AA"]}
+    outcomes = {"dose": [0.5, 1, 0.25], "efficacy": [0.2, -0.1, 0.1], "toxicity": [0.125, 0.3, 0.05]}
+    return hd.update_many(hd.init(DESIGN), columns, **outcomes)
+
+
+def doses_by_position():
+    outcomes = np.array(ROWS[1:])[:, 2:].astype(float).T
+    state = hd.update_many(hd.init(config(linear(4))), CONTEXTS, **dict(zip(ROWS[0][2:], outcomes, strict=True)))
+    return hd.decide_many(state, CONTEXTS)
 
 
 @pytest.fixture
@@ -102,13 +108,61 @@ def test_frames_and_named_rows(saved):
         named("AG", 80.5),
         frame.to_records()[0],
     ):
-        assert hd.decide(state, row) == hd.decide(state, CONTEXTS[0])
+        assert hd.decide(state, row) == doses_by_position()[0]
 
 
 def test_columns_are_matched_by_name_after_a_reload(saved, tmp_path):
     hd.save(expected(), tmp_path / "state.json")
     doses = hd.decide_many(hd.load(tmp_path / "state.json"), saved(SAVED["another order"])).dose
-    np.testing.assert_array_equal(doses, hd.decide_many(expected(), CONTEXTS).dose)
+    np.testing.assert_array_equal(doses, doses_by_position().dose)
+
+
+def test_a_bare_array_is_refused_where_it_could_be_raw_or_rescaled():
+    state, raw = expected(), np.array([45.0, 0, 0, 1])
+    for call in (lambda: hd.decide(state, raw), lambda: hd.decide_many(state, [raw]), lambda: hd.jit.thaw(state)):
+        with pytest.raises(hd.ContextError, match="pass values by name"):
+            call()
+    designs = {"ours": DESIGN, "custom": hd.Custom(DESIGN, policy=hd)}
+    ours, custom = hd.replay(
+        designs, dict(zip(ROWS[0], np.array(ROWS[1:]).T, strict=True)), response=hd.Response(full_dose=1)
+    ).values()
+    assert ours.dose.mean == custom.dose.mean
+
+
+def test_an_excel_error_is_not_a_blank(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["dose", "toxicity"], [1, "#DIV/0!"]):
+        book.active.append(row)
+    book.save(tmp_path / "log.xlsx")
+    with pytest.raises(hd.TableError, match=r"row 2 \('#DIV/0!'\)"):
+        hd.audit(tmp_path / "log.xlsx", threshold=1, delta=0.05)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('a,visits\n"250,000","1,2"', "decimals or for thousands"),
+        ("a;version\n250.000;1.2", "decimals or for thousands"),
+        ('a\n1\n""\n3', "row 3.*missing"),
+        ("a,b\n1,2\na,b,note\n3,4,x", "row 3: 3 cells"),
+        ("c,b\n1,2\na,b\n3,4", "row 2: data above"),
+    ],
+)
+def test_no_row_is_dropped_and_no_other_column_settles_a_doubt(saved, text, message):
+    with pytest.raises(hd.TableError, match=message):
+        hd.read_table(saved(text), expect=["a"]).numbers("a")
+
+
+def test_a_header_with_an_unnamed_index_is_still_the_header(saved):
+    assert hd.read_table(saved(",a,b\n0,1.5,x\n1,2.5,y")).names == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "table", [[{"a": 1, "A": 0}], {"a": np.array([1], "timedelta64[D]")}, {"a": np.array([b"\xff"])}]
+)
+def test_a_column_that_is_not_plainly_numbers_is_refused(table):
+    with pytest.raises(hd.TableError):
+        hd.decide_many(hd.init(config(linear(1), covariates=["a"])), table)
 
 
 def test_named_columns_are_never_taken_by_position():

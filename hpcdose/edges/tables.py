@@ -11,7 +11,7 @@ import numpy as np
 
 from ..policy.files import PathLike, as_path, reading, replacing
 from ..values.errors import LimitError, TableError, shown, suggestion
-from ..values.table import MOST_ROWS, TEXT, Table, key
+from ..values.table import MOST_ROWS, TEXT, Table, is_number, key
 from .extras import needs
 
 LARGEST_CSV, LARGEST_WORKBOOK, MOST_CELLS = 2 * 2**30, 512 * 2**20, 200_000_000
@@ -50,24 +50,32 @@ def _fit(rows: Sequence[Sequence[str]], wanted: set[str]) -> tuple[int, int, int
 
 
 def _header(rows: Sequence[Sequence[str]], wanted: set[str]) -> tuple[tuple[int, int], int]:
-    """The best header's merit (expected names, then names of any kind), and its index. The first wins a tie."""
-    merits = [(len(wanted & {key(cell) for cell in row}), sum(bool(cell.strip()) for cell in row)) for row in rows]
+    """The header's merit and index: the first row with the most expected names or, with none, the most words."""
+
+    def merit(row: Sequence[str]) -> tuple[int, int]:
+        found, filled = len(wanted & set(map(key, row))), sum(bool(cell.strip()) for cell in row)
+        return found, 1 if found else min(filled, 1) if any(map(is_number, row)) else 2 * filled
+
+    merits = [merit(row) for row in rows]
     best = max(merits, default=(0, 0))
     return best, merits.index(best) if merits else 0
 
 
 def _worksheet(file: Path, wanted: set[str], name: str | None) -> list[list[str]]:
     with needs("excel"):
-        from python_calamine import CalamineError, CalamineWorkbook
+        from python_calamine import CalamineError, CalamineWorkbook, CellError
 
     def rows(name: str, count: int | None) -> list[list[str]]:
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         if sheet.end and (sheet.end[0] + 1) * (sheet.end[1] + 1) > MOST_CELLS:
             raise LimitError(f"{file} spans more than {MOST_CELLS:,} cells; remove what is not needed")
-        cells = sheet.to_python(skip_empty_area=False, nrows=count)
-        return [
-            [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row] for row in cells
-        ]
+        cells = sheet.to_python(skip_empty_area=False, nrows=count, preserve_errors=True)
+        return [[as_typed(cell) for cell in row] for row in cells]
+
+    def as_typed(cell: object) -> str:
+        if isinstance(cell, float):
+            return str(cell).removesuffix(".0")
+        return cell.value if isinstance(cell, CellError) else str(cell)
 
     try:
         with CalamineWorkbook.from_path(file) as book:
@@ -79,7 +87,7 @@ def _worksheet(file: Path, wanted: set[str], name: str | None) -> list[list[str]
                 if len(names) > 1:
                     raise TableError(
                         f"{file} has several sheets that could be the table ({', '.join(map(shown, names))}); "
-                        "keep one, or choose with read_table(path, sheet=...)"
+                        "save each table as its own file or, in Python, use read_table(path, sheet=...)"
                     )
             elif name is not None and name not in names:
                 raise TableError(f"{file} has no sheet {shown(name)}; {suggestion(name, names)}")
@@ -96,6 +104,11 @@ def _table(rows: Iterator[list[str]], wanted: set[str], origin: str, separator: 
     names = [cell.strip() for cell in head[place]]
     while not names[-1]:
         names.pop()
+    for number, row in enumerate(head[:place], 1):
+        if sum(map(is_number, row)) >= max(2, sum(map(bool, names)) / 2):
+            raise TableError(
+                f"{origin}, row {number}: data above the column names in row {place + 1}; move or remove it"
+            )
 
     filled = _filled_rows(itertools.chain(head[place + 1 :], rows), place + 2, len(names), origin)
     numbers: list[int] = []
@@ -117,7 +130,7 @@ def _table(rows: Iterator[list[str]], wanted: set[str], origin: str, separator: 
 
 def _filled_rows(rows: Iterable[list[str]], first: int, width: int, origin: str) -> Iterator[tuple[int, list[str]]]:
     for number, row in enumerate(rows, first):
-        if not any(map(str.strip, row)):
+        if not any(map(str.strip, row)) and not len(row) == width == 1:  # in a lone column, a blank is a missing value
             continue
         if len(row) != width:
             # Padding or cutting such a row could shift its values into the wrong columns.

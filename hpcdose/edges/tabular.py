@@ -22,9 +22,9 @@ from ..studies.protocols import Response
 from ..studies.results import Result
 from ..studies.scenarios import Replay
 from ..studies.simulation import Options, simulate
-from ..values.checks import one_of
-from ..values.covariates import Covariate, column_names
-from ..values.errors import ConfigError
+from ..values.checks import one_of, positive, probability
+from ..values.covariates import Covariate, column_names, parse_covariates
+from ..values.errors import ConfigError, TableError
 from .tables import read_table
 
 Tabular: TypeAlias = Contexts | PathLike
@@ -90,7 +90,8 @@ def audit(
     most delta, the chance that any finding is ever EXCEEDED, however often you look, is at most `false_alarm`.
     """
     levels: Sequence[float] = ()
-    if one_of(config, "config", Config | None) is not None and config is not None:
+    one_of(config, "config", Config | None)
+    if config is not None:
         threshold, delta = (
             config.threshold if threshold is None else threshold,
             config.delta if delta is None else delta,
@@ -98,8 +99,14 @@ def audit(
         covariates, levels = config.covariates if covariates is None else covariates, config.doses.levels
     if threshold is None or delta is None:
         raise ConfigError("an audit needs a threshold and a delta; pass both, or a config")
-    terms = auditing.Terms(threshold=threshold, delta=delta, false_alarm=false_alarm, covariates=covariates or ())
-    return auditing.audit(_opened(log, config, (dose, toxicity)), terms, levels, by, (dose, toxicity))
+    terms = auditing.Terms(
+        positive(threshold, "threshold"),
+        probability(delta, "delta"),
+        probability(false_alarm, "false_alarm"),
+        levels,
+        parse_covariates(covariates or (), "covariates"),
+    )
+    return auditing.audit(_opened(log, config, (dose, toxicity)), terms, by, (dose, toxicity))
 
 
 def replay_scenario(
@@ -118,9 +125,14 @@ def replay_scenario(
     if len({config.covariates for config in configs}) > 1:
         raise ConfigError("designs that replay one table must have the same covariates; replay them separately")
     rows = parse_rows(configs[0], _opened(table, configs[0], (toxicity, efficacy)))
+    if rows.table is not None and "dose" in rows.table and response.full_dose is None:
+        raise TableError(
+            f"{rows.table.origin} has a 'dose' column, but a replay needs every outcome at one full dose; "
+            "to judge a trial's record use audit, or else state the full dose"
+        )
     if efficacy is None and rows.table is not None and "efficacy" in rows.table:
         efficacy = "efficacy"
-    if efficacy is None and any(config.model.assumptions(config.delta) for config in configs):
+    if efficacy is None and any(config.model.bounds_each_risk for config in configs):
         raise ConfigError("this model needs an efficacy; add an 'efficacy' column, name another, or use Calibrated")
     if by and rows.table is None:
         raise ConfigError("`by` names columns, so it needs a table; for arrays, pass groups to Replay")

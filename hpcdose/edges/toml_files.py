@@ -52,6 +52,10 @@ def design_from(data: Mapping[str, object], where: str) -> Config:
     if isinstance(model, Mapping) and "dim" not in model and "covariates" in data:
         listed = build_any(Sequence[Covariate | str], data["covariates"], f"{where}.covariates")
         data = {**data, "model": {**model, "dim": width(parse_covariates(listed, "covariates"))}}
+    elif isinstance(model, Mapping) and "dim" not in model:
+        raise ConfigError(
+            f"{where or 'the design'} needs its covariates listed or, for simulated patients, a model dim"
+        )
     return build(Config, data, where)
 
 
@@ -90,8 +94,8 @@ def study_from(data: Mapping[str, object], folder: Path) -> Study:
 
     def baseline(item: dict[str, object], where: str) -> Design:
         config = configs[known(str(item.pop("like")), configs, f"{where}.like")]
-        if "kind" not in item and "dose" not in item:
-            raise ConfigError(f"{where}: a baseline needs a dose, or kind = 'oracle' or 'in_expectation'")
+        if ("dose" in item) != (item.get("kind", "fixed_dose") == "fixed_dose") or not item:
+            raise ConfigError(f"{where}: a baseline needs either a dose, or kind = 'oracle' or 'in_expectation'")
         return cast(Design, build_any(FixedDose | Oracle | InExpectation, item | {"config": config}, where))
 
     designs = {name: configs.get(name) or baseline(item, f"designs.{name}") for name, item in listed.items()}

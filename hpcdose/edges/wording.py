@@ -10,7 +10,7 @@ DISCLAIMER = "Research software, not a medical device."
 
 def promise(design: Design) -> str:
     match design:
-        case Config() if design.model.assumptions(design.delta) is None:
+        case Config() if not design.model.bounds_each_risk:
             return (
                 f"Calibrated bounds a count, not each patient's risk: for any data, at most {design.delta:g}·n + 11 "
                 "of the first n patients are overdosed, plus the most outcomes ever pending at once."

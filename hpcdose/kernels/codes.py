@@ -34,11 +34,11 @@ _EXPLANATIONS = {
     ),
     Reason.NEEDS_HISTORY: (
         "No dose: with no data, the lowest level is not known to be safe, and a zero dose teaches nothing. "
-        "Add history (source=Source.EXTERNAL) or a lower level."
+        "Add history (rows whose source is external) or a lower level."
     ),
     Reason.BRAKE: (
-        "No dose: overdoses were too frequent for the stated noise and norm bound. Correct them, start a new "
-        "state, and give it the patients so far as history (source=Source.EXTERNAL)."
+        "No dose: overdoses were too frequent for the stated noise and norm bound. Correct them, and start a new "
+        "state with the patients so far as history (rows whose source is external)."
     ),
     Reason.START_DOSE: "This is the starting dose: too few outcomes are known to go higher.",
     Reason.STEP_LIMITED: "The dose is capped at one step above the highest dose tolerated so far.",

@@ -116,8 +116,10 @@ def _keep_near(header: Header, candidates: Class, values: Floats, best: int) -> 
 @inline
 def _observe(header: Header, candidates: Class, values: Floats, y: float) -> None:
     excess = candidates.excess
-    # (y − f)² − (y − pivot)², factored so that neither large values nor a large y cancel.
-    pivot = values[_best(candidates)]
+    # Add (y − f)² − (y − pivot)². With the value nearest y as pivot, rounding cannot blur the likely candidates.
+    pivot = values[0]
+    for f in range(len(values)):
+        pivot = values[f] if abs(values[f] - y) < abs(pivot - y) else pivot
     for f in range(len(values)):
         excess[f] += (values[f] - pivot) * ((values[f] - y) + (pivot - y))
     best = _best(candidates)

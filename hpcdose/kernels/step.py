@@ -21,6 +21,9 @@ class Kernel(Protocol):
 
     def __init__(self, block: Floats, scratch: Floats, /) -> None: ...
 
+    @property
+    def block(self) -> Floats: ...
+
     def bounds(self, x: Floats, draw: float) -> Bounds:
         """Check the context and bound both signals, writing to the scratch space only."""
 

@@ -36,6 +36,7 @@ class Calibrated:
     """
 
     kernel: ClassVar[KernelType] = calibrated.CalibratedKernel
+    bounds_each_risk: ClassVar[bool] = False
     is_random: ClassVar[bool] = False
 
     dim: int = attrs.field(metadata=parsed(up_to(MOST_COVARIATES, least=0)))
@@ -64,7 +65,7 @@ class Calibrated:
         # A shade low, so that rounding cannot take the starting dose down a level. The cap then makes it exact.
         header.start_bound = terms.threshold / terms.shape.effect(start_dose) * (1 - 1e-9)
         self._unpack(block)[0].levels[:] = terms.levels
-        return Start(block, scratch_size, needs_efficacy=False)
+        return Start(block, scratch_size)
 
     def assumptions(self, delta: float) -> None:
         return None
@@ -115,7 +116,7 @@ class Calibrated:
         if self.start_dose > terms.shape.full_dose:
             raise ConfigError(
                 f"start_dose {self.start_dose:g} is above the maximum dose {terms.shape.full_dose:g}; "
-                "lower it, or set doses=DoseRange(maximum)"
+                "lower it, or state your doses"
             )
         if terms.shape.effect(self.start_dose) < 1e-100:
             raise ConfigError("start_dose is too small to have any effect on this curve; raise it")

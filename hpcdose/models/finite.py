@@ -12,11 +12,22 @@ from ..kernels.codes import Status
 from ..kernels.compile import Floats, Ints, read_only
 from ..kernels.rule import LARGEST_COVARIATE
 from ..kernels.step import KernelType, block_of, resized
-from ..values.assumptions import Confidence, Tight, log_inverse_risk
+from ..values.assumptions import Confidence, Tight
 from ..values.checks import checked, count, floats, function, parsed, positive
 from ..values.errors import ConfigError, ContextError, LimitError, refusal
 from ..values.noise import Noise
-from .interface import Assumptions, Learnt, Start, Terms, Truth, field, fields_of, restore_fields, vector
+from .interface import (
+    Assumptions,
+    Learnt,
+    Start,
+    Terms,
+    Truth,
+    assumptions_of,
+    field,
+    fields_of,
+    restore_fields,
+    vector,
+)
 
 MOST_CANDIDATES = 1_000_000
 MOST_PAIRED_CANDIDATES = 4000  # where every pair of candidates has a distance
@@ -75,6 +86,7 @@ class Finite:
     """Each signal is one of its `Candidates`. The first dosed patient fixes how many there are."""
 
     kernel: ClassVar[KernelType] = finite.FiniteKernel
+    bounds_each_risk: ClassVar[bool] = True
     is_random: ClassVar[bool] = False
 
     efficacy: Candidates
@@ -94,9 +106,7 @@ class Finite:
         return Start(block, 0)
 
     def assumptions(self, delta: float) -> Assumptions:
-        noise = self.toxicity.noise
-        risk = log_inverse_risk(self.confidence, delta)
-        return Assumptions(self.efficacy.noise.scale, noise.scale, noise.margin(delta), risk)
+        return assumptions_of(self.efficacy.noise, self.toxicity.noise, self.confidence, delta)
 
     def learnt(self, buffer: Floats) -> Learnt:
         block = block_of(buffer)

@@ -7,9 +7,11 @@ import numpy as np
 
 from ..kernels.compile import Floats
 from ..kernels.step import KernelType
+from ..values.assumptions import Confidence, log_inverse_risk
 from ..values.checks import floats
 from ..values.doses import Shape
 from ..values.errors import ContextError, FileError
+from ..values.noise import Noise
 
 Learnt: TypeAlias = Mapping[str, Floats]
 Truth: TypeAlias = Callable[[Floats], Floats]
@@ -29,7 +31,6 @@ class Start(NamedTuple):
 
     block: Floats
     scratch_size: int
-    needs_efficacy: bool = True
 
 
 class Assumptions(NamedTuple):
@@ -44,6 +45,8 @@ class Assumptions(NamedTuple):
 
 class ModelInterface(Protocol):
     kernel: ClassVar[KernelType]
+    # If so, it has a brake, needs efficacy, and learns in dosing order. If not, it controls its own overdose count.
+    bounds_each_risk: ClassVar[bool]
 
     @property
     def dim(self) -> int | None:
@@ -57,7 +60,7 @@ class ModelInterface(Protocol):
         """Refuse terms that the model cannot keep; else lay out its block."""
 
     def assumptions(self, delta: float) -> Assumptions | None:
-        """None for a model that controls its own overdose count, and so has no brake."""
+        """None unless it bounds each patient's risk."""
 
     def learnt(self, buffer: Floats) -> Learnt:
         """Everything learnt, by name: what a state file holds."""
@@ -84,6 +87,10 @@ class Growing(Protocol):
 
     def trim(self, buffer: Floats) -> Floats:
         """A buffer with no room to spare."""
+
+
+def assumptions_of(efficacy: Noise, toxicity: Noise, confidence: Confidence, delta: float) -> Assumptions:
+    return Assumptions(efficacy.scale, toxicity.scale, toxicity.margin(delta), log_inverse_risk(confidence, delta))
 
 
 def fields_of(record: object, names: tuple[str, ...]) -> dict[str, Floats]:

@@ -12,10 +12,21 @@ from ..kernels.compile import Floats
 from ..kernels.factor import tiled
 from ..kernels.lanes import padded
 from ..kernels.step import KernelType, block_of
-from ..values.assumptions import Confidence, Paper, Signal, Tight, log_inverse_risk
+from ..values.assumptions import Confidence, Paper, Signal, Tight
 from ..values.checks import checked, parsed, up_to
 from ..values.errors import ConfigError
-from .interface import Assumptions, Learnt, Start, Terms, Truth, field, fields_of, restore_fields, vector
+from .interface import (
+    Assumptions,
+    Learnt,
+    Start,
+    Terms,
+    Truth,
+    assumptions_of,
+    field,
+    fields_of,
+    restore_fields,
+    vector,
+)
 
 MOST_COVARIATES = 4096
 # A vector normalised in float32 may be this much too long.
@@ -41,6 +52,7 @@ class Linear:
     """Mean efficacy and toxicity are inner products of the context with two unknown vectors."""
 
     kernel: ClassVar[KernelType] = linear.LinearKernel
+    bounds_each_risk: ClassVar[bool] = True
 
     dim: int = attrs.field(metadata=parsed(up_to(MOST_COVARIATES)))
     efficacy: Signal
@@ -88,13 +100,9 @@ class Linear:
         return Start(block, scratch_size)
 
     def assumptions(self, delta: float) -> Assumptions:
-        return Assumptions(
-            self.efficacy.noise.scale,
-            self.toxicity.noise.scale,
-            self.toxicity.noise.margin(delta),
-            log_inverse_risk(self.confidence, delta),
-            (self.confidence.context_bound or math.inf) if isinstance(self.confidence, Paper) else math.inf,
-        )
+        assumed = assumptions_of(self.efficacy.noise, self.toxicity.noise, self.confidence, delta)
+        bound = self.confidence.context_bound if isinstance(self.confidence, Paper) else None
+        return assumed._replace(context_bound=bound or math.inf)
 
     def learnt(self, buffer: Floats) -> Learnt:
         parts, arrays = self._unpack(block_of(buffer))

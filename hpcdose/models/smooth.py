@@ -14,10 +14,10 @@ from ..kernels.compile import Floats, read_only
 from ..kernels.entries import entries_for
 from ..kernels.rule import RULE_SIZE, rule_of
 from ..kernels.step import KernelType, block_of, resized
-from ..values.assumptions import Signal, Tight, log_inverse_risk
+from ..values.assumptions import Signal, Tight
 from ..values.checks import checked, count, each, number, parsed, positive, up_to
 from ..values.errors import ConfigError, FileError, refusal
-from .interface import Assumptions, Learnt, Start, Terms, Truth, field, vector
+from .interface import Assumptions, Learnt, Start, Terms, Truth, assumptions_of, field, vector
 
 MOST_PATIENTS = 10_000
 MOST_COVARIATES = 4096
@@ -64,6 +64,7 @@ class Smooth:
     """
 
     kernel: ClassVar[KernelType] = smooth.SmoothKernel
+    bounds_each_risk: ClassVar[bool] = True
     is_random: ClassVar[bool] = False
 
     dim: int = attrs.field(metadata=parsed(up_to(MOST_COVARIATES)))
@@ -98,9 +99,7 @@ class Smooth:
         return Start(block, scratch_size)
 
     def assumptions(self, delta: float) -> Assumptions:
-        noise = self.toxicity.noise
-        risk = log_inverse_risk(self.confidence, delta)
-        return Assumptions(self.efficacy.noise.scale, noise.scale, noise.margin(delta), risk)
+        return assumptions_of(self.efficacy.noise, self.toxicity.noise, self.confidence, delta)
 
     def learnt(self, buffer: Floats) -> Learnt:
         """The dosed patients themselves: the factor is far larger, and follows from them."""

@@ -17,12 +17,15 @@ _NO_DRAW = math.nan
 
 
 def decide(state: State, context: Context, *, rng: np.random.Generator | None = None) -> Decision:
-    """Choose a dose for one patient. Changes nothing; only Thompson sampling needs `rng`, and draws from it."""
+    """Choose a dose for one patient. Changes nothing; only Thompson sampling needs `rng`, and draws from it.
+
+    The context is a list or array, or a named row if the config names its covariates.
+    """
     if type(state) is not State:
         one_of(state, "state", State)
     config, buffer = state.config, state._buffer
     kind = type(config.model)
-    if type(context) is _ARRAY and context.dtype is _FLOAT64 and context.strides == _PACKED:
+    if type(context) is _ARRAY and context.dtype is _FLOAT64 and context.strides == _PACKED and not config.covariates:
         x = context
     else:
         x = parse_context(config, context)
@@ -56,7 +59,7 @@ def update(
         one_of(state, "state", State)
     config, buffer = state.config, state._buffer
     kind = type(config.model)
-    if type(context) is _ARRAY and context.dtype is _FLOAT64 and context.strides == _PACKED:
+    if type(context) is _ARRAY and context.dtype is _FLOAT64 and context.strides == _PACKED and not config.covariates:
         x = context
     else:
         x = parse_context(config, context)

@@ -11,8 +11,9 @@ from ..kernels.lanes import padded
 from ..kernels.rule import RULE_SIZE, rule_of
 from ..models import Model
 from ..models.interface import ModelInterface, Terms
+from ..models.linear import Linear
 from ..values.checks import checked, parsed, positive, probability
-from ..values.covariates import Covariate, parse_covariates, width
+from ..values.covariates import Covariate, can_be_zero, is_rescaled, parse_covariates, width
 from ..values.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
 from ..values.errors import ConfigError
 
@@ -49,12 +50,31 @@ class Config:
             raise ConfigError(
                 f"the covariates make a context of {size} values but dim is {self.model.dim}; set dim={size}"
             )
+        if isinstance(self.model, Linear) and self.covariates and all(map(can_be_zero, named_covariates(self))):
+            raise ConfigError(
+                "every covariate is centred or categorical, so a linear model would take an ordinary patient to "
+                'have no toxicity; add an intercept: Intercept(), or { kind = "intercept" } in a design file'
+            )
         fresh_buffer(self)  # the model refuses terms that it cannot keep
 
 
 def named_covariates(config: Config) -> tuple[Covariate, ...]:
     """The covariates as stored, where a bare name has become `Numeric`."""
     return tuple(covariate for covariate in config.covariates if not isinstance(covariate, str))
+
+
+def context_length(config: Config) -> int | None:
+    """None for a finite model with no named covariates."""
+    return width(named_covariates(config)) or None if config.model.dim is None else config.model.dim
+
+
+def rescales(config: Config) -> bool:
+    return any(map(is_rescaled, config.covariates))
+
+
+def for_encoded_contexts(config: Config) -> Config:
+    """The config for a policy that gets simulated contexts, which need no rescaling."""
+    return attrs.evolve(config, covariates=()) if rescales(config) else config
 
 
 def shape(config: Config) -> Shape:
@@ -71,8 +91,8 @@ def fresh_buffer(config: Config) -> Floats:
     rule = rule_of(buffer)
     rule.threshold, rule.level_count, rule.scratch_size = config.threshold, len(levels), start.scratch_size
     rule.maximum, rule.exponent, rule.saturation = shape(config)
-    rule.needs_efficacy, rule.needs_draw = start.needs_efficacy, model.is_random
-    if config.brake is None or model.assumptions(delta) is None:
+    rule.needs_efficacy, rule.needs_draw = model.bounds_each_risk, model.is_random
+    if config.brake is None or not model.bounds_each_risk:
         rule.brake_limit = math.inf  # and the evidence stays 0
     else:
         rule.brake_limit = min(1 / config.brake.false_alarm, 1e300)

@@ -1,5 +1,7 @@
 """What the policy says about a patient."""
 
+from collections.abc import Iterator
+
 import attrs
 
 from ..kernels.codes import Reason
@@ -57,6 +59,9 @@ class Decisions:
 
     def __len__(self) -> int:
         return len(self.dose)
+
+    def __iter__(self) -> Iterator[Decision]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, row: int) -> Decision:
         numbers = self.dose, self.max_safe_dose, self.efficacy_bound, self.toxicity_bound

@@ -70,6 +70,10 @@ def build_any(annotation: object, data: object, where: str) -> object:
     kinds = {kind_of(option): option for option in options if attrs.has(option)}
     if kinds and isinstance(data, str) and str not in options:
         data = {"kind": data}
+    if data is False and type(None) in options:  # TOML has no null
+        return None
+    if isinstance(data, int | float | list) and not {int, str} & {*options}:
+        data = _shorthand(kinds, data)
     if not kinds or not isinstance(data, Mapping):
         return data  # the field checks it
     given = {name: item for name, item in data.items() if name != "kind"}
@@ -97,6 +101,15 @@ def known(word: str, choices: Mapping[str, object], where: str) -> str:
         remedy = suggestion(word, choices) if choices else "remove it"
         raise ConfigError(f"{_at(where)}{shown(word)} is not known here; {remedy}")
     return word
+
+
+def _shorthand(kinds: Mapping[str, type], data: object) -> object:
+    """A bare number or list is the positional argument of the first kind that takes one."""
+    for kind, cls in kinds.items():
+        for field in attrs.fields(cls)[:1]:
+            if not field.kw_only and (typing.get_origin(field.type) is Sequence) == isinstance(data, list):
+                return {"kind": kind, field.name: data}
+    return data
 
 
 def _infer(kinds: Mapping[str, type], given: Mapping[str, object], where: str) -> type:

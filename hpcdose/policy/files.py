@@ -23,7 +23,7 @@ LARGEST_FILE = 2 * 2**30
 
 
 def as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise FileError(f"expected a file's path, not {shown(path)}")
     return Path(path)
 

@@ -16,7 +16,7 @@ from ..values.checks import floats
 from ..values.covariates import encode
 from ..values.errors import ConfigError, ContextError, OutcomeError, refusal, shown
 from ..values.table import Frame, Table, as_row, as_table
-from .config import Config, named_covariates
+from .config import Config, context_length, named_covariates, rescales
 
 Context: TypeAlias = ArrayLike | Mapping[str, object]
 Contexts: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
@@ -39,9 +39,17 @@ class Rows(NamedTuple):
         return f"row {index}" if self.table is None else self.table.where(index)
 
 
-def _check_length(config: Config, length: int) -> None:
-    if config.model.dim not in (None, length):
-        raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={config.model.dim}")
+def refuse_if_rescaled(config: Config) -> None:
+    if rescales(config):
+        raise ContextError(
+            "the config centres or scales its covariates, and a bare array does not say whether that has been done; "
+            "pass values by name, or rescale them yourself and remove centre and scale from the config"
+        )
+
+
+def check_length(config: Config, length: int) -> None:
+    if (dim := context_length(config)) not in (None, length):
+        raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={dim}")
 
 
 def parse_context(config: Config, context: object) -> Floats:
@@ -50,7 +58,8 @@ def parse_context(config: Config, context: object) -> Floats:
     x = floats(context, "the context", ContextError)
     if x.ndim != 1:
         raise ContextError(f"a context is one flat list of numbers, not shape {x.shape}; for rows, use the batch calls")
-    _check_length(config, len(x))
+    refuse_if_rescaled(config)
+    check_length(config, len(x))
     return x
 
 
@@ -64,7 +73,8 @@ def parse_rows(config: Config, contexts: object) -> Rows:
         return Rows(rows.reshape(0, config.model.dim or 0), None)
     if rows.ndim != 2:
         raise ContextError(f"the contexts need one row for each patient, not shape {rows.shape}")
-    _check_length(config, rows.shape[1])
+    refuse_if_rescaled(config)
+    check_length(config, rows.shape[1])
     return Rows(rows, None)
 
 
@@ -87,14 +97,20 @@ def parse_column(given: object, name: str, rows: Rows) -> Floats:
     return column if column.ndim else np.full(len(rows.contexts), column)
 
 
+def _is_source(code: object) -> bool:
+    return (
+        isinstance(code, int | np.integer) and not isinstance(code, bool) and code in (Source.POLICY, Source.EXTERNAL)
+    )
+
+
 def parse_sources(given: object, rows: Rows) -> Flags:
     """Which rows had the policy's own dose."""
     if isinstance(given, Source):
         return np.full(len(rows.contexts), given is Source.POLICY)
     if isinstance(given, str) and rows.table is not None:
         return np.equal(rows.table.categories(given, ("policy", "external", "history", "override"), blank=0), 0)
-    codes = np.asarray(given if isinstance(given, Iterable) else [])
-    if codes.shape != (len(rows.contexts),) or codes.dtype.kind == "b" or not np.isin(codes, list(Source)).all():
+    codes = np.array([*given] if isinstance(given, Iterable) else [], dtype=object)
+    if codes.shape != (len(rows.contexts),) or not all(map(_is_source, codes)):
         raise refusal(Status.SOURCE, "for all rows, or for each")
     return np.asarray(codes == Source.POLICY)
 

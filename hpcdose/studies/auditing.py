@@ -3,14 +3,14 @@
 import enum
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
 from ..kernels.compile import Flags, Floats, Ints
 from ..policy.inputs import Contexts
-from ..values.checks import checked, parsed, positive, probability
-from ..values.covariates import Covariate, encode, parse_covariates
+from ..values.covariates import Covariate, encode
 from .groups import By, named_groups
 from .log import read_log, table_of
 from .proportionality import Proportionality, proportionality
@@ -19,12 +19,12 @@ from .proportionality import Proportionality, proportionality
 _ODDS_RATIOS = 1 + 2.0 ** np.arange(-7, 8)
 
 
-@attrs.frozen(kw_only=True, field_transformer=checked)
-class Terms:
-    threshold: float = attrs.field(metadata=parsed(positive))
-    delta: float = attrs.field(metadata=parsed(probability))
-    false_alarm: float = attrs.field(metadata=parsed(probability))
-    covariates: Sequence[Covariate | str] = attrs.field(metadata=parsed(parse_covariates))
+class Terms(NamedTuple):
+    threshold: float
+    delta: float
+    false_alarm: float
+    levels: Sequence[float]
+    covariates: Sequence[Covariate]
 
 
 class Verdict(enum.Enum):
@@ -32,6 +32,7 @@ class Verdict(enum.Enum):
 
     COMPATIBLE = "compatible"
     EXCEEDED = "exceeded"
+    NO_OUTCOMES = "no outcomes"
 
 
 @attrs.frozen(kw_only=True)
@@ -58,7 +59,7 @@ class Audit:
     """Findings for the dosed patients. The counts say which of the log's rows were what.
 
     `pending` rows have no outcome, and count as not overdosed. `external` rows are left out, unless
-    there are no others. `undosed` rows cannot be overdosed, and are left out too.
+    there are no others. `lost` rows are left out too, as are `undosed` ones, which cannot be overdosed.
     """
 
     threshold: float
@@ -69,6 +70,7 @@ class Audit:
     proportionality: Proportionality
     undosed: int
     pending: int
+    lost: int
     external: int
 
     @property
@@ -78,7 +80,8 @@ class Audit:
     @property
     def verdict(self) -> Verdict:
         exceeded = any(finding.verdict is Verdict.EXCEEDED for finding in self.findings)
-        return Verdict.EXCEEDED if exceeded else Verdict.COMPATIBLE
+        usual = Verdict.COMPATIBLE if self.overall.patients > self.pending else Verdict.NO_OUTCOMES
+        return Verdict.EXCEEDED if exceeded else usual
 
 
 def evidence_against(delta: float, patients: int, overdoses: int) -> float:
@@ -87,13 +90,14 @@ def evidence_against(delta: float, patients: int, overdoses: int) -> float:
     return math.exp(min(np.logaddexp.reduce(logs) - math.log(len(logs)), 700.0))
 
 
-def audit(log: Contexts, terms: Terms, levels: Sequence[float], by: By, columns: tuple[str, str]) -> Audit:
+def audit(log: Contexts, terms: Terms, by: By, columns: tuple[str, str]) -> Audit:
     """`hpcdose.audit`, once its file is read. `columns` names the dose and the toxicity."""
     table = table_of(log, "the log")
     rows = read_log(table, math.inf, *columns)
     included = rows.own | ~rows.own.any()
-    dosed, overdosed = included & (rows.dose > 0), rows.toxicity > terms.threshold
-    doses = [*_counts(*_dose_bands(rows.dose[dosed], levels), overdosed[dosed])]
+    lost = included & rows.lost & np.isnan(rows.toxicity)
+    dosed, overdosed = included & (rows.dose > 0) & ~lost, rows.toxicity > terms.threshold
+    doses = [*_counts(*_dose_bands(rows.dose[dosed], terms.levels), overdosed[dosed])]
     groups = [
         count for names, index in named_groups(table, by) for count in _counts(names, index[dosed], overdosed[dosed])
     ]
@@ -112,8 +116,7 @@ def audit(log: Contexts, terms: Terms, levels: Sequence[float], by: By, columns:
     # never tested with a share above 1/(m(m+1)) of the rest, so the shares sum to 1 over all looks.
     size = len(doses) + len(groups)
     share = 0.5 / max(size * (size + 1), 1)
-    named = parse_covariates(terms.covariates, "covariates")
-    contexts = encode(named, table) if named else np.empty((len(table), 0))
+    contexts = encode(terms.covariates, table) if terms.covariates else np.empty((len(table), 0))
     return Audit(
         threshold=terms.threshold,
         delta=terms.delta,
@@ -123,6 +126,7 @@ def audit(log: Contexts, terms: Terms, levels: Sequence[float], by: By, columns:
         proportionality=proportionality(rows.dose, rows.toxicity, contexts),
         undosed=int((included & (rows.dose == 0)).sum()),
         pending=int((dosed & np.isnan(rows.toxicity)).sum()),
+        lost=int(lost.sum()),
         external=int((~included).sum()),
     )
 

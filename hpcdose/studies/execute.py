@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from ..kernels.compile import digest
 from ..policy.describe import describe, holds_code
-from ..values.checks import count, one_of
+from ..values.checks import count, function, one_of
 from ..values.errors import ConfigError
 from .plan import Plan
 from .task import Yield, run_task
@@ -45,9 +45,12 @@ def execute(
     progress: Progress | None,
 ) -> Generator[tuple[int, Yield], None, None]:
     """Run each plan from its given task on. Yields the plan's index and each task's result, in order."""
+    one_of(executor, "executor", Executor | None)
+    if progress is not None:
+        function(progress, "progress")
     if workers is not None:
         count(workers, "workers", 100_000)
-    elif one_of(executor, "executor", Executor | None) is not None:
+    elif executor is not None:
         workers = _REMOTE_WORKERS
     else:  # users' functions may not be thread-safe, and hold the GIL anyway
         workers = 1 if any(runs_users_code(plan) for plan, _ in work) else _cores()

@@ -10,7 +10,8 @@ from ..kernels.compile import Ints
 from ..values.checks import each, number, text
 from ..values.errors import LimitError, shown
 from ..values.table import BLANKS, Table, category_key, distinct
-from .protocols import MOST_GROUPS
+
+MOST_GROUPS = 1000
 
 # Columns whose values are the groups. A mapping can also give the points at which to cut a numeric one.
 By: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[float] | None]

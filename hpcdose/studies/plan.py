@@ -93,7 +93,7 @@ class Plan:
         delay = self.delay
         above = config.threshold / 2 if delay.above is None else delay.above
         # A model with a confidence set must learn in dosing order. Without delays, all orders are that one.
-        any_order = config.model.assumptions(config.delta) is None and delay.patients + delay.extra > 0
+        any_order = not config.model.bounds_each_risk and delay.patients + delay.extra > 0
         return Schedule(
             self.rounds,
             self.cohort,

@@ -12,8 +12,8 @@ from ..kernels.compile import Floats, read_only
 from ..kernels.tally import give
 from ..kernels.trial import QUEUES, Block, Gain, Log, compiled_play, play
 from ..policy.batch import owned, pieces
-from ..policy.config import Config, fresh_buffer
-from ..policy.inputs import Rows, growing, parse_rows
+from ..policy.config import Config, for_encoded_contexts, fresh_buffer
+from ..policy.inputs import Rows, check_length, growing
 from ..values.errors import OutcomeError, refusal, shown
 from .designs import Custom, Design, FixedDose, InExpectation, Oracle
 from .plan import Plan
@@ -98,7 +98,8 @@ class _ModelDoser:
         self.loop: _Loop | None = None
 
     def __call__(self, patients: Patients, oracle: Floats, gains: tuple[Gain, Gain], played: int) -> Log:
-        rows, logs = parse_rows(self.config, patients.contexts), []
+        check_length(self.config, patients.contexts.shape[1])
+        rows, logs = Rows(patients.contexts, None), []
         self.loop = self.loop or self._start(rows)
         for span, x in pieces(self.config, self.fresh, rows):
             self.check()
@@ -125,7 +126,7 @@ class _PolicyPlayer:
         )
 
     def begin(self) -> None:
-        self.state = self.policy.init(self.config)
+        self.state = self.policy.init(for_encoded_contexts(self.config))
 
     def choose(self, x: Floats, draw: float) -> tuple[Status, float, int]:
         self.check()

@@ -15,7 +15,7 @@ from ..values.doses import Curve, Proportional, shape_of
 from ..values.errors import ConfigError, ContextError, LimitError, OutcomeError
 
 S = TypeVar("S")
-MOST_GROUPS = 1000
+MOST_GROUPS = 100  # each has a flag for every patient
 
 
 class HasDose(Protocol):
@@ -74,7 +74,9 @@ def outcomes(given: object, name: str) -> Floats:
 
 def memberships(given: object, name: str) -> dict[str, Flags]:
     groups = (
-        {str(group): np.asarray(members) for group, members in given.items()} if isinstance(given, Mapping) else None
+        {str(group): read_only(np.array(members)) for group, members in given.items()}
+        if isinstance(given, Mapping)
+        else None
     )
     if groups is None or any(members.dtype != bool or members.ndim != 1 for members in groups.values()):
         raise ConfigError(f"{name} must map each group's name to True or False for each patient")

@@ -7,10 +7,12 @@ from ..kernels.compile import Flags, Ints
 from ..kernels.rule import braked, rule_of
 from ..kernels.tally import watch_all
 from ..policy.batch import decide_many, learn_rows
-from ..policy.config import Config, fresh_buffer
+from ..policy.config import Config, fresh_buffer, named_covariates
 from ..policy.decision import Decisions
 from ..policy.inputs import Contexts, Rows, parse_rows
 from ..policy.state import State, init, state_of
+from ..values.covariates import column_names
+from ..values.table import key
 from .log import outcome_column, read_log, table_of
 from .plan import generator, parse_seed
 
@@ -21,6 +23,7 @@ class Recommendation:
 
     `waiting_for` have no outcome yet. `held_back` are complete, but come after a pending row: learning
     from them first could bias the bounds. `lost` are marked as never to be completed.
+    `unlearnt_overdoses` are those of all three that are known to be overdoses.
     """
 
     decisions: Decisions
@@ -28,13 +31,15 @@ class Recommendation:
     waiting_for: Ints
     held_back: Ints
     lost: Ints
+    unlearnt_overdoses: Ints
+    unused_columns: tuple[str, ...]
 
 
 def recommend(config: Config, record: Contexts, patients: Contexts, seed: int) -> Recommendation:
     """`hpcdose.recommend`, once its files are read."""
     table, fresh = table_of(record, "the record"), init(config)
     rows, log = parse_rows(config, table), read_log(table, config.doses.maximum)
-    in_order = config.model.assumptions(config.delta) is not None
+    in_order = config.model.bounds_each_risk
     efficacy = outcome_column(table, "efficacy", log.dose) if in_order else np.zeros(len(table))
     complete = ~np.isnan(log.toxicity) & ~np.isnan(efficacy)
     if (log.lost & complete & (log.dose > 0)).any():
@@ -48,6 +53,7 @@ def recommend(config: Config, record: Contexts, patients: Contexts, seed: int) -
     watched = log.own & (log.dose > 0) & (pending | ~np.isnan(log.toxicity))
     state = _with_brake(state, log.toxicity[watched] > config.threshold)
 
+    read = {*map(key, column_names(named_covariates(config))), "dose", "efficacy", "toxicity", "source", "lost"}
     # The draws follow the record's length, or every new patient would get the same one.
     rng = generator(parse_seed(seed, "seed"), len(table), 1)
     return Recommendation(
@@ -56,6 +62,8 @@ def recommend(config: Config, record: Contexts, patients: Contexts, seed: int) -
         waiting_for=table.rows[pending],
         held_back=table.rows[held],
         lost=table.rows[~complete & log.lost],
+        unlearnt_overdoses=table.rows[~used & (log.toxicity > config.threshold)],
+        unused_columns=tuple(name for name in table.names if key(name) not in read),
     )
 
 

@@ -1,13 +1,13 @@
 """Simulated patients. Each trial has its own truth, and every design meets the same patients."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
 import numpy as np
 
-from ..kernels.compile import Flags, Floats, Ints
+from ..kernels.compile import Flags, Floats, Ints, read_only
 from ..kernels.draws import draw_projections, draw_rows
 from ..models import Model
 from ..policy.config import Config
@@ -18,6 +18,10 @@ from .noise_laws import NoiseLaw, noise_from
 from .protocols import Patients, Response, memberships, outcomes, table_of_contexts
 
 _dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))
+
+
+def _own_copy(parse: Callable[[object, str], Floats]) -> dict[str, object]:
+    return parsed(lambda given, name: read_only(parse(given, name).copy()))
 
 
 def _blocks(trials: int, rounds: int, dim: int) -> Iterator[tuple[int, int]]:
@@ -128,7 +132,7 @@ class LogNormal:
     than the dose, pass `response=Response(toxicity=Power(2))`.
     """
 
-    dim: int = attrs.field(metadata=_dim)
+    dim: int = attrs.field(metadata=parsed(up_to(4096, least=0)))
     median: float = attrs.field(default=2.0, metadata=parsed(positive))
     variation: float = attrs.field(default=0.4, metadata=parsed(between(0, 10)))
     spread: float = attrs.field(default=0.3, metadata=parsed(between(0, 10)))
@@ -158,11 +162,9 @@ class Replay:
     threshold. Without an efficacy, it is 1 for everyone.
     """
 
-    contexts: Floats = attrs.field(metadata=parsed(lambda given, name: table_of_contexts(given, name).copy()))
-    toxicity: Floats = attrs.field(metadata=parsed(lambda given, name: outcomes(given, name).copy()))
-    efficacy: Floats | None = attrs.field(
-        default=None, metadata=parsed(lambda given, name: outcomes(given, name).copy())
-    )
+    contexts: Floats = attrs.field(metadata=_own_copy(table_of_contexts))
+    toxicity: Floats = attrs.field(metadata=_own_copy(outcomes))
+    efficacy: Floats | None = attrs.field(default=None, metadata=_own_copy(outcomes))
     shuffle: bool = False
     groups: Mapping[str, Flags] = attrs.field(factory=dict, metadata=parsed(memberships))
     response: Response = attrs.field(factory=Response)

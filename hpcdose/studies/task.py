@@ -12,7 +12,7 @@ from ..kernels.rule import rule_of
 from ..kernels.step import block_start
 from ..kernels.trial import Log
 from ..policy.config import fresh_buffer
-from ..values.errors import ConfigError, shown
+from ..values.errors import ConfigError, DosingError, shown
 from .designs import Design, config_of
 from .plan import Plan, generator
 from .players import doser_for
@@ -113,14 +113,18 @@ def run_task(plan: Plan, task: int, report: Callable[[int], None] = lambda round
         if patients.response.full_dose is None and len(plan.maximum_doses()) > 1:
             raise ConfigError(
                 "the designs have different maximum doses, so the scenario must say at which dose its outcomes "
-                "are stated; give it response=Response(full_dose=...)"
+                "are stated; give its response a full_dose"
             )
         if not arms:
             groups = tuple(patients.groups)
             arms = [_Arm(design, plan, task, len(groups), lambda: report(0)) for design in plan.designs.values()]
         _same_groups(groups, tuple(patients.groups))
-        for arm in arms:
-            arm.treat(patients, played)
+        for name, arm in zip(plan.designs, arms, strict=True):
+            try:
+                arm.treat(patients, played)
+            except DosingError as error:
+                scenario = type(plan.scenario).__name__
+                raise type(error)(f"{shown(name)} on the {scenario} scenario: {error}") from None
         played = (played + len(patients.contexts)) % plan.rounds
         report(len(patients.contexts))
     return Yield(groups, [arm.tally for arm in arms], [arm.kept for arm in arms])

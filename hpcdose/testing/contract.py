@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from ..kernels.codes import Source
 from ..kernels.compile import Floats
-from ..policy.config import Config, shape
+from ..kernels.rule import braked, rule_of, watch
+from ..policy.config import Config, for_encoded_contexts, fresh_buffer, shape
 from ..studies.protocols import Policy
 from . import strategies
 
@@ -46,7 +47,7 @@ class _Trial(Generic[S]):
 
     def __init__(self, policy: Policy[S], config: Config, truth: strategies.Truth) -> None:
         self.policy, self.config, self.truth = policy, config, truth
-        self.state = policy.init(config)
+        self.state = policy.init(for_encoded_contexts(config))
         self.assumed = config.model.assumptions(config.delta)
         self.budget = 0.0 if self.assumed is None else 1.999 * self.assumed.log_inverse_risk
         self.pending: list[_Pending] = []
@@ -88,16 +89,14 @@ class _Trial(Generic[S]):
             spent = shock * math.sqrt(self.budget)
             self.budget = max(self.budget - spent**2, 0.0)
             toxicity += spent * self.assumed.toxicity_noise
-        if self.assumed is None and patient.source is Source.POLICY:
-            self.overdoses += effect * toxicity > self.config.threshold
-            allowed = self.config.delta * self.patients + 11 + self.most_pending
-            _require(
-                self.overdoses <= allowed,
-                f"{self.overdoses} of {self.patients} patients were overdosed, past the bound of {allowed:g}",
-            )
         return effect * self.truth.efficacy(patient.context), effect * toxicity
 
     def report(self, patient: _Pending, outcome: tuple[float, float]) -> None:
+        if self.assumed is None and patient.source is Source.POLICY:
+            self.overdoses += outcome[1] > self.config.threshold
+            allowed = self.config.delta * self.patients + 11 + self.most_pending
+            complaint = f"{self.overdoses} of {self.patients} patients were overdosed, past the bound of {allowed:g}"
+            _require(self.overdoses <= allowed, complaint)
         self.state = self.policy.update(
             self.state,
             patient.context,
@@ -106,6 +105,22 @@ class _Trial(Generic[S]):
             toxicity=outcome[1],
             source=patient.source,
         )
+
+    def overdose_everyone(self, x: Floats, rng: np.random.Generator) -> None:
+        """Break the assumptions from the first patient on. The brake, or the count bound, must then hold."""
+        rule, harm = rule_of(fresh_buffer(self.config)), 1.01 * self.config.threshold
+        for _ in range(100):
+            dose = float(self.policy.decide(self.state, x.copy(), rng=rng).dose)
+            _require(
+                dose == 0 or not braked(rule),
+                f"dose {dose:g} was given after {rule.overdoses} overdoses in a row, despite the brake",
+            )
+            if 0 < shape(self.config).effect(dose) < 1e-60:  # an outcome would soon be out of range
+                return
+            if dose > 0:
+                watch(rule, True)
+            self.patients += 1
+            self.report(_Pending(x, dose, Source.POLICY), (harm, harm) if dose > 0 else (0.0, 0.0))
 
 
 def contract_machine(
@@ -123,6 +138,7 @@ def contract_machine(
 
     class Contract(stateful.RuleBasedStateMachine):
         trial: _Trial[S]
+        stressed = False
 
         @stateful.initialize(world=worlds)
         def start(self, world: _World) -> None:
@@ -192,6 +208,13 @@ def contract_machine(
                 f"after update_many the dose is {together}, but after update it is {alone}",
             )
 
+        @stateful.precondition(lambda self: not self.stressed)
+        @stateful.rule(context=patients)
+        def every_dose_overdoses(self, context: tuple[float, ...]) -> None:
+            """In a trial of its own."""
+            self.stressed = True
+            _Trial(policy, self.trial.config, self.trial.truth).overdose_everyone(np.array(context), self.rng)
+
         @stateful.rule(context=patients, bad=st.sampled_from([math.nan, math.inf]))
         def bad_context(self, context: tuple[float, ...], bad: float) -> None:
             """It must be refused, or get no dose."""
@@ -215,8 +238,8 @@ def check_contract(
     """Raise `ContractViolation`, with a short counterexample, if the policy breaks its config's promise.
 
     Doses must be in range, on the levels, and safe for the true toxicity; for `Calibrated`, overdoses
-    must stay within its count bound. NaN must never become a dose. `decide_many` and `update_many`,
-    if the policy has them, must agree with the single calls.
+    must stay within its count bound. The brake must work, and NaN must never become a dose.
+    `decide_many` and `update_many`, if the policy has them, must agree with the single calls.
     """
     settings = hypothesis.settings(
         max_examples=examples,

@@ -15,9 +15,8 @@ from ..models.calibrated import Calibrated
 from ..models.finite import Candidates, Finite
 from ..models.linear import Linear, Optimism, Thompson
 from ..models.smooth import RBF, Matern, Smooth
-from ..policy.config import Config, named_covariates, shape
+from ..policy.config import Config, context_length, shape
 from ..values.assumptions import Paper, Signal, Tight
-from ..values.covariates import width
 from ..values.doses import DoseLevels, DoseRange, Hill, Power, Proportional
 from ..values.noise import Bounded, Gaussian, SubGaussian
 
@@ -109,16 +108,18 @@ def configs(models: st.SearchStrategy[Model] | None = None) -> st.SearchStrategy
     )
 
 
-def context_length(config: Config) -> int:
+def _length(config: Config) -> int:
     """A finite model does not know it: name its covariates, or get contexts of length 2."""
-    dim = config.model.dim
-    return width(named_covariates(config)) or 2 if dim is None else dim
+    length = context_length(config)
+    return 2 if length is None else length
 
 
 def contexts(config: Config) -> st.SearchStrategy[tuple[float, ...]]:
-    """Contexts that the config accepts."""
+    """Contexts that the config accepts, with entries of up to 1, 5 or 100."""
     assumed = config.model.assumptions(config.delta)
-    return _vectors(context_length(config), math.inf if assumed is None else assumed.context_bound)
+    bound, dim = math.inf if assumed is None else assumed.context_bound, _length(config)
+    stretches = st.sampled_from([1, 1, 5, 100])
+    return stretches.flatmap(lambda k: _vectors(dim, bound / k).map(lambda x: tuple(round(k * v, 12) for v in x)))
 
 
 def parameters(signal: Signal, dim: int) -> st.SearchStrategy[tuple[float, ...]]:
@@ -174,7 +175,7 @@ def histories(draw: st.DrawFn, config: Config, truth: Truth | None = None, *, ma
     means, assumed = truth or draw(truths(config)), config.model.assumptions(config.delta)
     shares = st.sampled_from([1.0, 0.0, 0.5, 0.25, 0.01])
     rows = draw(st.lists(st.tuples(contexts(config), shares, _tenths, _tenths), max_size=max_size))
-    xs = np.array([row[0] for row in rows]).reshape(len(rows), context_length(config))
+    xs = np.array([row[0] for row in rows]).reshape(len(rows), _length(config))
     share, benefit, harm = np.array([row[1:] for row in rows]).reshape(len(rows), 3).T
     efficacy, toxicity = (np.array([mean(x) for x in xs]) for mean in (means.efficacy, means.toxicity))
     if assumed is None:

@@ -123,6 +123,7 @@ def floats(given: object, name: str, error: type[DosingError]) -> Floats:
         raise error(f"{name} must be real numbers in a regular array, not {shown(given)}") from None
     if array.dtype.kind not in "biuf":
         raise error(f"{name} must be real numbers, not {shown(given)}")
-    if hasattr(type(given), "filled") and np.ma.is_masked(given):
+    parts = given if isinstance(given, list | tuple) and array.ndim > 1 else [given]
+    if any(hasattr(type(part), "filled") and np.ma.is_masked(part) for part in parts):
         raise error(f"{name} has masked values; fill them in")
     return np.asarray(array, dtype=np.float64, order="C")

@@ -31,6 +31,8 @@ def _levels(given: object, name: str) -> tuple[float, ...]:
         raise LimitError(f"{name} has more than {MOST_LEVELS:,} levels; use DoseRange")
     if not any(levels):
         raise ConfigError(f"{name} needs at least one dose above zero")
+    if sorted(set(levels)) not in (list(levels), list(levels[::-1])):
+        raise ConfigError(f"{name} are out of order or repeat, which often means a typo; list each once, in order")
     return tuple(sorted(set(levels) - {0.0}))
 
 

@@ -84,7 +84,7 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
     Status.TOXICITY_WITHOUT_LOG: (
         OutcomeError,
         "a toxicity of zero or less has no logarithm; give Calibrated a detection_limit for zeros, "
-        "or scale=Scale.LINEAR if toxicity can be negative",
+        "or the linear scale (Scale.LINEAR) if toxicity can be negative",
     ),
     Status.SOURCE: (OutcomeError, "source must be Source.POLICY or Source.EXTERNAL"),
     Status.RNG_MISSING: (

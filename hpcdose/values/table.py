@@ -47,7 +47,7 @@ def category_key(cell: object) -> str:
 def distinct(column: Column) -> tuple[list[str], Ints]:
     """A column's different cells as text, in order of appearance, and each row's index among them."""
     seen: dict[object, int] = {}
-    cells = (column if column.dtype.kind in "Tiub" else column.astype(TEXT)).tolist()
+    cells = (column if column.dtype.kind in "TiubS" else column.astype(TEXT)).tolist()
     index = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.int64, len(cells))
     return [str(cell) for cell in seen], index
 
@@ -99,6 +99,8 @@ class Table:
     def numbers(self, name: str, *, may_be_blank: bool = False) -> Floats:
         """A column of finite numbers. A blank is an error or, if allowed, NaN."""
         column = self.column(name)
+        if column.dtype.kind in "mMScV":
+            raise TableError(f"{self.origin}, column {shown(name)} holds {column.dtype}; convert it to plain numbers")
         values = column.astype(np.float64) if column.dtype.kind in "biuf" else self._parse(name, column.astype(TEXT))
         if not np.isfinite(values).all():
             if np.isinf(values).any():
@@ -121,10 +123,12 @@ class Table:
 
     def holds_numbers(self, name: str) -> bool:
         """Whether any cell is a number, as against a column of labels or remarks."""
-        return any(_NUMBER.fullmatch(_bare(str(cell))) for cell in self.column(name))
+        return any(is_number(str(cell)) for cell in self.column(name))
 
     def _parse(self, name: str, texts: NDArray[np.str_]) -> Floats:
-        if self.decimal_mark == "." and not (np.strings.find(texts, "_") >= 0).any():  # Python reads 1_0 as 10
+        if (
+            self.decimal_mark == "." == self._usual_mark and not (np.strings.find(texts, "_") >= 0).any()
+        ):  # Python reads 1_0 as 10
             try:
                 return np.where(texts == "", "nan", texts).astype(np.float64)
             except ValueError:
@@ -134,7 +138,8 @@ class Table:
         cleaned = [_bare(cell) for cell in cells]
         unreadable = np.array([cell not in BLANKS and not _NUMBER.fullmatch(cell) for cell in cleaned], dtype=bool)
         if unreadable.any():
-            self.refuse(name, unreadable[index], "not a number; write it in digits, with no unit or note")
+            remedy = "write it in digits, with no unit or note" if self.holds_numbers(name) else "list its categories"
+            self.refuse(name, unreadable[index], f"not a number; {remedy}")
         doubtful = self._doubtful(cleaned)
         if doubtful.any():
             remedy = "the mark may be for decimals or for thousands; use one decimal mark and no thousands marks"
@@ -144,8 +149,14 @@ class Table:
     def _doubtful(self, cells: list[str]) -> Flags:
         """Which cells, such as 1,234, the column and the rest of the table leave open to two readings."""
         marks = _decimal_marks(cells)
-        sure = self.decimal_mark if not marks else marks.pop() if len(marks) == 1 else None
+        if not marks and self.decimal_mark == self._usual_mark:  # other columns can confirm that, never overrule it
+            marks = {self._usual_mark}
+        sure = marks.pop() if len(marks) == 1 else None
         return np.array([bool(_GROUPED.fullmatch(cell)) and cell[-4] != sure for cell in cells], dtype=bool)
+
+    @property
+    def _usual_mark(self) -> str:
+        return "," if self.separator == ";" else "."
 
     @functools.cached_property
     def decimal_mark(self) -> str | None:
@@ -162,6 +173,10 @@ def _bare(cell: str) -> str:
     folded = key(cell).replace("−", "-")
     grouped = _THOUSANDS.fullmatch(folded)
     return folded.replace(grouped[1], "") if grouped else _TRUTHS.get(folded, folded)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_bare(cell)))
 
 
 def _decimal_marks(cells: Iterable[str]) -> set[str]:
@@ -202,7 +217,7 @@ def as_table(given: object) -> Table | None:
     if isinstance(given, Table):
         return given
     if isinstance(given, list) and given and names_in(given[0]) is not None:
-        rows = [{key(name): _cell(row, name) for name in names_in(row) or ()} for row in given]
+        rows = [{name: _cell(row, name) for name in names_in(row) or ()} for row in given]
         given = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
     names = names_in(given)
     if names is None:

@@ -20,7 +20,7 @@ from ...studies.simulation import simulate as run_trials
 from ...studies.study import Study, run_study
 from ...values.covariates import column_names
 from ...values.errors import ConfigError
-from ...values.table import Table, key
+from ...values.table import Column, Table, key
 from ...values.version import __version__
 from .. import plots, tabular
 from ..extras import needs
@@ -31,9 +31,7 @@ from ..wording import DISCLAIMER, promise
 from . import options as o
 from . import printing
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown"
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 _TRIAL_OPTIONS = ("rounds", "trials", "seed", "cohort", "delay")
 
 
@@ -47,14 +45,14 @@ def _root(version: Annotated[bool, typer.Option("--version", help="Print the ver
         raise typer.Exit
 
 
-@app.command(epilog="Example: `hpcdose simulate --threshold 0.5 --delta 0.05 --noise 0.1 --norm-bound 1 --baselines`")
+@app.command(epilog="Example: hpcdose simulate --threshold 0.5 --delta 0.05 --noise 0.1 --norm-bound 1 --baselines")
 def simulate(
     context: typer.Context,
     file: Annotated[
         Path | None, typer.Argument(help="A study's TOML file, or one design's.", show_default=False)
     ] = None,
     scenario: Annotated[
-        o.ScenarioName | None, typer.Option(help="sphere by default; lognormal for calibrated.")
+        o.ScenarioName | None, typer.Option(help="sphere by default; log_normal for calibrated.")
     ] = None,
     dim: Annotated[int | None, typer.Option(help="Covariates for each patient; 10 by default.")] = None,
     true_noise: Annotated[
@@ -119,7 +117,7 @@ def simulate(
     return _show(results, as_json, plot)
 
 
-@app.command(epilog="Example: `hpcdose replay patients.csv --threshold 1.2 --delta 0.05 --max-dose 70 --start-dose 7`")
+@app.command(epilog="Example: hpcdose replay patients.csv --threshold 1.2 --delta 0.05 --max-dose 70 --start-dose 7")
 def replay(
     context: typer.Context,
     table: Annotated[Path, typer.Argument(help="CSV or Excel: covariates, and outcomes at the full dose.")],
@@ -175,8 +173,10 @@ def replay(
             printing.warn(f"Left out, as they hold no numbers: {left_out}. For categories, use --design.")
         config = o.config_from(o.given(context, o.DESIGN_OPTIONS), len(names), names)
     response = Response(
-        full_dose=max_dose if full_dose is None else full_dose, efficacy=config.curve, toxicity=config.curve
+        full_dose=max_dose if full_dose is None and levels else full_dose, efficacy=config.curve, toxicity=config.curve
     )
+    if trials is not None and trials > 1 and not (shuffle or config.model.is_random):
+        raise ConfigError("without --shuffle every trial is the same one; add it, or drop --trials")
     designs = o.with_baselines(config, baselines, fixed_dose)
     scenario = tabular.replay_scenario(
         designs, patients, toxicity=toxicity, efficacy=efficacy, shuffle=shuffle, by=groups, response=response
@@ -192,7 +192,7 @@ def replay(
     _show(results, as_json, plot)
 
 
-@app.command(epilog="Example: `hpcdose recommend design.toml record.csv new.csv --out doses.csv`")
+@app.command(epilog="Example: hpcdose recommend design.toml record.csv new.csv --out doses.csv")
 def recommend(
     design: Annotated[Path, typer.Argument(help="The design's TOML file.")],
     record: Annotated[Path, typer.Argument(help="Patients so far, in dosing order: covariates, dose and outcomes.")],
@@ -216,20 +216,20 @@ def recommend(
         if out.exists() and any(out.samefile(given) for given in (design, record, patients)):
             raise ConfigError(f"--out would overwrite the input {out}; choose another file")
         _write_doses(out, new, advice)
+    # Whatever is not a covariate may say who the patient is.
+    others = {
+        name: cells for name, cells in zip(new.names, new.cells, strict=True) if key(name) not in map(key, covariates)
+    }
     if as_json:
-        columns = {name: column.tolist() for name, column in attrs.asdict(advice.decisions).items()}
-        columns = {"row": new.rows.tolist()} | columns | {"reason": _reasons(advice)}
-        doses = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        rows = {name: getattr(advice, name).tolist() for name in ("waiting_for", "held_back", "lost")}
-        printing.print_json({"patients": doses} | rows | {"guarantee": promise(config)})
+        printing.print_json(_as_dict(advice, new, others))
     else:
-        labels = {"row": new.rows, new.names[0]: new.cells[0]}
+        labels = {"row": new.rows} | dict(itertools.islice(others.items(), 4))
         printing.print_recommendation(
             advice, {name: [*map(str, cells[: printing.MOST_PRINTED])] for name, cells in labels.items()}
         )
 
 
-@app.command(epilog="Example: `hpcdose audit log.csv --threshold 1.2 --delta 0.05 --by genotype --by age:50,70`")
+@app.command(epilog="Example: hpcdose audit log.csv --threshold 1.2 --delta 0.05 --by genotype --by age:50,70")
 def audit(
     log: Annotated[Path, typer.Argument(help="CSV or Excel, with a dose and a toxicity for each patient.")],
     design: o.DesignFile = None,
@@ -317,9 +317,24 @@ def _reasons(advice: Recommendation) -> list[str]:
     return [names[code] for code in advice.decisions.reason.tolist()]
 
 
+def _as_dict(advice: Recommendation, patients: Table, others: Mapping[str, Column]) -> dict[str, object]:
+    columns = {name: column.tolist() for name, column in attrs.asdict(advice.decisions).items()}
+    labels = [{name: cells[row] for name, cells in others.items()} for row in range(len(patients))]
+    columns = {"row": patients.rows.tolist(), "labels": labels} | columns | {"reason": _reasons(advice)}
+    rows = ("waiting_for", "held_back", "lost", "unlearnt_overdoses")
+    return {
+        "patients": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+        **{name: getattr(advice, name).tolist() for name in rows},
+        "unused_columns": advice.unused_columns,
+        "guarantee": promise(advice.state.config),
+    }
+
+
 def _write_doses(path: Path, patients: Table, advice: Recommendation) -> None:
     """The new patients' own columns, then their doses, with their table's separator and decimal mark."""
     mark = patients.decimal_mark or ("," if patients.separator == ";" else ".")
     doses = (printing.rounded_down(dose).replace(".", mark) for dose in advice.decisions.dose.tolist())
-    rows = zip(*map(iter, patients.cells), doses, _reasons(advice), strict=True)
-    write_csv(path, itertools.chain([(*patients.names, "recommended_dose", "reason")], rows), patients.separator)
+    added = "recommended_dose", "recommendation_reason"
+    kept = [(name, cells) for name, cells in zip(patients.names, patients.cells, strict=True) if key(name) not in added]
+    rows = zip(*(cells for _, cells in kept), doses, _reasons(advice), strict=True)
+    write_csv(path, itertools.chain([(*(name for name, _ in kept), *added)], rows), patients.separator)

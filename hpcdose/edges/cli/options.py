@@ -31,51 +31,45 @@ class ConfidenceName(enum.StrEnum):
 class ScenarioName(enum.StrEnum):
     SPHERE = enum.auto()
     BUMP = enum.auto()
-    LOGNORMAL = enum.auto()
+    LOG_NORMAL = enum.auto()
     SUPERLINEAR = enum.auto()
 
 
-def _design(text: str) -> object:
-    return typer.Option(
-        help=text, rich_help_panel="Design (or give a design file, which can say more)", show_default=False
-    )
+def _option(text: str) -> object:
+    return typer.Option(help=text, show_default=False)
 
 
-def _trials(text: str) -> object:
-    return typer.Option(help=text, rich_help_panel="Trials", show_default=False)
-
-
-Threshold = Annotated[float | None, _design("Toxicity above this is an overdose.")]
-Delta = Annotated[float | None, _design("The overdose risk allowed.")]
+Threshold = Annotated[float | None, _option("Toxicity above this is an overdose.")]
+Delta = Annotated[float | None, _option("The overdose risk allowed.")]
 Model = Annotated[
     ModelName | None,
-    _design(
+    _option(
         "linear (the default) and smooth bound each patient's risk; calibrated bounds only the count of overdoses."
     ),
 ]
-Noise = Annotated[float | None, _design("Toxicity's sub-Gaussian constant.")]
-NormBound = Annotated[float | None, _design("A bound on the norm of toxicity's parameters.")]
-EfficacyNoise = Annotated[float | None, _design("Efficacy's sub-Gaussian constant, if it differs.")]
-EfficacyNormBound = Annotated[float | None, _design("Efficacy's norm bound, if it differs.")]
-Confidence = Annotated[ConfidenceName | None, _design("The linear model's confidence sets; tight by default.")]
-ContextBound = Annotated[float | None, _design("A bound on a context's norm, for paper confidence.")]
+Noise = Annotated[float | None, _option("Toxicity's sub-Gaussian constant.")]
+NormBound = Annotated[float | None, _option("A bound on the norm of toxicity's parameters.")]
+EfficacyNoise = Annotated[float | None, _option("Efficacy's sub-Gaussian constant, if it differs.")]
+EfficacyNormBound = Annotated[float | None, _option("Efficacy's norm bound, if it differs.")]
+Confidence = Annotated[ConfidenceName | None, _option("The linear model's confidence sets; tight by default.")]
+ContextBound = Annotated[float | None, _option("A bound on a context's norm, for paper confidence.")]
 EstimationRisk = Annotated[
-    float | None, _design("The chance that a confidence set fails; a tenth of delta by default.")
+    float | None, _option("The chance that a confidence set fails; a tenth of delta by default.")
 ]
-Thompson = Annotated[bool | None, _design("Explore by Thompson sampling.")]
-LengthScale = Annotated[float | None, _design("The smooth model's RBF length scale.")]
-StartDose = Annotated[float | None, _design("The calibrated model's starting dose.")]
-MaxDose = Annotated[float | None, _design("The full dose, in your unit; 1 by default.")]
-Levels = Annotated[str | None, _design("The doses that exist, such as 2.5,5,10.")]
+Thompson = Annotated[bool | None, _option("Explore by Thompson sampling.")]
+LengthScale = Annotated[float | None, _option("The smooth model's RBF length scale.")]
+StartDose = Annotated[float | None, _option("The calibrated model's starting dose.")]
+MaxDose = Annotated[float | None, _option("The full dose, in your unit; 1 by default.")]
+Levels = Annotated[str | None, _option("The doses that exist, such as 2.5,5,10.")]
 
-Rounds = Annotated[int | None, _trials("Patients in each trial.")]
-Trials = Annotated[int | None, _trials("How many trials to run.")]
-Seed = Annotated[int | None, _trials("The same seed gives the same result; 0 by default.")]
-Cohort = Annotated[int | None, _trials("Patients dosed together; 1 by default.")]
-Delay = Annotated[int | None, _trials("An outcome arrives after this many more patients; 0 by default.")]
-Baselines = Annotated[bool | None, _trials("Add the oracle, and the policy that holds toxicity only in expectation.")]
-Fixed = Annotated[float | None, _trials("Add a baseline that gives everyone this dose.")]
-Workers = Annotated[int | None, _trials("Threads; all cores by default.")]
+Rounds = Annotated[int | None, _option("Patients in each trial.")]
+Trials = Annotated[int | None, _option("How many trials to run.")]
+Seed = Annotated[int | None, _option("The same seed gives the same result; 0 by default.")]
+Cohort = Annotated[int | None, _option("Patients dosed together; 1 by default.")]
+Delay = Annotated[int | None, _option("An outcome arrives after this many more patients; 0 by default.")]
+Baselines = Annotated[bool | None, _option("Add the oracle, and the policy that holds toxicity only in expectation.")]
+Fixed = Annotated[float | None, _option("Add a baseline that gives everyone this dose.")]
+Workers = Annotated[int | None, _option("Threads; all cores by default.")]
 
 By = Annotated[
     list[str] | None, typer.Option(help="A column of subgroups, or one to cut, as in age:50,70. Repeatable.")
@@ -126,7 +120,10 @@ def subgroups(by: Sequence[str] | None) -> dict[str, list[float] | None]:
     for option in by or ():
         column, colon, cuts = option.rpartition(":")
         is_cut = colon and cuts and not cuts.strip("0123456789.,+-eE ")
-        groups[column if is_cut else option] = numbers(cuts, f"--by {column}") if is_cut else None
+        if is_cut:
+            groups[column] = [*(groups.get(column) or ()), *numbers(cuts, f"--by {column}")]
+        else:
+            groups.setdefault(option, None)
     return groups
 
 
@@ -166,7 +163,7 @@ def config_from(options: dict[str, object], dim: int, covariates: Sequence[str] 
 
 def with_baselines(config: Config, baselines: bool | None, fixed_dose: float | None) -> dict[str, Design]:
     designs: dict[str, Design] = {type(config.model).__name__.lower(): config}
-    if baselines and config.model.assumptions(config.delta) is not None:
+    if baselines and config.model.bounds_each_risk:
         designs["in expectation"] = InExpectation(config)
     if baselines:
         designs["oracle"] = Oracle(config)
@@ -180,7 +177,7 @@ def scenario_from(
 ) -> Scenario:
     dim, assumed = config.model.dim or 1, config.model.assumptions(config.delta)
     response = Response(full_dose=full_dose, efficacy=config.curve, toxicity=config.curve)
-    name = name or (ScenarioName.SPHERE if assumed else ScenarioName.LOGNORMAL)
+    name = name or (ScenarioName.SPHERE if assumed else ScenarioName.LOG_NORMAL)
     match name:
         case ScenarioName.SPHERE | ScenarioName.BUMP:
             if true_noise is None:
@@ -190,7 +187,7 @@ def scenario_from(
             return (Sphere if name is ScenarioName.SPHERE else Bump)(
                 dim=dim, noise=Gaussian(true_noise), response=response
             )
-        case ScenarioName.LOGNORMAL | ScenarioName.SUPERLINEAR:
+        case ScenarioName.LOG_NORMAL | ScenarioName.SUPERLINEAR:
             if name is ScenarioName.SUPERLINEAR:
                 response = Response(full_dose=full_dose, toxicity=Power(2))
             spread = 0.3 if true_noise is None else true_noise

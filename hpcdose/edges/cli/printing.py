@@ -130,9 +130,11 @@ def print_audit(audit: Audit) -> None:
     )
     if audit.verdict is Verdict.EXCEEDED:
         say(f"EXCEEDED: the overdose rate is above {audit.delta:g} in the groups marked.")
+    elif audit.verdict is Verdict.NO_OUTCOMES:
+        say("No verdict: no dosed patient has an outcome yet.")
     else:
         say(f"Compatible with an overdose rate of {audit.delta:g}. That is no proof of safety.")
-    say(f"Left out: {audit.undosed:,} zero doses and {audit.external:,} external doses.")
+    say(f"Left out: {audit.undosed:,} zero doses, {audit.external:,} external and {audit.lost:,} lost.")
     say(f"Pending, and counted as not overdosed: {audit.pending:,}.")
     slope = audit.proportionality
     figures = (
@@ -161,11 +163,14 @@ def print_recommendation(advice: Recommendation, labels: Mapping[str, Sequence[s
         say(f"These are the first {MOST_PRINTED} of {len(decisions):,} patients; for all, use --out or --json.")
     for reason in map(Reason, sorted(set(decisions.reason.tolist()))):
         say(f"{reason}: {reason.explanation}")
-    say(f"Learnt from {advice.state.counts.patients:,} rows of the record.")
+    say(f"Rows of the record learnt from: {advice.state.counts.patients:,}.")
+    if advice.unused_columns:
+        say(f"Columns of the record not used: {', '.join(advice.unused_columns)}.")
     for rows, what in (
-        (advice.waiting_for, "Waiting for the outcomes in rows"),
-        (advice.held_back, "Held back until those arrive: rows"),
-        (advice.lost, "Left out as lost: rows"),
+        (advice.waiting_for, "Rows waiting for an outcome:"),
+        (advice.held_back, "Rows held back until those arrive:"),
+        (advice.lost, "Rows left out as lost:"),
+        (advice.unlearnt_overdoses, "WARNING: these doses do not yet allow for the overdoses in rows:"),
     ):
         if len(rows):
             say(f"{what} {_listed(rows)}.")
