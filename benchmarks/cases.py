@@ -9,13 +9,14 @@ import hpcdose as hd
 from hpcdose import jit
 
 MODELS = ["tight", "paper", "thompson", "finite", "smooth", "calibrated"]
-SIZES = ["small", "large"]
+DIMS = {"small": 5, "large": 50}
+SIZES = list(DIMS)
 SIGNAL = hd.Signal(noise=hd.SubGaussian(0.1), norm_bound=1)
 
 
 def config_for(name: str, size: str, *, named: bool = False) -> hd.Config:
     """Small is 5 covariates and 20 candidates; large is 50 and 2,000."""
-    dim = 5 if size == "small" else 50
+    dim = DIMS[size]
     signals = {"dim": dim, "efficacy": SIGNAL, "toxicity": SIGNAL}
     slopes = np.random.default_rng(0).standard_normal((20 if size == "small" else 2000, dim))
     candidates = hd.Candidates(lambda x: np.tanh(slopes @ x), noise=SIGNAL.noise)
@@ -38,10 +39,15 @@ class Patients(NamedTuple):
 
 def patients(count: int, size: str, seed: int = 0) -> Patients:
     rng = np.random.default_rng(seed)
-    contexts = rng.standard_normal((count, 5 if size == "small" else 50))
+    contexts = rng.standard_normal((count, DIMS[size]))
     contexts /= np.linalg.norm(contexts, axis=1, keepdims=True)
     noise = 0.1 * rng.standard_normal((2, count))
     return Patients(contexts, contexts[:, 0] + noise[0], 0.2 * np.exp(0.3 * contexts[:, 1] + noise[1]))
+
+
+def scenario_for(name: str, size: str) -> hd.Scenario:
+    dim = DIMS[size]
+    return hd.LogNormal(dim=dim) if name == "calibrated" else hd.Sphere(dim=dim, noise=hd.Gaussian(0.1))
 
 
 def trained(name: str, size: str) -> hd.State:

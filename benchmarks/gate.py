@@ -3,6 +3,7 @@
 Each speed is a ratio to a fixed yardstick that takes turns with it, so that the machine's drift cancels.
 """
 
+import collections
 import statistics
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import numpy as np
 
 import hpcdose as hd
 
-from .cases import MODELS, SIZES, config_for, jit_rounds, one_round, patients, thawed, trained
+from .cases import MODELS, SIZES, config_for, jit_rounds, one_round, patients, scenario_for, thawed, trained
 
 _SECONDS = 1.0
 
@@ -64,8 +65,8 @@ class Speed:
         rng = self.rng if model == "thompson" else None
 
         def job() -> None:
-            for row in rows:
-                one_round(self.state, *row, rng)
+            # Holding a few states varies their alignment, which would otherwise be one process's luck.
+            collections.deque((one_round(self.state, *row, rng) for row in rows), maxlen=7)
 
         return _relative(lambda: job, lambda: _python_yardstick(self.others[:2000]))
 
@@ -79,6 +80,14 @@ class Speed:
     def track_batch(self, model: str, size: str) -> float:
         def job() -> None:
             hd.decide_many(self.state, self.patients.contexts, rng=self.rng)
+
+        return _relative(lambda: job, lambda: _compiled_yardstick(self.others))
+
+    def track_simulation(self, model: str, size: str) -> float:
+        scenario, rounds = scenario_for(model, size), len(self.patients.contexts)
+
+        def job() -> None:
+            hd.simulate(self.state.config, scenario, rounds=rounds, trials=4, workers=1)
 
         return _relative(lambda: job, lambda: _compiled_yardstick(self.others))
 

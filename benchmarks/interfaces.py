@@ -7,7 +7,7 @@ import numpy as np
 
 import hpcdose as hd
 
-from .cases import MODELS, SIZES, config_for, jit_rounds, one_round, patients, thawed, trained
+from .cases import DIMS, MODELS, SIZES, config_for, jit_rounds, one_round, patients, scenario_for, thawed, trained
 
 
 class Calls:
@@ -72,8 +72,7 @@ class Simulate:
     params, param_names = (MODELS, SIZES), ("model", "size")
 
     def setup(self, model: str, size: str) -> None:
-        self.config, dim = config_for(model, size), patients(1, size).contexts.shape[1]
-        self.scenario = hd.LogNormal(dim=dim) if model == "calibrated" else hd.Sphere(dim=dim, noise=hd.Gaussian(0.1))
+        self.config, self.scenario = config_for(model, size), scenario_for(model, size)
         hd.simulate(self.config, self.scenario, rounds=2)
 
     def time_10_trials_of_1000(self, model: str, size: str) -> None:
@@ -88,7 +87,7 @@ class Gymnasium:
 
     def setup(self, model: str, size: str) -> None:
         self.state, self.rng = trained(model, size), np.random.default_rng(0)
-        scenario = hd.LogNormal(dim=5 if size == "small" else 50, median=0.2)
+        scenario = hd.LogNormal(dim=DIMS[size], median=0.2)
         self.env = gymnasium.make("hpcdose:hpcdose/Dosing-v0", scenario=scenario, rounds=100)
         self.time_100_steps(model, size)
 
