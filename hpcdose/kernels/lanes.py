@@ -5,6 +5,7 @@ of every sum, so a dose does not depend on which interface computed it. The Pyth
 each operation means, and run when the JIT is off. No operation checks its bounds.
 """
 
+import ctypes
 from typing import TypeAlias
 
 import numpy as np
@@ -120,5 +121,5 @@ def add_scaled(target: Floats, scale: float, source: Floats) -> None:
 def aligned_zeros(size: int) -> Floats:
     """Zeros that start on a cache line, so that no vector straddles two."""
     space = np.zeros(size + LANES)
-    start = -space.__array_interface__["data"][0] // space.itemsize % LANES
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(space.data)) // space.itemsize % LANES
     return space[start : start + size]

@@ -53,21 +53,21 @@ def _add(left: Four, right: Four) -> Four:
 
 
 @inline
-def _lane(rows: Floats, width: int, vectors: Floats, lane: int) -> Four:
+def _lane(tile: Floats, size: int, vectors: Floats, lane: int) -> Four:
     """The terms of four rows' inner products that, for one patient, fall in one lane."""
-    weights, chosen = part(rows, lane, TILE * width - lane), part(vectors, lane * WIDE, (width - lane) * WIDE)
-    return _four_sums(weights, width, LANES, chosen, LANES, width // LANES)
+    weights, chosen = part(tile, lane, len(tile) - lane), part(vectors, lane * WIDE, len(vectors) - lane * WIDE)
+    return _four_sums(weights, padded(size), LANES, chosen, LANES, padded(size - lane) // LANES)
 
 
 @inline
-def _half(rows: Floats, width: int, vectors: Floats, first: int) -> Four:
-    low = _add(_lane(rows, width, vectors, first), _lane(rows, width, vectors, first + 1))
-    return _add(low, _add(_lane(rows, width, vectors, first + 2), _lane(rows, width, vectors, first + 3)))
+def _half(tile: Floats, size: int, vectors: Floats, first: int) -> Four:
+    low = _add(_lane(tile, size, vectors, first), _lane(tile, size, vectors, first + 1))
+    return _add(low, _add(_lane(tile, size, vectors, first + 2), _lane(tile, size, vectors, first + 3)))
 
 
 @inline
-def _four_dots(rows: Floats, width: int, vectors: Floats) -> Four:
-    return _add(_half(rows, width, vectors, 0), _half(rows, width, vectors, 4))
+def _four_dots(tile: Floats, size: int, vectors: Floats) -> Four:
+    return _add(_half(tile, size, vectors, 0), _half(tile, size, vectors, 4))
 
 
 @inline
@@ -79,9 +79,9 @@ def _add_squares(four: Four, squares: Lanes) -> Lanes:
 
 
 @inline
-def _project(block: Floats, width: int, rows: Floats, first: int, work: Floats) -> None:
-    """Write the fields of `Projected` for a vector of patients, a vector for each field."""
-    header = header_of(block)
+def _project(block: Floats, size: int, rows: Floats, first: int, work: Floats) -> None:
+    """Write the fields of `Projected` for a vector of patients, a vector for each field. `size` is `tiled(dim)`."""
+    header, width = header_of(block), padded(size)
     dim, factor = header.dim, HEADER_SIZE + TILE * width
     x, z = part(work, _FIELDS * WIDE, width * WIDE), part(work, (_FIELDS + width) * WIDE, width * WIDE)
     x_square = q = u_square = wide_zeros()
@@ -89,19 +89,19 @@ def _project(block: Floats, width: int, rows: Floats, first: int, work: Floats) 
         lanes = wide_column(rows, first, j)
         store(x, j * WIDE, lanes)
         x_square = fma(lanes, lanes, x_square)
-    for tile in range(tiled(dim) // TILE):
+    for tile in range(size // TILE):
         j = tile * TILE
         four = _four_sums(part(block, factor + j, dim * width - j), 1, width, x, 1, dim)
         for k in range(TILE):
             store(z, (j + k) * WIDE, four[k])
         q = _add_squares(four, q)
     if header.tight:
-        for tile in range(tiled(dim) // TILE):
+        for tile in range(size // TILE):
             u_square = _add_squares(
-                _four_dots(part(block, factor + tile * TILE * width, TILE * width), width, z), u_square
+                _four_dots(part(block, factor + tile * TILE * width, TILE * width), size, z), u_square
             )
     # The two estimates and the two priors lie together, like a tile.
-    estimates = _four_dots(part(block, HEADER_SIZE, TILE * width), width, x)
+    estimates = _four_dots(part(block, HEADER_SIZE, TILE * width), size, x)
     store(work, 0, x_square)
     store(work, WIDE, q)
     store(work, 2 * WIDE, u_square)
@@ -121,26 +121,30 @@ def bound_rows(block: Floats, rows: Floats, draws: Floats, efficacy: Floats, tox
     header = header_of(block)
     if len(rows) < WIDE or rows.shape[1] != header.dim:
         return 0
-    costs, width = part(work, len(work) - RUNGS, RUNGS), padded(header.dim)
+    costs, size = part(work, len(work) - RUNGS, RUNGS), tiled(header.dim)
     for rung in range(RUNGS):
         costs[rung] = rung_cost(header, rung)
     for group in range(len(rows) // WIDE):
         first = group * WIDE
-        # The common widths are spelt as constants, so that their loops compile away.
-        if width == LANES:
-            _project(block, LANES, rows, first, work)
-        elif width == 2 * LANES:
-            _project(block, 2 * LANES, rows, first, work)
+        # The common sizes are spelt as constants, so that their loops compile away.
+        if size == 8:
+            _project(block, 8, rows, first, work)
+        elif size == 12:
+            _project(block, 12, rows, first, work)
         else:
-            _project(block, width, rows, first, work)
+            _project(block, size, rows, first, work)
+        valid = True
         for lane in range(WIDE):
-            at, row = _patient(work, lane), first + lane
-            if check_length(header, at.x_square) != Status.OK:
-                return first
+            valid &= check_length(header, work[lane]) == Status.OK
+        if not valid:
+            return first
+        benefits, harms = part(efficacy, first, WIDE), part(toxicity, first, WIDE)
+        for lane in range(WIDE):
+            at = _patient(work, lane)
             if header.tight:
                 rung = nearest_rung(header, at)
                 uppers = tight_bounds(header, at, rung, costs[rung])
             else:
                 uppers = paper_bounds(header, at)
-            efficacy[row], toxicity[row] = finish(header, at, uppers, draws[row] if len(draws) else math.nan)
+            benefits[lane], harms[lane] = finish(header, at, uppers, draws[first + lane] if len(draws) else math.nan)
     return len(rows) & -WIDE
