@@ -15,7 +15,7 @@ from ..values.version import __version__
 from .designs import Design, config_of
 from .protocols import Scenario
 
-MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 50_000_000
+MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 500_000_000
 CHECKPOINTS = 1000
 _ROUNDS_PER_TASK = 65_536
 
@@ -68,9 +68,10 @@ class Plan:
     delay: Delay = attrs.field(metadata=parsed(lambda given, _: parse_delay(given, "delay")))
     keep_rounds: bool = False
 
-    def __attrs_post_init__(self) -> None:
-        if self.keep_rounds and self.trials * self.rounds * len(self.designs) > MOST_KEPT:
-            raise LimitError(f"keep_rounds holds {MOST_KEPT:,} rounds at most; run fewer, or keep only the summaries")
+    def check_room(self, dim: int) -> None:
+        """Refuse to keep more than fits. A round is its context and about five other numbers."""
+        if self.keep_rounds and self.trials * self.rounds * len(self.designs) * (dim + 5) > MOST_KEPT:
+            raise LimitError(f"keep_rounds holds {MOST_KEPT:,} numbers at most; run fewer, or keep only the summaries")
 
     @property
     def task_trials(self) -> int:

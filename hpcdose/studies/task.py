@@ -116,6 +116,7 @@ def run_task(plan: Plan, task: int, report: Callable[[int], None] = lambda round
                 "are stated; give its response a full_dose"
             )
         if not arms:
+            plan.check_room(patients.contexts.shape[1])
             groups = tuple(patients.groups)
             arms = [_Arm(design, plan, task, len(groups), lambda: report(0)) for design in plan.designs.values()]
         _same_groups(groups, tuple(patients.groups))
