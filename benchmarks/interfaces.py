@@ -39,6 +39,18 @@ class Calls:
     track_round_median.unit = track_round_99th_percentile.unit = "seconds"
 
 
+class NamedRows:
+    params, param_names = (SIZES,), ("size",)
+
+    def setup(self, size: str) -> None:
+        self.state = hd.init(config_for("tight", size, named=True))
+        self.row = {f"x{j}": 0.1 for j in range(DIMS[size])}
+        self.time_decide(size)
+
+    def time_decide(self, size: str) -> None:
+        hd.decide(self.state, self.row)
+
+
 class Batches:
     params, param_names = (MODELS, SIZES), ("model", "size")
 

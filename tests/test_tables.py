@@ -105,10 +105,17 @@ def test_frames_and_named_rows(saved):
         frame.iloc[0],
         frame.iloc[:1],
         {"GENE": " ag", "weight": "80.5"},
+        {"gene": "AG", "Weight": 80.5},
         named("AG", 80.5),
         frame.to_records()[0],
     ):
         assert hd.decide(state, row) == doses_by_position()[0]
+
+
+@pytest.mark.parametrize("change", [{"Weight": np.nan}, {"Weight": None}, {"gene": "GA"}, {"weight": 60}])
+def test_a_bad_named_row_is_refused(change):
+    with pytest.raises(hd.TableError):
+        hd.decide(expected(), {"gene": "AG", "Weight": 80.5} | change)
 
 
 def test_columns_are_matched_by_name_after_a_reload(saved, tmp_path):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import attrs
 import numpy as np
@@ -60,7 +61,7 @@ class Config:
 
 def named_covariates(config: Config) -> tuple[Covariate, ...]:
     """The covariates as stored, where a bare name has become `Numeric`."""
-    return tuple(covariate for covariate in config.covariates if not isinstance(covariate, str))
+    return cast("tuple[Covariate, ...]", config.covariates)
 
 
 def context_length(config: Config) -> int | None:

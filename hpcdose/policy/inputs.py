@@ -13,7 +13,7 @@ from ..kernels.entries import entries_for
 from ..models import Model
 from ..models.interface import Growing
 from ..values.checks import floats
-from ..values.covariates import encode
+from ..values.covariates import encode, encode_exact
 from ..values.errors import ConfigError, ContextError, OutcomeError, refusal, shown
 from ..values.table import Frame, Table, as_row, as_table
 from .config import Config, context_length, named_covariates, rescales
@@ -53,6 +53,8 @@ def check_length(config: Config, length: int) -> None:
 
 
 def parse_context(config: Config, context: object) -> Floats:
+    if type(context) is dict and (exact := encode_exact(named_covariates(config), context)) is not None:
+        return exact
     if not isinstance(context, list) and (row := as_row(context)) is not None:
         return encode(named_covariates(config), row).ravel()
     x = floats(context, "the context", ContextError)

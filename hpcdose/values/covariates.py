@@ -1,14 +1,14 @@
 """Covariates by name, and how a table's columns become contexts."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias, assert_never
 
 import attrs
 import numpy as np
 
 from ..kernels.compile import Floats
-from .checks import checked, each, number, one_of, parsed, positive, text
+from .checks import LARGEST, checked, each, number, one_of, parsed, positive, text
 from .errors import ConfigError, TableError, shown
 from .table import Table, category_key, key
 
@@ -95,6 +95,24 @@ def encode(covariates: Sequence[Covariate], table: Table) -> Floats:
     if problems:
         raise TableError("\n".join(problems[:20]))
     return np.ascontiguousarray(contexts.T)
+
+
+def encode_exact(covariates: Sequence[Covariate], row: Mapping[object, object]) -> Floats | None:
+    """A shortcut for a row that needs no cleaning: exactly these names, numbers and categories. Else None."""
+    entries: list[float] = []
+    unread = len(row)
+    for covariate in covariates:
+        if isinstance(covariate, Intercept):
+            entries.append(1.0)
+            continue
+        cell, unread = row.get(covariate.name), unread - 1
+        if isinstance(covariate, Numeric) and isinstance(cell, float | int) and abs(cell) <= LARGEST:
+            entries.append((cell - covariate.centre) / covariate.scale)
+        elif isinstance(covariate, Categorical) and isinstance(cell, str) and cell in covariate.categories:
+            entries.extend(cell == category for category in covariate.categories[1:])
+        else:
+            return None
+    return None if unread or not entries else np.array(entries, dtype=np.float64)
 
 
 def _fill(entries: Floats, covariate: Covariate, table: Table) -> None:
