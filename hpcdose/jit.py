@@ -70,12 +70,7 @@ def decide(learner: Learner, x: Floats, rng: np.random.Generator | None = None) 
 
 @_inlined
 def update(
-    learner: Learner,
-    x: Floats,
-    dose: float,
-    efficacy: float | None,
-    toxicity: float,
-    source: Source = Source.POLICY,
+    learner: Learner, x: Floats, dose: float, efficacy: float | None, toxicity: float, source: Source = Source.POLICY
 ) -> None:
     """Learn one patient's outcome, in place. For `Calibrated`, efficacy may be None."""
     own, status = source == Source.POLICY, Status.SOURCE

@@ -29,18 +29,7 @@ def write_report(done: StudyResults, folder: PathLike) -> None:
 
 
 def _tidy_rows(done: StudyResults) -> Iterator[tuple[str | float | None, ...]]:
-    yield (
-        "scenario",
-        "design",
-        "metric",
-        "subgroup",
-        "value",
-        "standard_error",
-        "trials",
-        "rounds",
-        "seed",
-        "version",
-    )
+    yield ("scenario", "design", "metric", "subgroup", "value", "standard_error", "trials", "rounds", "seed", "version")
     for scenario, results in done.results.items():
         for design, result in results.items():
             rows = [(metric, "", estimate.mean, estimate.error) for metric, estimate in result.totals.items()]

@@ -9,12 +9,7 @@ from .compile import Floats, Ints, kernel
 
 @kernel
 def draw_projections(
-    rng: np.random.Generator,
-    truths: Floats,
-    contexts: Floats,
-    out: Floats,
-    clock: tuple[int, int],
-    on_sphere: bool,
+    rng: np.random.Generator, truths: Floats, contexts: Floats, out: Floats, clock: tuple[int, int], on_sphere: bool
 ) -> None:
     """Fill in normal contexts, and in `out`: their projections on two unit vectors, and two standard normals.
 

@@ -99,13 +99,7 @@ def _deliver(player: Player, schedule: Schedule, x: Floats, log: Log, heads: Int
 
 @inline
 def play(
-    player: Player,
-    schedule: Schedule,
-    gains: tuple[Gain, Gain],
-    block: Block,
-    log: Log,
-    heads: Ints,
-    played: int,
+    player: Player, schedule: Schedule, gains: tuple[Gain, Gain], block: Block, log: Log, heads: Ints, played: int
 ) -> tuple[int, int]:
     """Dose a block, `played` rounds into a trial. Returns the status, and the new row that it is about."""
     carried, seat = len(block.x) - len(block.toxicity), played % schedule.cohort

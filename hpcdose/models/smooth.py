@@ -110,11 +110,7 @@ class Smooth:
     def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
         size = learnt["efficacy"].size if "efficacy" in learnt else 0
         columns = field(learnt, "contexts", (size, self.dim)), np.full(size, rule_of(fresh).maximum)
-        outcomes = (
-            field(learnt, "efficacy", (size,)),
-            field(learnt, "toxicity", (size,)),
-            np.zeros(size, bool),
-        )
+        outcomes = (field(learnt, "efficacy", (size,)), field(learnt, "toxicity", (size,)), np.zeros(size, bool))
         buffer = self.reserve(fresh, size)
         rule = buffer[:RULE_SIZE].copy()
         arrays = (read_only(np.ascontiguousarray(array)) for array in (*columns, *outcomes))
@@ -182,9 +178,7 @@ class SmoothFit:
             raise refusal(status)
         found = smooth.posterior_of(scratch)
         return Prediction(
-            efficacy=float(found.efficacy),
-            toxicity=float(found.toxicity),
-            uncertainty=math.sqrt(found.variance),
+            efficacy=float(found.efficacy), toxicity=float(found.toxicity), uncertainty=math.sqrt(found.variance)
         )
 
 

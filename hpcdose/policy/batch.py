@@ -14,17 +14,7 @@ from ..values.checks import one_of
 from ..values.errors import ContextError, refusal
 from .config import Config
 from .decision import Decisions
-from .inputs import (
-    ENTRIES,
-    Contexts,
-    Rows,
-    draws_from,
-    growing,
-    parse_column,
-    parse_rows,
-    parse_sources,
-    rows_at_once,
-)
+from .inputs import ENTRIES, Contexts, Rows, draws_from, growing, parse_column, parse_rows, parse_sources, rows_at_once
 from .state import State, state_of
 
 

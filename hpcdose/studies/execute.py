@@ -39,10 +39,7 @@ def _cores() -> int:
 
 
 def execute(
-    work: Sequence[tuple[Plan, int]],
-    workers: int | None,
-    executor: Executor | None,
-    progress: Progress | None,
+    work: Sequence[tuple[Plan, int]], workers: int | None, executor: Executor | None, progress: Progress | None
 ) -> Generator[tuple[int, Yield], None, None]:
     """Run each plan from its given task on. Yields the plan's index and each task's result, in order."""
     one_of(executor, "executor", Executor | None)

@@ -43,11 +43,7 @@ def _projections(
 
 
 def _with_noise(
-    scenario: "Sphere | Bump | Assumed",
-    contexts: Floats,
-    means: Floats,
-    normals: Floats,
-    groups: Mapping[str, Flags],
+    scenario: "Sphere | Bump | Assumed", contexts: Floats, means: Floats, normals: Floats, groups: Mapping[str, Flags]
 ) -> Patients:
     def true_bound(config: Config) -> Floats:
         assumed = config.model.assumptions(config.delta)

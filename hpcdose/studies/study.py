@@ -81,10 +81,7 @@ class _Progress:
     def _read(self, file: Path) -> None:
         with file.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
             tallies = [Tally(*arrays) for arrays in zip(*(saved[name] for name in Tally._fields), strict=True)]
-            done, tasks = (
-                Yield(tuple(saved["names"].tolist()), tallies, [[] for _ in tallies]),
-                int(saved["tasks"]),
-            )
+            done, tasks = (Yield(tuple(saved["names"].tolist()), tallies, [[] for _ in tallies]), int(saved["tasks"]))
         self.done, self.tasks = done, tasks
 
     def add(self, later: Yield) -> None:
@@ -101,11 +98,7 @@ class _Progress:
             arrays = dict(zip(Tally._fields, map(np.array, zip(*self.done.tallies, strict=True)), strict=True))
             with replacing(self.file) as stream:
                 np.savez(
-                    stream,
-                    allow_pickle=False,
-                    tasks=self.tasks,
-                    names=np.array(self.done.groups, dtype=str),
-                    **arrays,
+                    stream, allow_pickle=False, tasks=self.tasks, names=np.array(self.done.groups, dtype=str), **arrays
                 )
         self.saved_at = time.monotonic()
 

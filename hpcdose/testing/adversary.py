@@ -49,10 +49,7 @@ def adversarial_coverage(
 def _run(config: Config, model: Linear, law: NoiseLaw, rounds: int, rng: np.random.Generator) -> list[int]:
     assumed, state, curve = model.assumptions(config.delta), init(config), shape(config)
     theta, mu = (truth(np.eye(model.dim)) for truth in model.plausible(rng, np.eye(model.dim)))
-    noises = noise_from(law, rng.standard_normal((rounds, 2))) * [
-        assumed.efficacy_noise / assumed.toxicity_noise,
-        1,
-    ]
+    noises = noise_from(law, rng.standard_normal((rounds, 2))) * [assumed.efficacy_noise / assumed.toxicity_noise, 1]
     lost_efficacy = lost_toxicity = unsafe = False
     fit, dose = cast(LinearFit, state.fit), 1.0
     for turn, (efficacy_noise, toxicity_noise) in enumerate(noises):

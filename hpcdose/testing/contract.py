@@ -54,18 +54,13 @@ class _Trial(Generic[S]):
         self.patients = self.overdoses = self.most_pending = 0
 
     def decide(self, x: Floats, rng: np.random.Generator) -> float:
-        dose, doses, shown = (
-            self.policy.decide(self.state, x.copy(), rng=rng).dose,
-            self.config.doses,
-            x.tolist(),
-        )
+        dose, doses, shown = (self.policy.decide(self.state, x.copy(), rng=rng).dose, self.config.doses, x.tolist())
         _require(
             isinstance(dose, numbers.Real) and 0 <= dose <= doses.maximum,
             f"dose {dose} for context {shown} is not from 0 to {doses.maximum:g}",
         )
         _require(
-            not doses.levels or dose in (0, *doses.levels),
-            f"dose {dose:g} is not one of the levels {doses.levels}",
+            not doses.levels or dose in (0, *doses.levels), f"dose {dose:g} is not one of the levels {doses.levels}"
         )
         if self.assumed is not None:
             quantile = shape(self.config).effect(dose) * (self.truth.toxicity(x) + self.assumed.margin)
@@ -229,11 +224,7 @@ def contract_machine(
 
 
 def check_contract(
-    policy: Policy[S],
-    configs: Config | st.SearchStrategy[Config] | None = None,
-    *,
-    examples: int = 100,
-    seed: int = 0,
+    policy: Policy[S], configs: Config | st.SearchStrategy[Config] | None = None, *, examples: int = 100, seed: int = 0
 ) -> None:
     """Raise `ContractViolation`, with a short counterexample, if the policy breaks its config's promise.
 

@@ -29,10 +29,7 @@ _noises = st.one_of(
 _risks = st.sampled_from([None, 0.2, 0.001])
 _tight = st.builds(Tight, estimation_risk=_risks, ridge=st.sampled_from([None, 1.0, 0.01]))
 _paper = st.builds(
-    Paper,
-    estimation_risk=_risks,
-    context_bound=st.sampled_from([1.0, 3.0]),
-    ridge=st.sampled_from([1.0, 0.1]),
+    Paper, estimation_risk=_risks, context_bound=st.sampled_from([1.0, 3.0]), ridge=st.sampled_from([1.0, 0.1])
 )
 
 

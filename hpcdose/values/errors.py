@@ -64,10 +64,7 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
         ContextError,
         "a candidate's value is NaN, infinite or larger than 1e50; `evaluate` must return finite numbers",
     ),
-    Status.DOSE_RANGE: (
-        OutcomeError,
-        "the dose is not between 0 and the maximum dose; give it in the config's unit",
-    ),
+    Status.DOSE_RANGE: (OutcomeError, "the dose is not between 0 and the maximum dose; give it in the config's unit"),
     Status.OUTCOME_VALUE: (
         OutcomeError,
         "an outcome is NaN or infinite, or passes 1e100 when scaled to the full dose; check the outcome and the "
@@ -77,20 +74,14 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
         OutcomeError,
         "a zero dose came with a non-zero outcome; subtract the baseline, so that outcomes measure the drug alone",
     ),
-    Status.EFFICACY_MISSING: (
-        OutcomeError,
-        "this model needs an efficacy outcome; pass one, or use Calibrated",
-    ),
+    Status.EFFICACY_MISSING: (OutcomeError, "this model needs an efficacy outcome; pass one, or use Calibrated"),
     Status.TOXICITY_WITHOUT_LOG: (
         OutcomeError,
         "a toxicity of zero or less has no logarithm; give Calibrated a detection_limit for zeros, "
         "or the linear scale (Scale.LINEAR) if toxicity can be negative",
     ),
     Status.SOURCE: (OutcomeError, "source must be Source.POLICY or Source.EXTERNAL"),
-    Status.RNG_MISSING: (
-        ConfigError,
-        "Thompson sampling needs a generator; pass rng=numpy.random.default_rng(seed)",
-    ),
+    Status.RNG_MISSING: (ConfigError, "Thompson sampling needs a generator; pass rng=numpy.random.default_rng(seed)"),
     Status.FULL: (
         LimitError,
         "the smooth model has no room for another dosed patient; thaw with a larger size (10,000 at most), "

@@ -36,8 +36,7 @@ _TRIAL_OPTIONS = ("rounds", "trials", "seed", "cohort", "delay")
 
 
 @app.callback(
-    help=f"Pick a dose for each patient, and keep toxicity under a threshold. {DISCLAIMER}",
-    invoke_without_command=True,
+    help=f"Pick a dose for each patient, and keep toxicity under a threshold. {DISCLAIMER}", invoke_without_command=True
 )
 def _root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
     if version:
@@ -106,13 +105,7 @@ def simulate(
     designs = o.with_baselines(config, baselines, fixed_dose)
     patients = o.scenario_from(scenario, config, true_noise, max_dose)
     with _cluster(scheduler) as executor, printing.progress_bar() as progress:
-        settings = {
-            "rounds": 1000,
-            "trials": 100,
-            "workers": workers,
-            "executor": executor,
-            "progress": progress,
-        }
+        settings = {"rounds": 1000, "trials": 100, "workers": workers, "executor": executor, "progress": progress}
         results = run_trials(designs, patients, **cast(Options, settings | running))
     return _show(results, as_json, plot)
 
