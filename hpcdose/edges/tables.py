@@ -18,6 +18,7 @@ LARGEST_CSV, LARGEST_WORKBOOK, MOST_CELLS = 2 * 2**30, 512 * 2**20, 200_000_000
 _SEPARATORS = ",;\t|"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ROWS_SEARCHED = 100
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average", "median")
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
@@ -118,6 +119,9 @@ def _table(rows: Iterator[list[str]], wanted: set[str], origin: str, separator: 
         blocks.append(np.array([row for _, row in block], dtype=TEXT))
         if len(numbers) > MOST_ROWS or len(numbers) * len(names) > MOST_CELLS:
             raise LimitError(f"{origin} is past the limit of {MOST_ROWS:,} rows or {MOST_CELLS:,} cells; split it")
+    for number, cells in zip(numbers[:-6:-1], blocks[-1][::-1].tolist(), strict=False):
+        if (label := next(filter(None, map(key, cells)), "").rstrip(":")) in _SUMMARIES:
+            raise TableError(f"{origin}, row {number}: {shown(label)} is a summary, not a patient; remove the row")
     named = [column for column, name in enumerate(names) if name]
     return Table(
         names=tuple(names[column] for column in named),
