@@ -56,7 +56,7 @@ class Tables:
         hd.recommend(self.config, self.file, self.new)
 
     def time_replay(self, model: str, rows: int) -> None:
-        hd.replay(self.config, self.file)
+        hd.replay(self.config, self.file, response=hd.Response(full_dose=1))
 
     def time_audit(self, model: str, rows: int) -> None:
         hd.audit(self.file, self.config, by={"x0": [0]})
