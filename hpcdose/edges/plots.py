@@ -48,7 +48,7 @@ def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -
         _band(regret, result, course.regret, course.regret.spread, style)
         _band(rate, result, course.overdose_rate, 2 * course.overdose_rate.error, style)
         _band(dose, result, course.dose, 2 * course.dose.error, style)
-        values, shares = (np.r_[result.dose_values[0], result.dose_values], np.r_[0, np.cumsum(result.dose_shares)])
+        values, shares = np.r_[result.dose_values[0], result.dose_values], np.r_[0, np.cumsum(result.dose_shares)]
         lines += spread.step(values, shares, where="post", **style)
         labels.append(textwrap.shorten(name, 60) if " " in name.strip() else name[:60])
         design = result.design

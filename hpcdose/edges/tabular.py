@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from ..kernels.codes import Source
 from ..policy import batch
-from ..policy.config import Config, named_covariates
+from ..policy.config import Config, covariate_columns
 from ..policy.decision import Decisions
 from ..policy.files import PathLike
-from ..policy.inputs import Contexts, parse_column, parse_rows
+from ..policy.inputs import Contexts, parse_column, parse_rows, parse_sources
 from ..policy.state import State
 from ..studies import auditing, recommending
 from ..studies.designs import Design, config_of
@@ -23,7 +23,7 @@ from ..studies.results import Result
 from ..studies.scenarios import Replay
 from ..studies.simulation import Options, simulate
 from ..values.checks import one_of, positive, probability
-from ..values.covariates import Covariate, column_names, parse_covariates
+from ..values.covariates import Covariate, parse_covariates
 from ..values.errors import ConfigError, TableError
 from .tables import read_table
 
@@ -34,7 +34,7 @@ _PROPORTIONAL = Response()
 def _opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
     if not isinstance(table, str | os.PathLike):
         return table
-    covariates = column_names(named_covariates(config)) if isinstance(config, Config) else []
+    covariates = covariate_columns(config) if isinstance(config, Config) else []
     return read_table(table, expect=[*covariates, *(name for name in columns if isinstance(name, str))])
 
 
@@ -56,8 +56,16 @@ def update_many(
 
     With a data frame or a file, each other argument may be the name of one of its columns.
     """
-    table = _opened(contexts, one_of(state, "state", State).config, (dose, toxicity, efficacy))
-    return batch.update_many(state, table, dose=dose, toxicity=toxicity, efficacy=efficacy, source=source)
+    config = one_of(state, "state", State).config
+    rows = parse_rows(config, _opened(contexts, config, (dose, toxicity, efficacy)))
+    return batch.learn_rows(
+        state,
+        rows,
+        parse_column(dose, "dose", rows),
+        None if efficacy is None else parse_column(efficacy, "efficacy", rows),
+        parse_column(toxicity, "toxicity", rows),
+        parse_sources(source, rows),
+    )
 
 
 def recommend(config: Config, record: Tabular, patients: Tabular, *, seed: int = 0) -> recommending.Recommendation:

@@ -72,7 +72,7 @@ class Candidates:
             gaps = (row[left] - row[right]) ** 2
             if (gaps > limit).any():
                 close = distance + gaps <= limit
-                left, right, distance, length = (left[close], right[close], (distance + gaps)[close], length + 1)
+                left, right, distance, length = left[close], right[close], (distance + gaps)[close], length + 1
         return length
 
 

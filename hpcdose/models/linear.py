@@ -172,7 +172,7 @@ class LinearEstimate:
             radius = signal.noise.scale * header.radius
             return bool(math.sqrt(spectrum @ error**2) <= radius + header.root_ridge * signal.norm_bound)
         residual = spectrum * error + header.ridge * (axes.T @ from_prior)  # b − Vμ
-        seen, regularisers = (np.maximum(spectrum - header.ridge, 0.0), header.ridge * ellipsoid.RUNG_SCALES[:, None])
+        seen, regularisers = np.maximum(spectrum - header.ridge, 0.0), header.ridge * ellipsoid.RUNG_SCALES[:, None]
         allowed = np.log1p(seen / regularisers).sum(axis=1) + 2 * header.log_inverse_risk + ellipsoid.RUNG_RISKS
         return bool(np.all((residual**2 / (seen + regularisers)).sum(axis=1) <= signal.noise.scale**2 * allowed))
 

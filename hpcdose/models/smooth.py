@@ -172,9 +172,9 @@ class SmoothFit:
         scratch = np.zeros(rule_of(self._buffer).scratch_size)
         unused = np.empty(1)
         out = unused, unused, unused, unused, np.empty(1, np.int8)
-        if status := entries_for(Smooth.kernel).decide_rows(self._buffer, scratch, unused, row, read_only(unused), out)[
-            0
-        ]:
+        decide_rows = entries_for(Smooth.kernel).decide_rows
+        status, _ = decide_rows(self._buffer, scratch, unused, row, read_only(unused), out)
+        if status:
             raise refusal(status)
         found = smooth.posterior_of(scratch)
         return Prediction(

@@ -1,11 +1,9 @@
 """Many patients at a time, through the same kernels as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ..kernels.codes import Source
 from ..kernels.compile import Flags, Floats, read_only
 from ..kernels.lanes import aligned_zeros
 from ..kernels.linear_rows import work_size
@@ -14,7 +12,7 @@ from ..values.checks import one_of
 from ..values.errors import ContextError, refusal
 from .config import Config
 from .decision import Decisions
-from .inputs import ENTRIES, Contexts, Rows, draws_from, growing, parse_column, parse_rows, parse_sources, rows_at_once
+from .inputs import ENTRIES, Contexts, Rows, draws_from, growing, parse_rows, rows_at_once
 from .state import State, state_of
 
 
@@ -68,28 +66,8 @@ def decide_many(state: State, contexts: Contexts, *, rng: np.random.Generator | 
     return Decisions(dose=dose, max_safe_dose=safe, efficacy_bound=efficacy, toxicity_bound=toxicity, reason=reasons)
 
 
-def update_many(
-    state: State,
-    contexts: Contexts,
-    *,
-    dose: ArrayLike | str,
-    toxicity: ArrayLike | str,
-    efficacy: ArrayLike | str | None = None,
-    source: Source | Sequence[Source] | str = Source.POLICY,
-) -> State:
-    """`hpcdose.update_many`, once its file is read."""
-    rows = parse_rows(one_of(state, "state", State).config, contexts)
-    return learn_rows(
-        state,
-        rows,
-        parse_column(dose, "dose", rows),
-        None if efficacy is None else parse_column(efficacy, "efficacy", rows),
-        parse_column(toxicity, "toxicity", rows),
-        parse_sources(source, rows),
-    )
-
-
 def learn_rows(state: State, rows: Rows, dose: Floats, efficacy: Floats | None, toxicity: Floats, own: Flags) -> State:
+    """`hpcdose.update_many`, once its arguments are parsed."""
     config, measured = state.config, efficacy is not None
     columns = [
         read_only(column) for column in (dose, np.zeros_like(dose) if efficacy is None else efficacy, toxicity, own)

@@ -14,7 +14,7 @@ from ..models import Model
 from ..models.interface import ModelInterface, Terms
 from ..models.linear import Linear
 from ..values.checks import checked, parsed, positive, probability
-from ..values.covariates import Covariate, can_be_zero, is_rescaled, parse_covariates, width
+from ..values.covariates import Covariate, can_be_zero, column_names, is_rescaled, parse_covariates, width
 from ..values.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
 from ..values.errors import ConfigError
 
@@ -64,9 +64,15 @@ def named_covariates(config: Config) -> tuple[Covariate, ...]:
     return cast("tuple[Covariate, ...]", config.covariates)
 
 
+def covariate_columns(config: Config) -> list[str]:
+    return column_names(named_covariates(config))
+
+
 def context_length(config: Config) -> int | None:
     """None for a finite model with no named covariates."""
-    return width(named_covariates(config)) or None if config.model.dim is None else config.model.dim
+    if config.model.dim is not None:
+        return config.model.dim
+    return width(named_covariates(config)) or None
 
 
 def rescales(config: Config) -> bool:

@@ -39,7 +39,7 @@ def _by_value(table: Table, column: str) -> tuple[list[str], Ints]:
 
 
 def _by_range(table: Table, column: str, cuts: Sequence[float]) -> tuple[list[str], Ints]:
-    edges, values = (sorted(set(each(number)(cuts, f"the cuts of {column}"))), table.numbers(column, may_be_blank=True))
+    edges, values = sorted(set(each(number)(cuts, f"the cuts of {column}"))), table.numbers(column, may_be_blank=True)
     middle = [f"{low:g} to under {high:g}" for low, high in itertools.pairwise(edges)]
     names = [f"under {edges[0]:g}", *middle, f"{edges[-1]:g} and over"]
     index = np.where(np.isnan(values), len(names), np.searchsorted(edges, values, side="right"))

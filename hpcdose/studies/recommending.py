@@ -7,11 +7,10 @@ from ..kernels.compile import Flags, Ints
 from ..kernels.rule import braked, rule_of
 from ..kernels.tally import watch_all
 from ..policy.batch import decide_many, learn_rows
-from ..policy.config import Config, fresh_buffer, named_covariates
+from ..policy.config import Config, covariate_columns, fresh_buffer
 from ..policy.decision import Decisions
 from ..policy.inputs import Contexts, Rows, parse_rows
 from ..policy.state import State, init, state_of
-from ..values.covariates import column_names
 from ..values.table import key
 from .log import outcome_column, read_log, table_of
 from .plan import generator, parse_seed
@@ -53,7 +52,7 @@ def recommend(config: Config, record: Contexts, patients: Contexts, seed: int) -
     watched = log.own & (log.dose > 0) & (pending | ~np.isnan(log.toxicity))
     state = _with_brake(state, log.toxicity[watched] > config.threshold)
 
-    read = {*map(key, column_names(named_covariates(config))), "dose", "efficacy", "toxicity", "source", "lost"}
+    read = {*map(key, covariate_columns(config)), "dose", "efficacy", "toxicity", "source", "lost"}
     # The draws follow the record's length, or every new patient would get the same one.
     rng = generator(parse_seed(seed, "seed"), len(table), 1)
     return Recommendation(

@@ -90,7 +90,7 @@ class _Arm:
         if len(bound) != size:
             raise ConfigError("true_bound must return one number for each patient in its block")
         rule, oracle = rule_of(self.oracle_rule), np.empty(size)
-        rule.exponent, rule.saturation = (gains[1].exponent, gains[1].saturation)  # the oracle knows the true curve
+        rule.exponent, rule.saturation = gains[1].exponent, gains[1].saturation  # the oracle knows the true curve
         tally.oracle_doses(self.oracle_rule, efficacy, bound, gains[1].at_maximum, oracle)
 
         log = self.dose(patients, oracle, gains, played)

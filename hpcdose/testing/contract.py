@@ -54,7 +54,7 @@ class _Trial(Generic[S]):
         self.patients = self.overdoses = self.most_pending = 0
 
     def decide(self, x: Floats, rng: np.random.Generator) -> float:
-        dose, doses, shown = (self.policy.decide(self.state, x.copy(), rng=rng).dose, self.config.doses, x.tolist())
+        dose, doses, shown = self.policy.decide(self.state, x.copy(), rng=rng).dose, self.config.doses, x.tolist()
         _require(
             isinstance(dose, numbers.Real) and 0 <= dose <= doses.maximum,
             f"dose {dose} for context {shown} is not from 0 to {doses.maximum:g}",

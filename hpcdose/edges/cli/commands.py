@@ -11,14 +11,13 @@ import attrs
 import typer
 
 from ...kernels.codes import Reason
-from ...policy.config import named_covariates
+from ...policy.config import covariate_columns
 from ...studies.protocols import Response
 from ...studies.recommending import Recommendation
 from ...studies.results import Result
 from ...studies.simulation import Options
 from ...studies.simulation import simulate as run_trials
 from ...studies.study import Study, run_study
-from ...values.covariates import column_names
 from ...values.errors import ConfigError
 from ...values.table import Column, Table, key
 from ...values.version import __version__
@@ -155,7 +154,7 @@ def replay(
     if design is not None:
         o.refuse_beside(o.given(context, o.DESIGN_OPTIONS) | ({"covariate": covariate} if covariate else {}), design)
         config = read_design(design)
-        patients = read_table(table, expect=[*outcomes, *column_names(named_covariates(config))])
+        patients = read_table(table, expect=[*outcomes, *covariate_columns(config)])
     else:
         patients = read_table(table, expect=[*outcomes, *(covariate or ())])
         patients.column(toxicity)
@@ -178,7 +177,7 @@ def replay(
         settings = o.given(context, (*_TRIAL_OPTIONS, "workers")) | {"progress": progress}
         results = run_trials(designs, scenario, **cast(Options, settings))
     if not as_json:
-        printing.say(f"Covariates: {', '.join(column_names(named_covariates(config))) or 'none'}.")
+        printing.say(f"Covariates: {', '.join(covariate_columns(config)) or 'none'}.")
         printing.say(
             f"The table's outcomes are taken to be at a dose of {response.full_dose or config.doses.maximum:g}."
         )
@@ -200,7 +199,7 @@ def recommend(
     and overrides, and 'lost' marks outcomes that will never come.
     """
     config = read_design(design)
-    covariates = column_names(named_covariates(config))
+    covariates = covariate_columns(config)
     new = read_table(patients, expect=covariates)
     advice = tabular.recommend(config, record, new, seed=seed)
     if out is not None:
