@@ -39,7 +39,7 @@ class Candidates:
     """The functions that one signal may be. `evaluate(context)` returns every candidate's value, in one order."""
 
     evaluate: Callable[[Floats], ArrayLike] = attrs.field(metadata=parsed(function))
-    noise: Noise
+    noise: Noise = attrs.field(kw_only=True)
 
     def values(self, contexts: ArrayLike) -> Floats:
         """A row of checked values for each context."""
