@@ -53,7 +53,7 @@ def _run(config: Config, model: Linear, law: NoiseLaw, rounds: int, rng: np.rand
     lost_efficacy = lost_toxicity = unsafe = False
     fit, dose = cast(LinearFit, state.fit), 1.0
     for turn, (efficacy_noise, toxicity_noise) in enumerate(noises):
-        estimate, truth = fit.efficacy, theta) if turn % 3 == 2 else (fit.toxicity, mu
+        estimate, truth = (fit.efficacy, theta) if turn % 3 == 2 else (fit.toxicity, mu)
         # Where the estimate falls furthest short, in units of its own width. After a zero dose, anywhere else.
         x = np.linalg.solve(estimate.covariance, truth - estimate.coefficients)
         x = x if dose > 0 and x.any() else rng.standard_normal(model.dim)
