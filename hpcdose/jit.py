@@ -11,19 +11,24 @@ import functools
 import math
 import zlib
 
+import numba
 import numpy as np
+from numba import types
+from numba.extending import overload, register_jitable
 
 from .kernels import step
-from .kernels.codes import Source, Status
-from .kernels.compile import BUILD, Floats, as_floats, cached, digest
+from .kernels.codes import Reason, Source, Status
+from .kernels.compile import BUILD, Floats, allocating, cached, digest
+from .kernels.entries import Decided, decide_plainly
 from .kernels.rule import Choice, rule_of
+from .kernels.simd import compiles_to
 from .kernels.step import Learner, block_of
 from .policy.batch import owned
 from .policy.config import Config, fresh_buffer
 from .policy.inputs import growing, refuse_if_rescaled
 from .policy.state import State, state_of
-from .values.checks import one_of
-from .values.errors import ConfigError, DosingError, refusal
+from .values.checks import floats, one_of
+from .values.errors import ConfigError, ContextError, DosingError, refusal
 
 __all__ = ["Choice", "Learner", "decide", "freeze", "thaw", "update"]
 
@@ -55,30 +60,66 @@ def freeze(config: Config, learner: Learner) -> State:
     return state_of(config, buffer if model is None else model.trim(buffer))
 
 
-@_inlined
+# Called from Python, these two run as Python, around kernels that trade in plain numbers: Numba's own
+# conversion of a generator, an enum or a returned named tuple crashes on Ctrl-C, or loses it.
+@allocating
 def decide(learner: Learner, x: Floats, rng: np.random.Generator | None = None) -> Choice:
     """Choose a dose. Returns a named tuple with the fields of `Decision`."""
     draw = math.nan
     if rng is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
         if rule_of(learner.buffer).needs_draw:
             draw = rng.standard_normal()
-    status, choice = step.decide(learner, as_floats(x), draw)
-    if status != Status.OK:
-        _refuse(status.value)
-    return choice
+    status, dose, safe, efficacy, toxicity, reason = _decide(learner, _flat(x), draw)
+    if status:
+        _refuse(status)
+    return Choice(dose, safe, efficacy, toxicity, _reason(reason))
 
 
-@_inlined
+@allocating
 def update(
     learner: Learner, x: Floats, dose: float, efficacy: float | None, toxicity: float, source: Source = Source.POLICY
 ) -> None:
     """Learn one patient's outcome, in place. For `Calibrated`, efficacy may be None."""
-    own, status = source == Source.POLICY, Status.SOURCE
+    own, status = source == Source.POLICY, Status.SOURCE.value
     if own or source == Source.EXTERNAL:
         benefit = 0.0 if efficacy is None else float(efficacy)
-        status = step.update(learner, as_floats(x), float(dose), benefit, float(toxicity), own, efficacy is not None)
-    if status != Status.OK:
-        _refuse(status.value)
+        status = _update(learner, _flat(x), float(dose), benefit, float(toxicity), own, efficacy is not None)
+    if status:
+        _refuse(status)
+
+
+@_inlined
+def _decide(learner: Learner, x: Floats, draw: float) -> Decided:
+    return decide_plainly(learner, x, draw)
+
+
+@_inlined
+def _update(
+    learner: Learner, x: Floats, dose: float, efficacy: float, toxicity: float, own: bool, measured: bool
+) -> int:
+    return step.update(learner, x, dose, efficacy, toxicity, own, measured).value
+
+
+def _flat(x: Floats) -> Floats:
+    """A context as contiguous float64, copied only if it must be. Any other shape is refused for its length."""
+    x = floats(x, "the context", ContextError)
+    return x if x.ndim == 1 else np.empty(0)
+
+
+@overload(_flat, jit_options={"forceinline": True})
+def _compiled_flat(x):  # type: ignore[no-untyped-def]
+    if not isinstance(x, types.Array):
+        return lambda x: _flat(np.asarray(x))
+    if x.ndim != 1:
+        return lambda x: np.empty(0)
+    if x.dtype == types.float64 and x.layout == "C":
+        return lambda x: x
+    return lambda x: x.astype(np.float64)
+
+
+@compiles_to(lambda builder, kind, code: code, numba.typeof(Reason.FULL_DOSE))
+def _reason(code: int) -> Reason:
+    return Reason(code)
 
 
 def _fingerprint(config: Config) -> int:
@@ -92,6 +133,6 @@ class _Refusal(Exception):
         return refusal(status)
 
 
-@cached
+@register_jitable
 def _refuse(status: int) -> None:
     raise _Refusal(status)

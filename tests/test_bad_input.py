@@ -53,6 +53,17 @@ def test_a_bad_context_is_refused_and_the_state_still_works(model, context):
     assert decide(state, X) == before
 
 
+@pytest.mark.parametrize("context", BAD_CONTEXTS, ids=lambda context: repr(context)[:24])
+def test_jit_called_from_python_refuses_a_bad_context_too(context):
+    state = trained(count=8)
+    learner = hd.jit.thaw(state)
+    with pytest.raises(hd.ContextError):
+        hd.jit.decide(learner, context)
+    with pytest.raises(hd.ContextError):
+        hd.jit.update(learner, context, **OUTCOME)
+    assert hd.jit.freeze(state.config, learner) == state
+
+
 @pytest.mark.parametrize("name", ["tight", "smooth", "calibrated"])
 @pytest.mark.parametrize("length", [0, 2, 4, 40])
 def test_a_context_of_the_wrong_length_is_refused(name, length):

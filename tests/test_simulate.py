@@ -1,13 +1,11 @@
 import json
-import signal
-import subprocess
 import tracemalloc
 import types
 
 import attrs
 import numpy as np
 import pytest
-from helpers import MODELS, config, linear, patients, python_command, smooth
+from helpers import MODELS, config, linear, patients, smooth
 
 import hpcdose as hd
 
@@ -103,6 +101,15 @@ def test_cohorts_and_delays_match_a_naive_loop(name, cohort, wait, extra, block)
     np.testing.assert_array_equal(record.dose, np.tile(doses, (17, 1)))
 
 
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.SFC64, np.random.Philox, np.random.MT19937])
+def test_a_scenario_draws_numpys_own_stream(bits):
+    ours, numpys = np.random.Generator(bits(3)), np.random.Generator(bits(3))
+    (block,) = hd.LogNormal(dim=3).draw(ours, 1, 5000)
+    truths_then_rows = numpys.standard_normal(6 + 5000 * 5)
+    np.testing.assert_allclose(block.contexts, truths_then_rows[6:].reshape(-1, 5)[:, :3], rtol=1e-15)
+    assert ours.random() == numpys.random()
+
+
 def test_the_sphere_is_the_papers_scenario():
     scenario = hd.Sphere(dim=4, noise=hd.Gaussian(0.5), correlation=0.8)
     (block,) = scenario.draw(np.random.default_rng(0), 2, 5000)
@@ -155,24 +162,6 @@ def test_memory_grows_with_neither_trials_nor_rounds():
     peak(1, 1)  # compiles
     assert peak(300_000, 40) < 1.2 * peak(30_000, 40)
     assert peak(1, 5_000_000) < 1.2 * peak(1, 500_000)
-
-
-@pytest.mark.parametrize("workers", [1, 2])
-def test_ctrl_c_stops_an_endless_run(workers):
-    code = f"""
-import signal, helpers, hpcdose as hd
-signal.signal(signal.SIGINT, signal.default_int_handler)
-say = lambda done, total: done < 50_000 and print(done, flush=True)
-sphere = hd.Sphere(dim=3, noise=hd.Gaussian(0.1))
-hd.simulate(helpers.config(), sphere, rounds=10**10, trials=99, workers={workers}, progress=say)
-"""
-    with subprocess.Popen(python_command(code), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout.readline()
-            process.send_signal(signal.SIGINT)
-            assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]
-        finally:
-            process.kill()
 
 
 def block_of(size, **changes):

@@ -92,22 +92,6 @@ def _keep(owner: object, entry_point: object) -> object:
     return entry_point
 
 
-def as_floats(x: Floats) -> Floats:
-    """A context as contiguous float64, copied only if it must be."""
-    return np.ascontiguousarray(x, dtype=np.float64) if np.ndim(x) == 1 else np.empty(0)
-
-
-@overload(as_floats, jit_options={"forceinline": True})
-def _as_floats(x):  # type: ignore[no-untyped-def]
-    if not isinstance(x, types.Array):
-        return lambda x: as_floats(np.asarray(x))
-    if x.ndim != 1:
-        return lambda x: np.empty(0)  # refused for its length
-    if x.dtype == types.float64 and x.layout == "C":
-        return lambda x: x
-    return lambda x: x.astype(np.float64)
-
-
 def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A read-only view: one flavour of array, so one compilation, whatever the caller passed."""
     view = array.view()

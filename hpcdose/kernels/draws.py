@@ -5,18 +5,19 @@ import math
 import numpy as np
 
 from .compile import Floats, Ints, kernel
+from .generators import Loan, borrow
 
 
 @kernel
 def draw_projections(
-    rng: np.random.Generator, truths: Floats, contexts: Floats, out: Floats, clock: tuple[int, int], on_sphere: bool
+    loan: Loan, truths: Floats, contexts: Floats, out: Floats, clock: tuple[int, int], on_sphere: bool
 ) -> None:
     """Fill in normal contexts, and in `out`: their projections on two unit vectors, and two standard normals.
 
     The unit vectors, `truths`, are drawn anew whenever a trial starts. `clock` is the rounds already
     played in this trial, and the rounds in a trial.
     """
-    (played, rounds), dim = clock, contexts.shape[1]
+    rng, (played, rounds), dim = borrow(loan), clock, contexts.shape[1]
     for row in range(len(contexts)):
         if played == 0:
             for signal in range(2):
@@ -38,9 +39,9 @@ def draw_projections(
 
 
 @kernel
-def draw_rows(rng: np.random.Generator, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
+def draw_rows(loan: Loan, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
     """Pick rows of a table, without replacement within each trial, by Fisher and Yates's shuffle."""
-    played, rounds = clock
+    rng, (played, rounds) = borrow(loan), clock
     for row in range(len(picks)):
         other = min(played + int(rng.random() * (len(order) - played)), len(order) - 1)
         order[played], order[other] = order[other], order[played]

@@ -12,7 +12,7 @@ from numba import types
 
 from . import step
 from .codes import Status
-from .compile import Codes, Flags, Floats, allocating, cached, exactly
+from .compile import Codes, Flags, Floats, allocating, cached, exactly, inline
 from .records import part
 from .rule import rule_of, uncapped
 from .step import KernelType, Learner, block_start
@@ -36,10 +36,16 @@ def _learner(kernel_type: KernelType, buffer: Floats) -> Learner:
     )
 
 
+@inline
+def decide_plainly(learner: Learner, x: Floats, draw: float) -> Decided:
+    """The status and the choice, as plain numbers."""
+    status, (dose, safe, efficacy, toxicity, reason) = step.decide(learner, x, draw)
+    return status.value, dose, safe, efficacy, toxicity, reason.value
+
+
 @allocating
 def _decide(kernel_type: KernelType, buffer: Floats, x: Floats, draw: float) -> Decided:
-    status, (dose, safe, efficacy, toxicity, reason) = step.decide(_learner(kernel_type, buffer), x, draw)
-    return status.value, dose, safe, efficacy, toxicity, reason.value
+    return decide_plainly(_learner(kernel_type, buffer), x, draw)
 
 
 @allocating

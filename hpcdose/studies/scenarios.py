@@ -9,6 +9,7 @@ import numpy as np
 
 from ..kernels.compile import Flags, Floats, Ints, read_only
 from ..kernels.draws import draw_projections, draw_rows
+from ..kernels.generators import lend
 from ..models import Model
 from ..policy.config import Config
 from ..values.checks import between, checked, parsed, positive, up_to
@@ -38,7 +39,7 @@ def _projections(
     truths = np.empty((2, dim))
     for start, size in _blocks(trials, rounds, dim):
         contexts, out = np.empty((size, dim)), np.empty((4, size))
-        draw_projections(rng, truths, contexts, out, (start % rounds, rounds), on_sphere)
+        draw_projections(lend(rng), truths, contexts, out, (start % rounds, rounds), on_sphere)
         yield contexts, out[:2], out[2:]
 
 
@@ -180,7 +181,7 @@ class Replay:
             played = start % rounds
             if self.shuffle:
                 picks = np.empty(size, np.int64)
-                draw_rows(rng, order, picks, (played, rounds))
+                draw_rows(lend(rng), order, picks, (played, rounds))
                 yield self._patients(picks)
             elif played + size <= rounds:
                 yield self._patients(slice(played, played + size))
