@@ -32,7 +32,7 @@ _PROPORTIONAL = Response()
 
 
 def _opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
-    if not isinstance(table, str | os.PathLike):
+    if type(table) is np.ndarray or not isinstance(table, str | os.PathLike):
         return table
     covariates = covariate_columns(config) if isinstance(config, Config) else []
     return read_table(table, expect=[*covariates, *(name for name in columns if isinstance(name, str))])

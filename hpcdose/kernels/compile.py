@@ -95,5 +95,5 @@ def _keep(owner: object, entry_point: object) -> object:
 def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A read-only view: one flavour of array, so one compilation, whatever the caller passed."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

@@ -103,10 +103,10 @@ def rung_cost(header: Header, rung: int) -> float:
 
 
 @inline
-def tight_bounds(header: Header, at: Projected, rung: int, cost: float) -> tuple[float, float]:
-    """The least of three bounds: from the first ellipsoid, from this rung's, and from the ball."""
+def tight_bounds(header: Header, at: Projected, scale: float, cost: float) -> tuple[float, float]:
+    """The least of three bounds: from the first ellipsoid, from the rung of this scale and cost, and from the ball."""
     first = (header.log_det + (2.0 * header.log_inverse_risk + RUNG_RISKS[0])) * at.q
-    noise = math.sqrt(min(first, cost * (at.q + header.ridge * (RUNG_SCALES[rung] - 1.0) * at.u_square)))
+    noise = math.sqrt(min(first, cost * (at.q + header.ridge * (scale - 1.0) * at.u_square)))
     shrinkage, length = header.ridge * math.sqrt(at.u_square), math.sqrt(at.x_square)
     efficacy = (at.efficacy + header.efficacy_norm * shrinkage) + header.efficacy_noise * noise
     toxicity = (at.toxicity + header.toxicity_norm * shrinkage) + header.toxicity_noise * noise

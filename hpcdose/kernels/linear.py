@@ -12,6 +12,7 @@ from .codes import Status
 from .compile import Floats, inline
 from .ellipsoid import (
     HEADER_SIZE,
+    RUNG_SCALES,
     Header,
     Projected,
     check_length,
@@ -163,7 +164,7 @@ def _bounds(parts: Parts, x: Floats, draw: float) -> Bounds:
         rung = nearest_rung(header, at)
         if rung != latest.rung or latest.cost == 0.0:
             latest.rung, latest.cost = rung, rung_cost(header, rung)
-        uppers = tight_bounds(header, at, rung, latest.cost)
+        uppers = tight_bounds(header, at, RUNG_SCALES[rung], latest.cost)
     else:
         at = _projected(parts)
         uppers = paper_bounds(header, at)

@@ -11,7 +11,9 @@ from .codes import Status
 from .compile import Floats, inline
 from .ellipsoid import (
     HEADER_SIZE,
+    RUNG_SCALES,
     RUNGS,
+    Header,
     Projected,
     check_length,
     finish,
@@ -26,11 +28,13 @@ from .lanes import LANES, WIDE, Lanes, add, fma, padded, store, wide_column, wid
 from .records import part
 
 Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
+# The work array has a vector for each field of `Projected`, then these, then x and z, and last the rungs' costs.
 _FIELDS = len(Projected._fields)
+_DRAW, _SCALE, _COST, _EFFICACY, _TOXICITY, _X = range(_FIELDS * WIDE, (_FIELDS + 6) * WIDE, WIDE)
 
 
 def work_size(dim: int) -> int:
-    return RUNGS + (_FIELDS + 2 * padded(dim)) * WIDE
+    return _X + 2 * padded(dim) * WIDE + RUNGS
 
 
 @inline
@@ -83,7 +87,7 @@ def _project(block: Floats, size: int, rows: Floats, first: int, work: Floats) -
     """Write the fields of `Projected` for a vector of patients, a vector for each field. `size` is `tiled(dim)`."""
     header, width = header_of(block), padded(size)
     dim, factor = header.dim, HEADER_SIZE + TILE * width
-    x, z = part(work, _FIELDS * WIDE, width * WIDE), part(work, (_FIELDS + width) * WIDE, width * WIDE)
+    x, z = part(work, _X, width * WIDE), part(work, _X + width * WIDE, width * WIDE)
     x_square = q = u_square = wide_zeros()
     for j in range(dim):
         lanes = wide_column(rows, first, j)
@@ -116,6 +120,24 @@ def _patient(work: Floats, lane: int) -> Projected:
 
 
 @inline
+def _bound(header: Header, costs: Floats, work: Floats) -> None:
+    """Bound a projected vector of patients. LLVM vectorises these loops only while each stays this plain."""
+    if not header.tight:
+        for lane in range(WIDE):
+            at = _patient(work, lane)
+            uppers = paper_bounds(header, at)
+            work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(header, at, uppers, work[_DRAW + lane])
+        return
+    for lane in range(WIDE):
+        rung = nearest_rung(header, _patient(work, lane))
+        work[_SCALE + lane], work[_COST + lane] = RUNG_SCALES[rung], costs[rung]
+    for lane in range(WIDE):
+        at = _patient(work, lane)
+        uppers = tight_bounds(header, at, work[_SCALE + lane], work[_COST + lane])
+        work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(header, at, uppers, work[_DRAW + lane])
+
+
+@inline
 def bound_rows(block: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats) -> int:
     """Bound whole vectors of leading rows, stopping short of any that is refused. Returns how many it did."""
     header = header_of(block)
@@ -138,13 +160,9 @@ def bound_rows(block: Floats, rows: Floats, draws: Floats, efficacy: Floats, tox
             valid &= check_length(header, work[lane]) == Status.OK
         if not valid:
             return first
-        benefits, harms = part(efficacy, first, WIDE), part(toxicity, first, WIDE)
         for lane in range(WIDE):
-            at = _patient(work, lane)
-            if header.tight:
-                rung = nearest_rung(header, at)
-                uppers = tight_bounds(header, at, rung, costs[rung])
-            else:
-                uppers = paper_bounds(header, at)
-            benefits[lane], harms[lane] = finish(header, at, uppers, draws[first + lane] if len(draws) else math.nan)
+            work[_DRAW + lane] = draws[first + lane] if len(draws) else math.nan
+        _bound(header, costs, work)
+        store(efficacy, first, wide_load(work, _EFFICACY))
+        store(toxicity, first, wide_load(work, _TOXICITY))
     return len(rows) & -WIDE

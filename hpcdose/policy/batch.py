@@ -15,6 +15,8 @@ from .decision import Decisions
 from .inputs import ENTRIES, Contexts, Rows, draws_from, growing, parse_rows, rows_at_once
 from .state import State, state_of
 
+NO_DRAWS = read_only(np.empty(0))
+
 
 def owned(buffer: Floats) -> tuple[Floats, Floats]:
     """A copy of a buffer, and scratch space for it, both aligned for long work."""
@@ -53,7 +55,7 @@ def decide_many(state: State, contexts: Contexts, *, rng: np.random.Generator | 
     config = one_of(state, "state", State).config
     rows = parse_rows(config, contexts)
     count = len(rows.contexts)
-    draws = read_only(rng.standard_normal(count) if rng is not None and draws_from(config, rng) else np.empty(0))
+    draws = read_only(rng.standard_normal(count)) if rng is not None and draws_from(config, rng) else NO_DRAWS
     (dose, safe, efficacy, toxicity), reasons = np.empty((4, count)), np.empty(count, np.int8)
     work = aligned_zeros(work_size(config.model.dim or 0))
     buffer, scratch = owned(_sized(config, state._buffer, rows, 0))

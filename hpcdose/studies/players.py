@@ -11,7 +11,7 @@ from ..kernels.codes import Reason, Source, Status
 from ..kernels.compile import Floats, read_only
 from ..kernels.tally import give
 from ..kernels.trial import QUEUES, Block, Gain, Log, compiled_play, play
-from ..policy.batch import owned, pieces
+from ..policy.batch import NO_DRAWS, owned, pieces
 from ..policy.config import Config, for_encoded_contexts, fresh_buffer
 from ..policy.inputs import Rows, check_length, growing
 from ..values.errors import OutcomeError, refusal, shown
@@ -20,7 +20,6 @@ from .plan import Plan
 from .protocols import Patients, Policy
 
 NO_REASON = -1
-_NO_DRAWS = read_only(np.empty(0))
 
 
 class Doser(Protocol):
@@ -38,7 +37,7 @@ def doser_for(design: Design, plan: Plan, rng: np.random.Generator, check: Calla
         case Custom():
             loop = _Loop(design.config, plan, functools.partial(play, _PolicyPlayer(design, rng, check)))
             return lambda patients, _, gains, played: loop.run(
-                Block(patients.contexts, _NO_DRAWS, patients.efficacy, patients.toxicity), gains, played
+                Block(patients.contexts, NO_DRAWS, patients.efficacy, patients.toxicity), gains, played
             )
         case FixedDose():
             return lambda patients, oracle, gains, _: _given(np.full_like(oracle, design.dose), patients, gains)
@@ -103,7 +102,7 @@ class _ModelDoser:
         self.loop = self.loop or self._start(rows)
         for span, x in pieces(self.config, self.fresh, rows):
             self.check()
-            draws = read_only(self.rng.standard_normal(len(x))) if self.config.model.is_random else _NO_DRAWS
+            draws = read_only(self.rng.standard_normal(len(x))) if self.config.model.is_random else NO_DRAWS
             block = Block(x, draws, patients.efficacy[span], patients.toxicity[span])
             logs.append(self.loop.run(block, gains, (played + span.start) % self.plan.rounds))
         return joined(logs)

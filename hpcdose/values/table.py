@@ -191,7 +191,7 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
 
 def names_in(given: object) -> list[object] | None:
     """The names of a mapping, data frame, pandas row, named tuple or record array. None if it has none."""
-    if isinstance(given, np.ndarray | np.void):
+    if isinstance(given, (np.ndarray, np.void)):
         return list(given.dtype.names) if given.dtype.names else None
     if isinstance(given, Mapping):
         return list(given)
