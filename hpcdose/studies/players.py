@@ -117,12 +117,8 @@ class _ModelDoser:
 
 class _PolicyPlayer:
     def __init__(self, design: Custom, rng: np.random.Generator, check: Callable[[], None]) -> None:
-        self.config, self.policy, self.rng, self.check = (
-            design.config,
-            cast(Policy[object], design.policy),
-            rng,
-            check,
-        )
+        self.config, self.rng, self.check = design.config, rng, check
+        self.policy = cast(Policy[object], design.policy)
 
     def begin(self) -> None:
         self.state = self.policy.init(for_encoded_contexts(self.config))
