@@ -25,7 +25,7 @@ from .kernels.simd import compiles_to
 from .kernels.step import Learner, block_of
 from .policy.batch import owned
 from .policy.config import Config, fresh_buffer
-from .policy.inputs import growing, refuse_if_rescaled
+from .policy.inputs import growing, parse_number, refuse_if_rescaled
 from .policy.state import State, state_of
 from .values.checks import floats, one_of
 from .values.errors import ConfigError, ContextError, DosingError, refusal
@@ -82,8 +82,9 @@ def update(
     """Learn one patient's outcome, in place. For `Calibrated`, efficacy may be None."""
     own, status = source == Source.POLICY, Status.SOURCE.value
     if own or source == Source.EXTERNAL:
-        benefit = 0.0 if efficacy is None else float(efficacy)
-        status = _update(learner, _flat(x), float(dose), benefit, float(toxicity), own, efficacy is not None)
+        benefit = 0.0 if efficacy is None else _number(efficacy, "efficacy")
+        given, harm = _number(dose, "dose"), _number(toxicity, "toxicity")
+        status = _update(learner, _flat(x), given, benefit, harm, own, efficacy is not None)
     if status:
         _refuse(status)
 
@@ -115,6 +116,15 @@ def _compiled_flat(x):  # type: ignore[no-untyped-def]
     if x.dtype == types.float64 and x.layout == "C":
         return lambda x: x
     return lambda x: x.astype(np.float64)
+
+
+def _number(given: float, name: str) -> float:
+    return given if type(given) is float else parse_number(given, name)
+
+
+@overload(_number, jit_options={"forceinline": True})
+def _compiled_number(given, name):  # type: ignore[no-untyped-def]
+    return lambda given, name: float(given)
 
 
 @compiles_to(lambda builder, kind, code: code, numba.typeof(Reason.FULL_DOSE))

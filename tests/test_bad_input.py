@@ -64,6 +64,16 @@ def test_jit_called_from_python_refuses_a_bad_context_too(context):
     assert hd.jit.freeze(state.config, learner) == state
 
 
+@pytest.mark.parametrize("name", ["dose", "efficacy", "toxicity"])
+@pytest.mark.parametrize("value", ["0.1", [0.1], np.complex128(0.1), np.ma.masked], ids=repr)
+def test_jit_called_from_python_refuses_an_outcome_that_is_not_a_number(name, value):
+    state = trained(count=8)
+    learner = hd.jit.thaw(state)
+    with pytest.raises(hd.OutcomeError, match=name):
+        hd.jit.update(learner, X, **OUTCOME | {name: value})
+    assert hd.jit.freeze(state.config, learner) == state
+
+
 @pytest.mark.parametrize("name", ["tight", "smooth", "calibrated"])
 @pytest.mark.parametrize("length", [0, 2, 4, 40])
 def test_a_context_of_the_wrong_length_is_refused(name, length):
