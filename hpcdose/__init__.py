@@ -4,39 +4,7 @@ This is research software, not a medical device.
 """
 
 from . import jit
-from .edges.plots import plot
-from .edges.registration import register_environment
-from .edges.registration import register_on_every_import as _register_on_every_import
-from .edges.report import write_report
-from .edges.tables import read_table
-from .edges.tabular import audit, decide_many, recommend, replay, replay_scenario, update_many
-from .edges.toml_files import read_design, read_study
-from .kernels.codes import Reason, Source
-from .models import Fit, Model
-from .models.calibrated import Calibrated, CalibratedFit, Scale
-from .models.finite import Candidates, Finite, FiniteFit
-from .models.linear import Linear, LinearFit, Optimism, Thompson
-from .models.smooth import RBF, Matern, Smooth, SmoothFit
-from .policy.calls import decide, update
-from .policy.config import Brake, Config
-from .policy.decision import Decision, Decisions
-from .policy.files import load, save
-from .policy.state import Counts, State, init
-from .studies.auditing import Audit, Finding, Verdict
-from .studies.designs import Custom, Design, FixedDose, InExpectation, Oracle
-from .studies.noise_laws import TwoPoint, Uniform
-from .studies.plan import Delay
-from .studies.protocols import Patients, Policy, Response, Scenario
-from .studies.recommending import Recommendation
-from .studies.regret import regret_bound
-from .studies.results import Estimate, Result
-from .studies.scenarios import Assumed, Bump, LogNormal, Replay, Sphere
-from .studies.simulation import simulate
-from .studies.study import Study, StudyResults, run_study
-from .values.assumptions import Paper, Signal, Tight
-from .values.covariates import Categorical, Intercept, Numeric
-from .values.doses import DoseLevels, DoseRange, Hill, Power, Proportional
-from .values.errors import (
+from .errors import (
     ConfigError,
     ContextError,
     DosingError,
@@ -46,9 +14,43 @@ from .values.errors import (
     OutcomeError,
     TableError,
 )
-from .values.noise import Bounded, Gaussian, KnownNoise, SubGaussian
-from .values.table import Table
-from .values.version import __version__
+from .kernels.codes import Reason, Source
+from .models import Fit, Model
+from .models.calibrated.model import Calibrated, CalibratedFit, Scale
+from .models.finite.model import Candidates, Finite, FiniteFit
+from .models.linear.model import Linear, LinearFit, Optimism, Thompson
+from .models.smooth.model import RBF, Matern, Smooth, SmoothFit
+from .policy.batch import decide_many, update_many
+from .policy.calls import decide, update
+from .policy.config import Brake, Config
+from .policy.decision import Decision, Decisions
+from .policy.design_files import read_design
+from .policy.state import Counts, State, init
+from .policy.state_files import load, save
+from .registration import register_environment
+from .registration import register_on_every_import as _register_on_every_import
+from .reports.plots import plot
+from .reports.report import write_report
+from .settings.assumptions import Paper, Signal, Tight
+from .settings.covariates import Categorical, Intercept, Numeric
+from .settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
+from .settings.noise import Bounded, Gaussian, KnownNoise, SubGaussian
+from .simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle
+from .simulation.noise_laws import TwoPoint, Uniform
+from .simulation.plan import Delay
+from .simulation.protocols import Patients, Policy, Response, Scenario
+from .simulation.regret import regret_bound
+from .simulation.replaying import replay, replay_scenario
+from .simulation.results import Estimate, Result
+from .simulation.scenarios import Assumed, Bump, LogNormal, Replay, Sphere
+from .simulation.simulating import simulate
+from .simulation.study import Study, StudyResults, run_study
+from .simulation.study_files import read_study
+from .tables.reading import read_table
+from .tables.table import Table
+from .trials.auditing import Audit, Finding, Verdict, audit
+from .trials.recommending import Recommendation, recommend
+from .version import __version__
 
 __all__ = [
     "RBF",

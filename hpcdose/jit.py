@@ -10,30 +10,33 @@ For `Finite`, x is the candidates' values: efficacy's, then toxicity's.
 import functools
 import math
 import zlib
+from importlib import resources
 
 import numba
 import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
+from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
+from .kernels.backend.compile import BUILD, Floats, allocating, cached
+from .kernels.backend.simd import compiles_to
 from .kernels.codes import Reason, Source, Status
-from .kernels.compile import BUILD, Floats, allocating, cached, digest
 from .kernels.entries import Decided, decide_plainly
 from .kernels.rule import Choice, rule_of
-from .kernels.simd import compiles_to
 from .kernels.step import Learner, block_of
 from .policy.batch import owned
 from .policy.config import Config, fresh_buffer
 from .policy.inputs import growing, parse_number, refuse_if_rescaled
 from .policy.state import State, state_of
-from .values.checks import floats, one_of
-from .values.errors import ConfigError, ContextError, DosingError, refusal
+from .settings.checks import floats, one_of
 
 __all__ = ["Choice", "Learner", "decide", "freeze", "thaw", "update"]
 
 # The learner's type names this build, so that your own cached function recompiles after an upgrade.
-_STAMP = np.dtype([(f"build_{BUILD}_{digest('hpcdose')}", np.uint32)])
+_STAMP = np.dtype(
+    [(f"build_{BUILD}_{zlib.crc32(resources.files('hpcdose').joinpath('jit.py').read_bytes())}", np.uint32)]
+)
 _inlined = functools.partial(cached, forceinline=True)
 
 

@@ -15,19 +15,19 @@ ROOT = Path(__file__).resolve().parents[1]
 TESTS = ["tests/test_guarantee.py", "tests/test_contract.py", "tests/test_linear.py", "tests/test_rule.py"]
 # The fault, then its file, the right code and the wrong code.
 FAULTS = {
-    "no margin": ("kernels/ellipsoid.py", "uppers[1] + header.margin", "uppers[1]"),
+    "no margin": ("models/linear/ellipsoid.py", "uppers[1] + header.margin", "uppers[1]"),
     "a margin 10% short": (
-        "values/noise.py",
+        "settings/noise.py",
         "scale * math.sqrt(-2.0 * math.log(delta))",
         "0.9 * scale * math.sqrt(-2.0 * math.log(delta))",
     ),
     "half the confidence width": (
-        "kernels/ellipsoid.py",
+        "models/linear/ellipsoid.py",
         "uppers[1] + header.margin",
         "(uppers[1] + at.toxicity) / 2 + header.margin",
     ),
     "the optimistic bound for toxicity": (
-        "kernels/ellipsoid.py",
+        "models/linear/ellipsoid.py",
         "uppers[1] + header.margin",
         "2 * at.toxicity - uppers[1] + header.margin",
     ),

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 import hpcdose as hd
-from hpcdose.edges.plots import COLOURS
+from hpcdose.reports.plots import COLOURS
 
 PAPER, TIGHT = hd.Paper(estimation_risk=0.01, context_bound=1), hd.Tight(estimation_risk=0.01)
 THRESHOLDS = (0.2, 0.5, 0.8)

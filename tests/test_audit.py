@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hpcdose as hd
-from hpcdose.studies.auditing import evidence_against
+from hpcdose.trials.auditing import evidence_against
 
 TERMS = {"threshold": 1.0, "delta": 0.05}
 

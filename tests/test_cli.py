@@ -7,7 +7,7 @@ import pytest
 from helpers import config, linear
 
 import hpcdose as hd
-from hpcdose.edges.cli import main
+from hpcdose.cli import main
 
 LINEAR = "--threshold 0.5 --delta 0.05 --noise 0.1 --norm-bound 1"
 FILES = {

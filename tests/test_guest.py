@@ -119,10 +119,10 @@ def test_a_missing_extra_says_what_to_install(tmp_path):
     (tmp_path / "table.xlsx").touch()
     code = f"""
 sys.modules.update(dict.fromkeys({OPTIONAL}))
-import helpers, hpcdose as hd, hpcdose.edges.cli
+import helpers, hpcdose as hd, hpcdose.cli
 result = hd.simulate(helpers.config(), hd.Sphere(dim=3, noise=hd.Gaussian(1)), rounds=5)
 for call in (lambda: hd.plot(result), lambda: hd.read_table("table.xlsx"), lambda: __import__("hpcdose.testing"),
-        lambda: __import__("hpcdose.edges.gym"), hpcdose.edges.cli.main):
+        lambda: __import__("hpcdose.gym"), hpcdose.cli.main):
     try:
         call()
     except (hd.MissingExtraError, SystemExit) as error:

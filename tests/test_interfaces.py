@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import hpcdose as hd
 from hpcdose import jit, testing
-from hpcdose.studies.plan import generator
+from hpcdose.settings.seeds import generator
 
 
 @numba.njit

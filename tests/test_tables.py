@@ -11,7 +11,7 @@ import pytest
 from helpers import config, linear
 
 import hpcdose as hd
-from hpcdose.edges import tables
+from hpcdose.tables import reading, writing
 
 COVARIATES = [hd.Numeric("Weight", centre=70, scale=10), hd.Categorical("gene", ["GG", "AG", "AA"]), hd.Intercept()]
 DESIGN = config(linear(4), covariates=COVARIATES)
@@ -224,11 +224,11 @@ def test_an_unreadable_file_names_the_remedy(saved, tmp_path):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as stream:
-        stream.truncate(tables.LARGEST_CSV + 1)
+        stream.truncate(reading.LARGEST_CSV + 1)
     with pytest.raises(hd.LimitError):
         hd.read_table(tmp_path / "huge.csv")
 
 
 def test_written_text_is_never_a_formula(tmp_path):
-    tables.write_csv(tmp_path / "out.csv", [["=1+1", " +A1", "@SUM(1)", "-2+3", "\tx", "-1.5", -2.0, "plain", ""]])
+    writing.write_csv(tmp_path / "out.csv", [["=1+1", " +A1", "@SUM(1)", "-2+3", "\tx", "-1.5", -2.0, "plain", ""]])
     assert (tmp_path / "out.csv").read_text("utf-8-sig") == "'=1+1,' +A1,'@SUM(1),'-2+3,'\tx,-1.5,-2.0,plain,\n"

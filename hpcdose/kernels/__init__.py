@@ -1,1 +1,1 @@
-"""Floor 0: arithmetic on arrays and scalars. Kernels return a status; the floors above raise."""
+"""The step, the dose rule and the guards, which every model and every interface share."""

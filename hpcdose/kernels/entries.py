@@ -11,10 +11,10 @@ import numpy as np
 from numba import types
 
 from . import step
+from .backend.compile import Codes, Flags, Floats, allocating, cached, exactly, inline, kernel
+from .backend.records import part
 from .codes import Status
-from .compile import Codes, Flags, Floats, allocating, cached, exactly, inline
-from .records import part
-from .rule import rule_of, uncapped
+from .rule import rule_of, uncapped, watch
 from .step import KernelType, Learner, block_start
 
 Decided: TypeAlias = tuple[int, float, float, float, float, int]
@@ -138,3 +138,10 @@ class Entries:
 
 
 entries_for = functools.cache(Entries)
+
+
+@kernel
+def watch_all(buffer: Floats, overdosed: Flags) -> None:
+    """Run the brake over a list of the policy's own doses."""
+    for row in range(len(overdosed)):
+        watch(rule_of(buffer), overdosed[row])

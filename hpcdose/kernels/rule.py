@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from .backend.compile import Floats, inline
+from .backend.records import record
 from .codes import Reason, Status
-from .compile import Floats, inline
-from .records import record
 
 ROUNDING_GUARD = 1.0 + 1e-12
 LARGEST_COVARIATE = 1e50

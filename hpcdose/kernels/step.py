@@ -9,10 +9,10 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .backend.compile import Floats, inline, method
+from .backend.lanes import padded
+from .backend.records import part
 from .codes import Status
-from .compile import Floats, inline, method
-from .lanes import padded
-from .records import part
 from .rule import LARGEST_OUTCOME, RULE_SIZE, Bounds, Choice, Outcome, choose, effect_of, rule_of, watch
 
 

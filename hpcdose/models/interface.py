@@ -5,13 +5,14 @@ from typing import ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from ..kernels.compile import Floats
+from ..errors import ContextError, FileError
+from ..kernels.backend.compile import Floats
 from ..kernels.step import KernelType
-from ..values.assumptions import Confidence, log_inverse_risk
-from ..values.checks import floats
-from ..values.doses import Shape
-from ..values.errors import ContextError, FileError
-from ..values.noise import Noise
+from ..settings.assumptions import Confidence, log_inverse_risk
+from ..settings.checks import floats
+from ..settings.doses import Shape
+from ..settings.noise import Noise
+from .guarantees import EachRisk, Guarantee
 
 Learnt: TypeAlias = Mapping[str, Floats]
 Truth: TypeAlias = Callable[[Floats], Floats]
@@ -33,20 +34,8 @@ class Start(NamedTuple):
     scratch_size: int
 
 
-class Assumptions(NamedTuple):
-    """What a per-patient guarantee rests on. Tests and oracles are built from it."""
-
-    efficacy_noise: float
-    toxicity_noise: float
-    margin: float
-    log_inverse_risk: float
-    context_bound: float = np.inf
-
-
 class ModelInterface(Protocol):
     kernel: ClassVar[KernelType]
-    # If so, it has a brake, needs efficacy, and learns in dosing order. If not, it controls its own overdose count.
-    bounds_each_risk: ClassVar[bool]
 
     @property
     def dim(self) -> int | None:
@@ -59,8 +48,8 @@ class ModelInterface(Protocol):
     def start(self, terms: Terms) -> Start:
         """Refuse terms that the model cannot keep; else lay out its block."""
 
-    def assumptions(self, delta: float) -> Assumptions | None:
-        """None unless it bounds each patient's risk."""
+    def guarantee(self, threshold: float, delta: float) -> Guarantee:
+        """What it promises on these terms."""
 
     def learnt(self, buffer: Floats) -> Learnt:
         """Everything learnt, by name: what a state file holds."""
@@ -89,8 +78,15 @@ class Growing(Protocol):
         """A buffer with no room to spare."""
 
 
-def assumptions_of(efficacy: Noise, toxicity: Noise, confidence: Confidence, delta: float) -> Assumptions:
-    return Assumptions(efficacy.scale, toxicity.scale, toxicity.margin(delta), log_inverse_risk(confidence, delta))
+def each_risk(efficacy: Noise, toxicity: Noise, confidence: Confidence, threshold: float, delta: float) -> EachRisk:
+    return EachRisk(
+        threshold=threshold,
+        delta=delta,
+        efficacy_noise=efficacy.scale,
+        toxicity_noise=toxicity.scale,
+        margin=toxicity.margin(delta),
+        log_inverse_risk=log_inverse_risk(confidence, delta),
+    )
 
 
 def fields_of(record: object, names: tuple[str, ...]) -> dict[str, Floats]:

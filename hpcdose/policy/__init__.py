@@ -1,1 +1,1 @@
-"""Floor 2: configs, states, and the pure calls between them."""
+"""The pure core: a config, a state, and the calls on them."""

@@ -1,18 +1,31 @@
 """Many patients at a time, through the same kernels as one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..kernels.compile import Flags, Floats, read_only
-from ..kernels.lanes import aligned_zeros
-from ..kernels.linear_rows import work_size
+from ..errors import ContextError, refusal
+from ..kernels.backend.compile import Flags, Floats, read_only
+from ..kernels.backend.lanes import aligned_zeros
+from ..kernels.codes import Source
 from ..kernels.rule import rule_of
-from ..values.checks import one_of
-from ..values.errors import ContextError, refusal
+from ..models.linear.rows import work_size
+from ..settings.checks import one_of
 from .config import Config
 from .decision import Decisions
-from .inputs import ENTRIES, Contexts, Rows, draws_from, growing, parse_rows, rows_at_once
+from .inputs import (
+    ENTRIES,
+    Rows,
+    Tabular,
+    draws_from,
+    growing,
+    opened,
+    parse_column,
+    parse_rows,
+    parse_sources,
+    rows_at_once,
+)
 from .state import State, state_of
 
 NO_DRAWS = read_only(np.empty(0))
@@ -50,10 +63,10 @@ def pieces(config: Config, buffer: Floats, rows: Rows) -> Iterator[tuple[slice, 
         yield span, read_only(x)
 
 
-def decide_many(state: State, contexts: Contexts, *, rng: np.random.Generator | None = None) -> Decisions:
-    """`hpcdose.decide_many`, once its file is read."""
+def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | None = None) -> Decisions:
+    """`decide` for each row of an array, a data frame or a file, all from the same state."""
     config = one_of(state, "state", State).config
-    rows = parse_rows(config, contexts)
+    rows = parse_rows(config, opened(contexts, config))
     count = len(rows.contexts)
     draws = read_only(rng.standard_normal(count)) if rng is not None and draws_from(config, rng) else NO_DRAWS
     (dose, safe, efficacy, toxicity), reasons = np.empty((4, count)), np.empty(count, np.int8)
@@ -66,6 +79,31 @@ def decide_many(state: State, contexts: Contexts, *, rng: np.random.Generator | 
         if status:
             raise refusal(status, rows.where(span.start + row))
     return Decisions(dose=dose, max_safe_dose=safe, efficacy_bound=efficacy, toxicity_bound=toxicity, reason=reasons)
+
+
+def update_many(
+    state: State,
+    contexts: Tabular,
+    *,
+    dose: ArrayLike | str,
+    toxicity: ArrayLike | str,
+    efficacy: ArrayLike | str | None = None,
+    source: Source | Sequence[Source] | str = Source.POLICY,
+) -> State:
+    """`update` for each row in turn. If any row is refused, none is learnt.
+
+    With a data frame or a file, each other argument may be the name of one of its columns.
+    """
+    config = one_of(state, "state", State).config
+    rows = parse_rows(config, opened(contexts, config, (dose, toxicity, efficacy)))
+    return learn_rows(
+        state,
+        rows,
+        parse_column(dose, "dose", rows),
+        None if efficacy is None else parse_column(efficacy, "efficacy", rows),
+        parse_column(toxicity, "toxicity", rows),
+        parse_sources(source, rows),
+    )
 
 
 def learn_rows(state: State, rows: Rows, dose: Floats, efficacy: Floats | None, toxicity: Floats, own: Flags) -> State:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from ..errors import DosingError, refusal
 from ..kernels.codes import Source, Status
-from ..values.checks import one_of
-from ..values.errors import DosingError, refusal
+from ..settings.checks import one_of
 from .decision import Decision, decision_of
 from .inputs import ENTRIES, GROWING, Context, draws_from, parse_context, parse_number
 from .state import State, state_of

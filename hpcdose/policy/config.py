@@ -7,16 +7,17 @@ from typing import cast
 import attrs
 import numpy as np
 
-from ..kernels.compile import Floats
-from ..kernels.lanes import padded
+from ..errors import ConfigError
+from ..kernels.backend.compile import Floats
+from ..kernels.backend.lanes import padded
 from ..kernels.rule import RULE_SIZE, rule_of
 from ..models import Model
+from ..models.guarantees import Guarantee
 from ..models.interface import ModelInterface, Terms
-from ..models.linear import Linear
-from ..values.checks import checked, parsed, positive, probability
-from ..values.covariates import Covariate, can_be_zero, column_names, is_rescaled, parse_covariates, width
-from ..values.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
-from ..values.errors import ConfigError
+from ..models.linear.model import Linear
+from ..settings.checks import checked, parsed, positive, probability
+from ..settings.covariates import Covariate, can_be_zero, column_names, is_rescaled, parse_covariates, width
+from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
@@ -58,6 +59,11 @@ class Config:
             )
         fresh_buffer(self)  # the model refuses terms that it cannot keep
 
+    @property
+    def guarantee(self) -> Guarantee:
+        """What this design promises. Its `promise` says so in words."""
+        return self.model.guarantee(self.threshold, self.delta)
+
 
 def named_covariates(config: Config) -> tuple[Covariate, ...]:
     """The covariates as stored, where a bare name has become `Numeric`."""
@@ -98,8 +104,8 @@ def fresh_buffer(config: Config) -> Floats:
     rule = rule_of(buffer)
     rule.threshold, rule.level_count, rule.scratch_size = config.threshold, len(levels), start.scratch_size
     rule.maximum, rule.exponent, rule.saturation = shape(config)
-    rule.needs_efficacy, rule.needs_draw = model.bounds_each_risk, model.is_random
-    if config.brake is None or not model.bounds_each_risk:
+    rule.needs_efficacy, rule.needs_draw = config.guarantee.needs_efficacy, model.is_random
+    if config.brake is None or not config.guarantee.needs_efficacy:
         rule.brake_limit = math.inf  # and the evidence stays 0
     else:
         rule.brake_limit = min(1 / config.brake.false_alarm, 1e300)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import attrs
 
+from ..kernels.backend.compile import Codes, Floats
 from ..kernels.codes import Reason
-from ..kernels.compile import Codes, Floats
 
 _REASONS = tuple(Reason)
 

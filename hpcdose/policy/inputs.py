@@ -1,25 +1,29 @@
 """The boundary: what users pass becomes exactly what the kernels take, or a typed error."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..errors import ConfigError, ContextError, OutcomeError, refusal, shown
+from ..files import PathLike
+from ..kernels.backend.compile import Flags, Floats
 from ..kernels.codes import Source, Status
-from ..kernels.compile import Flags, Floats
 from ..kernels.entries import entries_for
 from ..models import Model
 from ..models.interface import Growing
-from ..values.checks import floats
-from ..values.covariates import encode, encode_exact
-from ..values.errors import ConfigError, ContextError, OutcomeError, refusal, shown
-from ..values.table import Frame, Table, as_row, as_table
-from .config import Config, context_length, named_covariates, rescales
+from ..settings.checks import floats
+from ..settings.covariates import encode, encode_exact
+from ..tables.reading import read_table
+from ..tables.table import Frame, Table, as_row, as_table
+from .config import Config, context_length, covariate_columns, named_covariates, rescales
 
 Context: TypeAlias = ArrayLike | Mapping[str, object]
 Contexts: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
+Tabular: TypeAlias = Contexts | PathLike
 
 ENTRIES = {model: entries_for(model.kernel) for model in get_args(Model)}
 GROWING = frozenset(model for model in get_args(Model) if issubclass(model, Growing))
@@ -63,6 +67,13 @@ def parse_context(config: Config, context: object) -> Floats:
     refuse_if_rescaled(config)
     check_length(config, len(x))
     return x
+
+
+def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
+    if type(table) is np.ndarray or not isinstance(table, str | os.PathLike):
+        return table
+    covariates = covariate_columns(config) if isinstance(config, Config) else []
+    return read_table(table, expect=[*covariates, *(name for name in columns if isinstance(name, str))])
 
 
 def parse_rows(config: Config, contexts: object) -> Rows:

@@ -6,11 +6,11 @@ from typing import Self
 import attrs
 import numpy as np
 
-from ..kernels.compile import Floats
+from ..kernels.backend.compile import Floats
 from ..kernels.rule import braked, rule_of
 from ..models import Fit
 from ..models.interface import Learnt, fields_of, restore_fields
-from ..values.checks import one_of
+from ..settings.checks import one_of
 from .config import Config, fresh_buffer
 
 _TALLIES = ("patients", "dosed", "policy_dosed", "overdoses", "brake_evidence")

@@ -5,13 +5,13 @@ from typing import cast
 import attrs
 import numpy as np
 
-from ..models.linear import Linear, LinearFit
+from ..models.linear.model import Linear, LinearFit
 from ..policy.calls import decide, update
 from ..policy.config import Config, shape
 from ..policy.state import init
-from ..studies.noise_laws import NoiseLaw, noise_from
-from ..studies.plan import generator, parse_seed
-from ..values.checks import count, one_of
+from ..settings.checks import count, one_of
+from ..settings.seeds import generator, parse_seed
+from ..simulation.noise_laws import NoiseLaw, noise_from
 from .guarantee import Rate, hardest_noise, overdose_rate
 
 
@@ -47,7 +47,7 @@ def adversarial_coverage(
 
 
 def _run(config: Config, model: Linear, law: NoiseLaw, rounds: int, rng: np.random.Generator) -> list[int]:
-    assumed, state, curve = model.assumptions(config.delta), init(config), shape(config)
+    assumed, state, curve = model.guarantee(config.threshold, config.delta), init(config), shape(config)
     theta, mu = (truth(np.eye(model.dim)) for truth in model.plausible(rng, np.eye(model.dim)))
     noises = noise_from(law, rng.standard_normal((rounds, 2))) * [assumed.efficacy_noise / assumed.toxicity_noise, 1]
     lost_efficacy = lost_toxicity = unsafe = False

@@ -10,11 +10,11 @@ import numpy as np
 from hypothesis import stateful
 from hypothesis import strategies as st
 
+from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source
-from ..kernels.compile import Floats
 from ..kernels.rule import braked, rule_of, watch
 from ..policy.config import Config, for_encoded_contexts, fresh_buffer, shape
-from ..studies.protocols import Policy
+from ..simulation.protocols import Policy
 from . import strategies
 
 S = TypeVar("S")
@@ -48,7 +48,7 @@ class _Trial(Generic[S]):
     def __init__(self, policy: Policy[S], config: Config, truth: strategies.Truth) -> None:
         self.policy, self.config, self.truth = policy, config, truth
         self.state = policy.init(for_encoded_contexts(config))
-        self.assumed = config.model.assumptions(config.delta)
+        self.assumed = None if config.guarantee.margin is None else config.guarantee
         self.budget = 0.0 if self.assumed is None else 1.999 * self.assumed.log_inverse_risk
         self.pending: list[_Pending] = []
         self.patients = self.overdoses = self.most_pending = 0

@@ -8,17 +8,17 @@ import attrs
 import numpy as np
 from scipy.special import betaincinv
 
-from ..models.calibrated import Calibrated
+from ..errors import ConfigError
+from ..models.calibrated.model import Calibrated
 from ..policy.config import Config
-from ..studies.designs import Design, config_of
-from ..studies.noise_laws import NoiseLaw, TwoPoint, Uniform
-from ..studies.plan import Delay
-from ..studies.protocols import Response, Scenario
-from ..studies.scenarios import Assumed, LogNormal
-from ..studies.simulation import simulate
-from ..values.checks import count, one_of, probability
-from ..values.errors import ConfigError
-from ..values.noise import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
+from ..settings.checks import count, one_of, probability
+from ..settings.noise import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
+from ..simulation.designs import Design, config_of
+from ..simulation.noise_laws import NoiseLaw, TwoPoint, Uniform
+from ..simulation.plan import Delay
+from ..simulation.protocols import Response, Scenario
+from ..simulation.scenarios import Assumed, LogNormal
+from ..simulation.simulating import simulate
 
 
 class Conclusion(enum.Enum):
@@ -97,7 +97,7 @@ def _hardest_scenario(config: Config) -> Scenario:
         raise ConfigError(
             "a finite model does not know its contexts; pass a scenario, such as Assumed(model=..., dim=...)"
         )
-    radius = min(1.0, model.assumptions(config.delta).context_bound)
+    radius = min(1.0, model.guarantee(config.threshold, config.delta).context_bound)
     return Assumed(
         model=model, noise=hardest_noise(model.toxicity.noise, config.delta), radius=radius, response=response
     )

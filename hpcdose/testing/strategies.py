@@ -9,16 +9,16 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.vendor.pretty import RepresentationPrinter
 
-from ..kernels.compile import Floats
+from ..kernels.backend.compile import Floats
 from ..models import Model
-from ..models.calibrated import Calibrated
-from ..models.finite import Candidates, Finite
-from ..models.linear import Linear, Optimism, Thompson
-from ..models.smooth import RBF, Matern, Smooth
+from ..models.calibrated.model import Calibrated
+from ..models.finite.model import Candidates, Finite
+from ..models.linear.model import Linear, Optimism, Thompson
+from ..models.smooth.model import RBF, Matern, Smooth
 from ..policy.config import Config, context_length, shape
-from ..values.assumptions import Paper, Signal, Tight
-from ..values.doses import DoseLevels, DoseRange, Hill, Power, Proportional
-from ..values.noise import Bounded, Gaussian, SubGaussian
+from ..settings.assumptions import Paper, Signal, Tight
+from ..settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
+from ..settings.noise import Bounded, Gaussian, SubGaussian
 
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
 _dims = st.integers(1, 4)
@@ -113,8 +113,8 @@ def _length(config: Config) -> int:
 
 def contexts(config: Config) -> st.SearchStrategy[tuple[float, ...]]:
     """Contexts that the config accepts, with entries of up to 1, 5 or 100."""
-    assumed = config.model.assumptions(config.delta)
-    bound, dim = math.inf if assumed is None else assumed.context_bound, _length(config)
+    assumed = config.guarantee
+    bound, dim = assumed.context_bound, _length(config)
     stretches = st.sampled_from([1, 1, 5, 100])
     return stretches.flatmap(lambda k: _vectors(dim, bound / k).map(lambda x: tuple(round(k * v, 12) for v in x)))
 
@@ -169,13 +169,13 @@ class History(NamedTuple):
 @st.composite
 def histories(draw: st.DrawFn, config: Config, truth: Truth | None = None, *, max_size: int = 20) -> History:
     """Patients given any dose, zero too, with noise of up to three times the stated scale."""
-    means, assumed = truth or draw(truths(config)), config.model.assumptions(config.delta)
+    means, assumed = truth or draw(truths(config)), config.guarantee
     shares = st.sampled_from([1.0, 0.0, 0.5, 0.25, 0.01])
     rows = draw(st.lists(st.tuples(contexts(config), shares, _tenths, _tenths), max_size=max_size))
     xs = np.array([row[0] for row in rows]).reshape(len(rows), _length(config))
     share, benefit, harm = np.array([row[1:] for row in rows]).reshape(len(rows), 3).T
     efficacy, toxicity = (np.array([mean(x) for x in xs]) for mean in (means.efficacy, means.toxicity))
-    if assumed is None:
+    if assumed.margin is None:
         toxicity = toxicity * np.exp(3 * harm)
     else:
         efficacy, toxicity = (

@@ -5,8 +5,8 @@ import numpy as np
 
 import hpcdose as hd
 from hpcdose import jit
-from hpcdose.studies.plan import Plan
-from hpcdose.studies.players import doser_for
+from hpcdose.simulation.dosers import doser_for
+from hpcdose.simulation.plan import Plan
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload
 

@@ -1,0 +1,115 @@
+"""Every error names its cause and its remedy, and leaves the caller's data as it was."""
+
+import difflib
+from collections.abc import Iterable
+
+from .kernels.codes import Status
+
+
+class DosingError(ValueError):
+    """The base of every error that hpcdose raises for bad input."""
+
+
+class ConfigError(DosingError):
+    """A setting, or a combination of settings, is not valid."""
+
+
+class ContextError(DosingError):
+    """A patient's covariates, or a candidate function's values, cannot be used."""
+
+
+class OutcomeError(DosingError):
+    """A reported dose or outcome cannot be used."""
+
+
+class TableError(DosingError):
+    """A table cannot be read, or can be read in more than one way."""
+
+
+class FileError(DosingError):
+    """A file cannot be read or written, is damaged, or comes from a later version."""
+
+
+class LimitError(DosingError):
+    """The input is past a stated limit on size."""
+
+
+class MissingExtraError(DosingError, ImportError):
+    """An optional package is not installed."""
+
+
+_REFUSALS: dict[int, tuple[type[DosingError], str]] = {
+    Status.CONTEXT_LENGTH: (
+        ContextError,
+        "the context's length is not the model's dim; pass one value for each covariate",
+    ),
+    Status.CONTEXT_VALUE: (
+        ContextError,
+        "the context holds NaN or infinity, or is larger than 1e50; fill in missing values and rescale huge ones",
+    ),
+    Status.CONTEXT_PAST_BOUND: (
+        ContextError,
+        "the context is longer than context_bound; raise the bound, rescale the covariates, or use Tight confidence",
+    ),
+    Status.CONTEXT_PAST_PRECISION: (
+        ContextError,
+        "the contexts' summed squares pass 1e26 times the ridge, so the bounds would lose their accuracy; "
+        "rescale the covariates or raise the ridge",
+    ),
+    Status.CANDIDATE_COUNT: (
+        ContextError,
+        "the number of candidate values changed; `evaluate` must return one value for each candidate, every time",
+    ),
+    Status.CANDIDATE_VALUE: (
+        ContextError,
+        "a candidate's value is NaN, infinite or larger than 1e50; `evaluate` must return finite numbers",
+    ),
+    Status.DOSE_RANGE: (OutcomeError, "the dose is not between 0 and the maximum dose; give it in the config's unit"),
+    Status.OUTCOME_VALUE: (
+        OutcomeError,
+        "an outcome is NaN or infinite, or passes 1e100 when scaled to the full dose; check the outcome and the "
+        "dose, and report a patient only once their outcome is known",
+    ),
+    Status.OUTCOME_WITHOUT_DOSE: (
+        OutcomeError,
+        "a zero dose came with a non-zero outcome; subtract the baseline, so that outcomes measure the drug alone",
+    ),
+    Status.EFFICACY_MISSING: (OutcomeError, "this model needs an efficacy outcome; pass one, or use Calibrated"),
+    Status.TOXICITY_WITHOUT_LOG: (
+        OutcomeError,
+        "a toxicity of zero or less has no logarithm; give Calibrated a detection_limit for zeros, "
+        "or the linear scale (Scale.LINEAR) if toxicity can be negative",
+    ),
+    Status.SOURCE: (OutcomeError, "source must be Source.POLICY or Source.EXTERNAL"),
+    Status.RNG_MISSING: (ConfigError, "Thompson sampling needs a generator; pass rng=numpy.random.default_rng(seed)"),
+    Status.FULL: (
+        LimitError,
+        "the smooth model has no room for another dosed patient; thaw with a larger size (10,000 at most), "
+        "or use Linear or Calibrated",
+    ),
+    Status.BOUND_NOT_A_NUMBER: (
+        ContextError,
+        "the model's bound for this context is not a number; rescale the covariates and outcomes",
+    ),
+}
+
+
+def refusal(status: int, where: str = "") -> DosingError:
+    """The error for a kernel's status."""
+    kind, message = _REFUSALS[status]
+    return kind(f"{where}: {message}" if where else message)
+
+
+def shown(value: object) -> str:
+    """A value as it appears in a message: quoted, and cut short."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The remedy for a word that is not one of the choices."""
+    known = {choice.casefold(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.casefold()[:200], known, n=1):
+        return f"did you mean {shown(known[close[0]])}?"
+    listed = [shown(choice) for choice in known.values()]
+    return f"choose from {', '.join(listed[:20])}{', ...' * (len(listed) > 20)}"

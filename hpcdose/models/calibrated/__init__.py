@@ -1,0 +1,1 @@
+"""`Calibrated`: a learnt quantile, under a bound on the count of overdoses."""

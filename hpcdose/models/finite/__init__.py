@@ -1,0 +1,1 @@
+"""`Finite`: a known list of candidate functions."""

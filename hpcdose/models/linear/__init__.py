@@ -1,0 +1,1 @@
+"""`Linear`: ridge regression, with ellipsoids around it."""

@@ -1,0 +1,1 @@
+"""`Smooth`: kernel ridge regression."""

@@ -1,0 +1,118 @@
+"""Figures. They are built without pyplot, so they change no global state and need no display."""
+
+import io
+import itertools
+import textwrap
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import ConfigError, FileError
+from ..extras import needs
+from ..files import PathLike, as_path, replacing
+from ..policy.config import Config
+from ..settings.checks import one_of
+from ..settings.plain import describe
+from ..simulation.designs import config_of
+from ..simulation.plan import Delay
+from ..simulation.regret import has_regret_bound, regret_bound
+from ..simulation.results import Result, Series
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay distinct for colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555")
+_STYLES = [(colour, dashes) for dashes in ("-", "-.", (0, (5, 1))) for colour in COLOURS]
+
+
+def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -> "Figure":
+    """Draw regret, the overdose rate and the doses, and save them if given a path.
+
+    Bands show one standard deviation between trials for regret, and two standard errors elsewhere.
+    """
+    with needs("plot"):
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import EngFormatter, PercentFormatter
+
+    named = dict(results) if isinstance(results, Mapping) else {"design": results}
+    if not named:
+        raise ConfigError("there are no results to plot; pass what simulate returned")
+    figure = Figure(figsize=(10, 6.6), layout="constrained")
+    (regret, rate), (dose, spread) = figure.subplots(2, 2)
+    lines, labels, bounded = [], [], False
+    for (name, result), (colour, dashes) in zip(named.items(), itertools.cycle(_STYLES)):
+        course, style = one_of(result, "each result", Result).so_far, {"color": colour, "linestyle": dashes}
+        _band(regret, result, course.regret, course.regret.spread, style)
+        _band(rate, result, course.overdose_rate, 2 * course.overdose_rate.error, style)
+        _band(dose, result, course.dose, 2 * course.dose.error, style)
+        values, shares = np.r_[result.dose_values[0], result.dose_values], np.r_[0, np.cumsum(result.dose_shares)]
+        lines += spread.step(values, shares, where="post", **style)
+        labels.append(textwrap.shorten(name, 60) if " " in name.strip() else name[:60])
+        design = result.design
+        if isinstance(design, Config) and has_regret_bound(design) and _bound_applies(result):
+            lines += regret.plot(course.rounds, regret_bound(design, course.rounds), color=colour, linestyle=":")
+            labels.append(f"regret bound for {labels[-1]}")
+            bounded = True
+
+    deltas = sorted({config_of(result.design).delta for result in named.values()})
+    lines.append([rate.axhline(delta, color="black", linestyle="--", linewidth=1) for delta in deltas][-1])
+    labels.append("δ = " + ", ".join(f"{delta:g}" for delta in deltas))
+    if bounded:  # the bound is orders of magnitude above the regret
+        negative = min(result.so_far.regret.mean.min() for result in named.values()) < 0
+        regret.set_yscale("symlog", linthresh=1)
+        regret.set_ylim(bottom=None if negative else 0)
+    regret.set(title="Regret so far", xlabel="patients")
+    rate.set(title="Share overdosed so far", xlabel="patients", ylim=(0, None))
+    dose.set(title="Mean dose so far", xlabel="patients", ylim=(0, None))
+    spread.set(title="Share of patients given at most this dose", xlabel="dose", ylim=(0, 1.02))
+    for axes in (regret, rate, dose):
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    for axes in (rate, spread):
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+
+    legend = figure.legend(
+        lines, [""] * len(lines), loc="outside upper center", ncols=min(len(lines), 4), frameon=False
+    )
+    for entry, label in zip(legend.get_texts(), labels, strict=True):
+        entry.set(text=label, parse_math=False)  # a name is text, even with $ or a leading _
+    if path is not None:
+        save_figure(figure, path)
+    return figure
+
+
+def _bound_applies(result: Result) -> bool:
+    """It needs the linear scenario's oracle, and each outcome before the next patient."""
+    settings = result.settings
+    on_sphere = isinstance(settings["scenario"], dict) and settings["scenario"]["kind"] == "sphere"
+    return on_sphere and settings["cohort"] == 1 and settings["delay"] == describe(Delay())
+
+
+def _band(axes: "Axes", result: Result, series: Series, reach: np.ndarray, style: Mapping[str, object]) -> None:
+    rounds = result.so_far.rounds
+    axes.plot(rounds, series.mean, linewidth=1.4, marker="o" if len(rounds) == 1 else None, **style)  # type: ignore[arg-type]
+    axes.fill_between(rounds, series.mean - reach, series.mean + reach, color=style["color"], alpha=0.18, linewidth=0)
+
+
+def image_format(path: PathLike) -> str:
+    kind = as_path(path).suffix.lower().lstrip(".")
+    if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
+        raise FileError(f"cannot tell which image format {path} is; end its name in .png, .svg or .pdf")
+    return kind
+
+
+def image_of(figure: "Figure", kind: str) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, dpi=130)
+    return image.getvalue()
+
+
+def save_figure(figure: "Figure", path: PathLike) -> None:
+    image = image_of(figure, image_format(path))
+    with replacing(path) as stream:
+        stream.write(image)

@@ -1,0 +1,129 @@
+"""Converters and validators that parse a setting once, when its value is built."""
+
+import enum
+import math
+import numbers
+import typing
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import attrs
+import numpy as np
+
+from ..errors import ConfigError, DosingError, LimitError, shown
+from ..kernels.backend.compile import Floats
+
+T = TypeVar("T")
+
+# Within this range no product of settings overflows, and none vanishes.
+SMALLEST, LARGEST = 1e-30, 1e30
+
+
+def checked(cls: type, fields: "list[attrs.Attribute[object]]") -> "list[attrs.Attribute[object]]":
+    """A field transformer. It gives each field the parser in its metadata, or else a check of its annotated class."""
+
+    def with_check(field: "attrs.Attribute[object]") -> "attrs.Attribute[object]":
+        parse, name = field.metadata.get("parse"), f"{cls.__name__}.{field.name}"
+        if parse is None:
+            return field.evolve(converter=lambda given: one_of(given, name, field.type))
+        optional = field.default is None
+        return field.evolve(converter=lambda given: None if optional and given is None else parse(given, name))
+
+    return [with_check(field) for field in fields]
+
+
+def parsed(parse: Callable[[object, str], object]) -> dict[str, object]:
+    """Field metadata: `parse(given, name)` returns the clean value, or raises."""
+    return {"parse": parse}
+
+
+def members(annotation: object) -> tuple[type, ...]:
+    """The classes of a union, or the one class."""
+    is_union = typing.get_origin(annotation) in (typing.Union, type(int | str))
+    return typing.get_args(annotation) if is_union else (typing.cast(type, annotation),)
+
+
+def one_of(given: T, name: str, annotation: object) -> T:
+    if not isinstance(given, annotation):  # type: ignore[arg-type]
+        names = (
+            " or ".join(f"{kind.__name__}.{member}" for member in kind.__members__)
+            if issubclass(kind, enum.Enum)
+            else kind.__name__.replace("NoneType", "None")
+            for kind in members(annotation)
+        )
+        raise ConfigError(f"{name} must be {' or '.join(names)}, not {shown(given)}")
+    return given
+
+
+def number(given: object, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
+    if isinstance(given, numbers.Real) and not isinstance(given, bool):
+        exact = given if isinstance(given, int) else float(given)
+        if low <= exact <= high:
+            return float(exact)
+    raise ConfigError(f"{name} must be a number from {low:g} to {high:g}, not {shown(given)}")
+
+
+def between(low: float, high: float) -> Callable[[object, str], float]:
+    return lambda given, name: number(given, name, low, high)
+
+
+def positive(given: object, name: str) -> float:
+    return number(given, name, SMALLEST)
+
+
+def probability(given: object, name: str) -> float:
+    try:
+        return number(given, name, math.nextafter(0, 1), math.nextafter(1, 0))
+    except ConfigError:
+        raise ConfigError(f"{name} must be a probability strictly between 0 and 1, not {shown(given)}") from None
+
+
+def count(given: object, name: str, most: int, least: int = 1) -> int:
+    if not isinstance(given, numbers.Integral) or isinstance(given, bool) or int(given) < least:
+        raise ConfigError(f"{name} must be a whole number, {least} or more, not {shown(given)}")
+    if int(given) > most:
+        raise LimitError(f"{name} is {shown(given)}, past the limit of {most:,}; use a smaller one")
+    return int(given)
+
+
+def up_to(most: int, least: int = 1) -> Callable[[object, str], int]:
+    return lambda given, name: count(given, name, most, least)
+
+
+def each(parse: Callable[[object, str], T]) -> Callable[[object, str], tuple[T, ...]]:
+    def parse_all(given: object, name: str) -> tuple[T, ...]:
+        if isinstance(given, str | bytes | dict) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) != 1:
+            raise ConfigError(f"{name} must be a list, not {shown(given)}")
+        return tuple(parse(item, f"each of {name}") for item in given)
+
+    return parse_all
+
+
+def text(given: object, name: str) -> str:
+    if not isinstance(given, str) or not given.strip():
+        raise ConfigError(f"{name} must be some text, not {shown(given)}")
+    return given
+
+
+def function(given: T, name: str) -> T:
+    if not callable(given):
+        raise ConfigError(f"{name} must be a function, not {shown(given)}")
+    return given
+
+
+def floats(given: object, name: str, error: type[DosingError]) -> Floats:
+    """Real numbers as contiguous float64. Text, complex numbers and masked values are refused, not coerced."""
+    if type(given) is np.ndarray and given.dtype == np.float64 and given.flags.c_contiguous:
+        return given
+    try:
+        array = np.asarray(given)
+        if array.dtype.kind == "O" and all(isinstance(item, numbers.Number) for item in array.flat):
+            array = array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise error(f"{name} must be real numbers in a regular array, not {shown(given)}") from None
+    if array.dtype.kind not in "biuf":
+        raise error(f"{name} must be real numbers, not {shown(given)}")
+    parts = given if isinstance(given, list | tuple) and array.ndim > 1 else [given]
+    if any(hasattr(type(part), "filled") and np.ma.is_masked(part) for part in parts):
+        raise error(f"{name} has masked values; fill them in")
+    return np.asarray(array, dtype=np.float64, order="C")

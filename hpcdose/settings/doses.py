@@ -1,0 +1,98 @@
+"""Which doses exist, in the user's unit, and how their effect grows."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias, assert_never
+
+import attrs
+
+from ..errors import ConfigError, LimitError
+from ..kernels.rule import effect_of
+from .checks import between, checked, each, parsed, positive
+
+MOST_LEVELS = 100_000
+_exponent = between(0.05, 50)
+
+
+@attrs.frozen(field_transformer=checked)
+class DoseRange:
+    """Any dose from zero to `maximum`."""
+
+    maximum: float = attrs.field(default=1.0, metadata=parsed(positive))
+
+    @property
+    def levels(self) -> tuple[float, ...]:
+        return ()
+
+
+def _levels(given: object, name: str) -> tuple[float, ...]:
+    levels = each(lambda level, name: 0.0 if level == 0 and level is not False else positive(level, name))(given, name)
+    if len(levels) > MOST_LEVELS:
+        raise LimitError(f"{name} has more than {MOST_LEVELS:,} levels; use DoseRange")
+    if not any(levels):
+        raise ConfigError(f"{name} needs at least one dose above zero")
+    if sorted(set(levels)) not in (list(levels), list(levels[::-1])):
+        raise ConfigError(f"{name} are out of order or repeat, which often means a typo; list each once, in order")
+    return tuple(sorted(set(levels) - {0.0}))
+
+
+@attrs.frozen(field_transformer=checked)
+class DoseLevels:
+    """Zero, or one of these doses. The highest is the full dose, and rounding is always down."""
+
+    levels: Sequence[float] = attrs.field(metadata=parsed(_levels))
+
+    @property
+    def maximum(self) -> float:
+        return self.levels[-1]
+
+
+Doses: TypeAlias = DoseRange | DoseLevels
+
+
+@attrs.frozen
+class Proportional:
+    """Outcomes are proportional to dose."""
+
+
+@attrs.frozen(field_transformer=checked)
+class Power:
+    """Outcomes grow as dose to the power `exponent`."""
+
+    exponent: float = attrs.field(metadata=parsed(_exponent))
+
+
+@attrs.frozen(kw_only=True, field_transformer=checked)
+class Hill:
+    """Outcomes saturate, and reach half their plateau at `half_dose`. An exponent of 1 is the Emax curve."""
+
+    half_dose: float = attrs.field(metadata=parsed(positive))
+    exponent: float = attrs.field(default=1.0, metadata=parsed(_exponent))
+
+
+Curve: TypeAlias = Proportional | Power | Hill
+
+
+class Shape(NamedTuple):
+    """A curve as the kernels take it, scaled to be 1 at `full_dose`."""
+
+    full_dose: float
+    exponent: float
+    saturation: float
+
+    def effect(self, dose: float) -> float:
+        return effect_of(dose / self.full_dose, self.exponent, self.saturation)
+
+
+def shape_of(curve: Curve, full_dose: float) -> Shape:
+    match curve:
+        case Proportional():
+            return Shape(full_dose, 1.0, 0.0)
+        case Power():
+            return Shape(full_dose, curve.exponent, 0.0)
+        case Hill():
+            if curve.exponent * math.log10(full_dose / curve.half_dose) > 100:
+                raise ConfigError("the Hill curve is flat over every dose; give half_dose in the doses' unit")
+            return Shape(full_dose, curve.exponent, (full_dose / curve.half_dose) ** curve.exponent)
+        case _:
+            assert_never(curve)

@@ -1,0 +1,133 @@
+"""Values to plain data and back: the one codec behind state files, design files and results.
+
+A value is a mapping of its fields, with its class in snake case under "kind". When reading, the
+kind may be left out if the keys settle it, and a kind that needs no fields may be a bare word.
+"""
+
+import enum
+import functools
+import hashlib
+import re
+import typing
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import attrs
+import numpy as np
+
+from ..errors import ConfigError, shown, suggestion
+from .checks import members
+
+T = TypeVar("T")
+Plain: TypeAlias = "bool | int | float | str | list[Plain] | dict[str, Plain] | None"
+FUNCTION = "<function>"
+
+
+def kind_of(cls: type) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
+
+
+def describe(thing: object, *, hash_data: bool = False) -> Plain:
+    """A value as JSON data. A function or foreign object is only marked, and an array only sized or hashed."""
+    part = functools.partial(describe, hash_data=hash_data)
+    if isinstance(thing, enum.Enum):
+        return thing.name.lower()
+    if thing is None or isinstance(thing, bool | int | float | str):
+        return thing
+    if isinstance(thing, tuple | list):
+        return [part(item) for item in thing]
+    if isinstance(thing, Mapping):
+        return {str(name): part(item) for name, item in thing.items()}
+    if isinstance(thing, np.ndarray):
+        digest = hashlib.sha256(np.ascontiguousarray(thing).data).hexdigest() if hash_data else None
+        return {"kind": "array", "shape": list(thing.shape), "sha256": digest}
+    if attrs.has(cls := type(thing)) and cls.__module__.startswith("hpcdose."):
+        return {"kind": kind_of(cls)} | {field.name: part(getattr(thing, field.name)) for field in attrs.fields(cls)}
+    return FUNCTION
+
+
+def holds_code(data: Plain) -> bool:
+    """Whether a description leaves out something that data cannot say."""
+    if isinstance(data, dict):
+        return any(map(holds_code, data.values()))
+    return any(map(holds_code, data)) if isinstance(data, list) else data == FUNCTION
+
+
+def build(kind: type[T], data: object, where: str = "") -> T:
+    """The inverse of `describe`. `where` is the path to the data, for messages."""
+    return typing.cast(T, build_any(kind, data, where))
+
+
+def build_any(annotation: object, data: object, where: str) -> object:
+    options = members(annotation)
+    for option in options:
+        if typing.get_origin(option) is Sequence and isinstance(data, list):
+            return [build_any(typing.get_args(option)[0], item, f"{where}[{i}]") for i, item in enumerate(data)]
+        if isinstance(option, enum.EnumType) and isinstance(data, str):
+            words = {name.lower(): member for name, member in option.__members__.items()}  # type: ignore[var-annotated]
+            return words[known(data.lower(), words, where)]
+
+    kinds = {kind_of(option): option for option in options if attrs.has(option)}
+    if kinds and isinstance(data, str) and str not in options:
+        data = {"kind": data}
+    if data is False and type(None) in options:  # TOML has no null
+        return None
+    if isinstance(data, int | float | list) and not {int, str} & {*options}:
+        data = _shorthand(kinds, data)
+    if not kinds or not isinstance(data, Mapping):
+        return data  # the field checks it
+    given = {name: item for name, item in data.items() if name != "kind"}
+    cls = (
+        kinds[known(str(data["kind"]).lower(), kinds, f"{where}.kind")]
+        if "kind" in data
+        else _infer(kinds, given, where)
+    )
+
+    fields = attrs.fields_dict(cls)
+    arguments = {
+        name: build_any(fields[known(name, fields, where)].type, item, f"{where}.{name}")
+        for name, item in given.items()
+    }
+    if missing := sorted(_required(cls) - set(arguments)):
+        raise ConfigError(f"{_at(where)}{kind_of(cls)} needs {' and '.join(missing)}; there is no default")
+    try:
+        return cls(**arguments)
+    except ConfigError as error:
+        raise ConfigError(f"{_at(where)}{error}") from None
+
+
+def known(word: str, choices: Mapping[str, object], where: str) -> str:
+    if word not in choices:
+        remedy = suggestion(word, choices) if choices else "remove it"
+        raise ConfigError(f"{_at(where)}{shown(word)} is not known here; {remedy}")
+    return word
+
+
+def _shorthand(kinds: Mapping[str, type], data: object) -> object:
+    """A bare number or list is the positional argument of the first kind that takes one."""
+    for kind, cls in kinds.items():
+        for field in attrs.fields(cls)[:1]:
+            if not field.kw_only and (typing.get_origin(field.type) is Sequence) == isinstance(data, list):
+                return {"kind": kind, field.name: data}
+    return data
+
+
+def _infer(kinds: Mapping[str, type], given: Mapping[str, object], where: str) -> type:
+    """The first kind that takes exactly these keys."""
+    for cls in kinds.values():
+        if _required(cls) <= set(given) <= set(attrs.fields_dict(cls)):
+            return cls
+    for name in given:
+        known(name, {field: cls for cls in kinds.values() for field in attrs.fields_dict(cls)}, where)
+    if len(kinds) > 1:
+        raise ConfigError(f"{_at(where)}say which kind this is, with kind = one of {', '.join(kinds)}")
+    return next(iter(kinds.values()))
+
+
+@functools.cache
+def _required(cls: type) -> frozenset[str]:
+    return frozenset(field.name for field in attrs.fields(cls) if field.default is attrs.NOTHING)
+
+
+def _at(where: str) -> str:
+    return f"{where.lstrip('.')}: " if where else ""

@@ -1,0 +1,47 @@
+"""The paper's regret bound, with its constants."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import ConfigError
+from ..kernels.backend.compile import Floats
+from ..models.linear.model import Linear
+from ..policy.config import Config
+from ..settings.assumptions import Paper
+from ..settings.checks import floats, one_of
+
+
+def has_regret_bound(config: Config) -> bool:
+    model = config.model
+    return (
+        isinstance(model, Linear)
+        and isinstance(model.confidence, Paper)
+        and not (model.is_random or config.doses.levels)
+    )
+
+
+def regret_bound(config: Config, rounds: ArrayLike) -> Floats:
+    """A bound on the regret after each number of rounds, which holds while both confidence sets hold the truth.
+
+    It is for `Linear` with `Paper` confidence. It does not cover Thompson sampling, dose levels,
+    cohorts, delays, overrides or a brake that has fired.
+    """
+    model = one_of(config, "config", Config).model
+    if not isinstance(model, Linear) or not has_regret_bound(config):
+        raise ConfigError(
+            "the regret bound needs Linear with Paper confidence, and no Thompson sampling or dose levels"
+        )
+    n, assumed = floats(rounds, "rounds", ConfigError), model.guarantee(config.threshold, config.delta)
+    if not np.all(np.isfinite(n) & (n >= 0)):
+        raise ConfigError("rounds must be finite, and 0 or more")
+    length, growth = assumed.context_bound, assumed.context_bound**2 / model.ridge
+    radius = np.sqrt(max(model.dim, 2) * (np.log1p(n * growth) + assumed.log_inverse_risk))
+    efficacy, toxicity = (
+        signal.noise.scale * radius + math.sqrt(model.ridge) * signal.norm_bound
+        for signal in (model.efficacy, model.toxicity)
+    )
+    largest_benefit = length * (model.efficacy.norm_bound + math.hypot(*model.efficacy.prior or ()))
+    potential = 2 * max(1.0, growth) * n * model.dim * np.log1p(n * growth / model.dim)
+    return np.asarray(2 * (efficacy + largest_benefit * toxicity / config.threshold) * np.sqrt(potential))

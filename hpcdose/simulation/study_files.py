@@ -1,0 +1,81 @@
+"""Studies as short TOML files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import cast
+
+import attrs
+
+from ..errors import ConfigError, shown
+from ..files import PathLike, as_path
+from ..policy.design_files import design_from, read_toml
+from ..settings.checks import checked, parsed, text
+from ..settings.plain import build, build_any, known
+from ..tables.groups import By
+from .designs import Design, FixedDose, InExpectation, Oracle
+from .protocols import Response, Scenario
+from .replaying import replay_scenario
+from .scenarios import Synthetic
+from .study import Study
+
+
+def read_study(path: PathLike) -> Study:
+    """A `Study` from a TOML file. Its tables' paths are relative to it."""
+    file = as_path(path)
+    return study_from(read_toml(file), file.parent)
+
+
+def _by(given: object, name: str) -> object:
+    return given  # checked against the table
+
+
+@attrs.frozen(kw_only=True, field_transformer=checked)
+class Table:
+    """A scenario that replays a file."""
+
+    path: str = attrs.field(metadata=parsed(text))
+    toxicity: str = "toxicity"
+    efficacy: str | None = None
+    shuffle: bool = False
+    by: By = attrs.field(default=(), metadata=parsed(_by))
+    response: Response = attrs.field(factory=Response)
+
+
+def _section(data: object, where: str) -> dict[str, object]:
+    if not isinstance(data, dict):
+        raise ConfigError(f"{where} must be a TOML table, such as [{where}], not {shown(data)}")
+    return dict(data)
+
+
+def study_from(data: Mapping[str, object], folder: Path) -> Study:
+    for name in data:
+        known(name, attrs.fields_dict(Study) | {"shared": None}, "")
+    shared = _section(data.get("shared", {}), "shared")
+    listed = {
+        name: _section(item, f"designs.{name}") for name, item in _section(data.get("designs", {}), "designs").items()
+    }
+    configs = {
+        name: design_from(shared | item, f"designs.{name}") for name, item in listed.items() if "like" not in item
+    }
+
+    def baseline(item: dict[str, object], where: str) -> Design:
+        config = configs[known(str(item.pop("like")), configs, f"{where}.like")]
+        if ("dose" in item) != (item.get("kind", "fixed_dose") == "fixed_dose") or not item:
+            raise ConfigError(f"{where}: a baseline needs either a dose, or kind = 'oracle' or 'in_expectation'")
+        return cast(Design, build_any(FixedDose | Oracle | InExpectation, item | {"config": config}, where))
+
+    designs = {name: configs.get(name) or baseline(item, f"designs.{name}") for name, item in listed.items()}
+
+    def scenario(item: object, where: str) -> Scenario:
+        built = build_any(Synthetic | Table, _section(item, where), where)
+        if not isinstance(built, Table):
+            return cast(Scenario, built)
+        options = attrs.asdict(built, recurse=False)
+        return replay_scenario(designs, folder / options.pop("path"), **options)
+
+    scenarios = {
+        name: scenario(item, f"scenarios.{name}")
+        for name, item in _section(data.get("scenarios", {}), "scenarios").items()
+    }
+    settings = {name: item for name, item in data.items() if name != "shared"}
+    return build(Study, settings | {"designs": designs, "scenarios": scenarios})

@@ -1,0 +1,1 @@
+"""Users' tables: their cells, and the files that hold them."""

@@ -1,0 +1,46 @@
+"""Subgroups of a table's rows."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ..errors import LimitError, shown
+from ..kernels.backend.compile import Ints
+from ..settings.checks import each, number, text
+from .table import BLANKS, Table, category_key, distinct
+
+MOST_GROUPS = 1000
+
+# Columns whose values are the groups. A mapping can also give the points at which to cut a numeric one.
+By: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[float] | None]
+
+
+def named_groups(table: Table, by: By) -> Iterator[tuple[list[str], Ints]]:
+    """For each column, its groups' names and each row's index among them. Blanks are a group of their own."""
+    columns = by if isinstance(by, Mapping) else dict.fromkeys(each(text)([by] if isinstance(by, str) else by, "by"))
+    for column, cuts in columns.items():
+        names, index = _by_value(table, column) if cuts is None or not np.size(cuts) else _by_range(table, column, cuts)
+        if len(names) > MOST_GROUPS:
+            raise LimitError(
+                f"{shown(column)} makes more than {MOST_GROUPS:,} groups; give the points at which to cut it"
+            )
+        yield [f"{column}: {name}" for name in names], index
+
+
+def _by_value(table: Table, column: str) -> tuple[list[str], Ints]:
+    cells, index = distinct(table.column(column))
+    keys = ["" if folded in BLANKS else folded for folded in map(category_key, cells)]
+    spellings = dict(zip(reversed(keys), reversed(cells), strict=True))  # the first of each
+    places = {key: place for place, key in enumerate(sorted(spellings, key=lambda key: (not key, key)))}
+    names = [" ".join(spellings[key].split()) if key else "missing" for key in places]
+    return names, np.array([places[key] for key in keys], dtype=np.int64)[index]
+
+
+def _by_range(table: Table, column: str, cuts: Sequence[float]) -> tuple[list[str], Ints]:
+    edges, values = sorted(set(each(number)(cuts, f"the cuts of {column}"))), table.numbers(column, may_be_blank=True)
+    middle = [f"{low:g} to under {high:g}" for low, high in itertools.pairwise(edges)]
+    names = [f"under {edges[0]:g}", *middle, f"{edges[-1]:g} and over"]
+    index = np.where(np.isnan(values), len(names), np.searchsorted(edges, values, side="right"))
+    return names + ["missing"] * bool(np.isnan(values).any()), index

@@ -1,0 +1,1 @@
+"""Real trials: running one, its record, and its audit."""

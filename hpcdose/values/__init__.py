@@ -1,1 +1,0 @@
-"""Floor 1: the values that describe a trial. Each is valid once built."""
