@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from ..errors import ConfigError, ContextError, LimitError, OutcomeError
-from ..kernels.backend.compile import Flags, Floats, read_only
+from ..kernels.backend.compile import Flags, Floats, Ints, read_only
 from ..kernels.codes import Source
 from ..policy.config import Config
 from ..settings.checks import checked, floats, function, parsed, positive
@@ -72,6 +72,13 @@ def outcomes(given: object, name: str) -> Floats:
     return read_only(column)
 
 
+def identities(given: object, name: str) -> Ints:
+    who = np.asarray(given)
+    if who.ndim != 1 or who.dtype.kind not in "iu" or who.min(initial=0) < 0:
+        raise ConfigError(f"{name} needs a whole number for each row: number each trial's patients from 0")
+    return read_only(np.ascontiguousarray(who, np.int64))
+
+
 def memberships(given: object, name: str) -> dict[str, Flags]:
     groups = (
         {str(group): read_only(np.array(members)) for group, members in given.items()}
@@ -100,9 +107,10 @@ class Patients:
     true_bound: Callable[[Config], Floats] | None = attrs.field(default=None, metadata=parsed(function))
     groups: Mapping[str, Flags] = attrs.field(factory=dict, metadata=parsed(memberships))
     response: Response = attrs.field(factory=Response)
+    patient: Ints | None = attrs.field(default=None, metadata=parsed(identities))
 
     def __attrs_post_init__(self) -> None:
-        columns = self.efficacy, self.toxicity, self.mean_efficacy, *self.groups.values()
+        columns = self.efficacy, self.toxicity, self.mean_efficacy, self.patient, *self.groups.values()
         if any(column is not None and len(column) != len(self.contexts) for column in columns):
             raise OutcomeError(f"there are {len(self.contexts)} contexts; give every outcome and group as many values")
 

@@ -1,0 +1,122 @@
+"""What really happens to a simulated patient at any dose."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from ..errors import OutcomeError, shown
+from ..kernels.backend.compile import Floats, inline, kernel, method
+from ..kernels.rule import count_up_to, effect_of
+
+OfDose: TypeAlias = Callable[[int, float], float]
+
+
+class Gain(NamedTuple):
+    """A shared curve: how an outcome at full dose scales. `at_maximum` is the factor at the maximum dose."""
+
+    at_maximum: float
+    maximum: float
+    exponent: float
+    saturation: float
+
+
+class TrueOutcomes(Protocol):
+    """A block of patients. The compiled loop takes `Tabulated`; anything else needs the loop run as Python."""
+
+    def outcome_at(self, row: int, dose: float) -> tuple[float, float]: ...
+
+
+@method
+def outcome_at(truth: TrueOutcomes, row: int, dose: float) -> tuple[float, float]:
+    """A patient's efficacy, and the reading of their toxicity. A zero dose gives zeros."""
+    return truth.outcome_at(row, dose)
+
+
+@inline
+def gain_at(gain: Gain, dose: float) -> float:
+    return gain.at_maximum * effect_of(dose / gain.maximum, gain.exponent, gain.saturation)
+
+
+@inline
+def value_at(values: Floats, grid: Floats, gain: Gain, row: int, dose: float) -> float:
+    """One column is scaled by the shared curve. More are interpolated over the grid, which starts at zero."""
+    if values.shape[1] == 1:
+        return float(gain_at(gain, dose) * values[row, 0])
+    if dose == 0.0:
+        return 0.0
+    low = count_up_to(grid, dose) - 1
+    if low == len(grid) - 1:
+        return float(values[row, low])
+    share = (dose - grid[low]) / (grid[low + 1] - grid[low])
+    return float(values[row, low] + share * (values[row, low + 1] - values[row, low]))
+
+
+class Tabulated(NamedTuple):
+    """Outcomes held in arrays, with a row for each patient. `noise` is added to readings, and may be empty."""
+
+    efficacy: Floats
+    toxicity: Floats
+    noise: Floats
+    grid: Floats
+    efficacy_gain: Gain
+    toxicity_gain: Gain
+
+    def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
+        reading = value_at(self.toxicity, self.grid, self.toxicity_gain, row, dose)
+        if len(self.noise) and dose > 0.0:
+            reading += self.noise[row]
+        return value_at(self.efficacy, self.grid, self.efficacy_gain, row, dose), reading
+
+
+class Computed(NamedTuple):
+    """Outcomes from a user's functions. `rest` has zeros in their place, and holds the noise."""
+
+    rest: Tabulated
+    efficacy: OfDose | None
+    toxicity: OfDose | None
+    first: int = 0
+
+    def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
+        efficacy, reading = self.rest.outcome_at(row, dose)
+        row += self.first
+        return efficacy + called(self.efficacy, row, dose), reading + called(self.toxicity, row, dose)
+
+
+def called(function: OfDose | None, row: int, dose: float) -> float:
+    if function is None or dose == 0.0:
+        return 0.0
+    value = function(int(row), float(dose))
+    if not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < np.inf:
+        raise OutcomeError(f"an outcome's function must return one finite number; at {dose:g} it gave {shown(value)}")
+    return float(value)
+
+
+def part_of(truth: Tabulated | Computed, span: slice) -> Tabulated | Computed:
+    """Some consecutive rows, numbered from 0."""
+    if isinstance(truth, Computed):
+        return truth._replace(rest=_rows(truth.rest, span), first=truth.first + span.start)
+    return _rows(truth, span)
+
+
+def _rows(truth: Tabulated, span: slice) -> Tabulated:
+    return Tabulated(truth.efficacy[span], truth.toxicity[span], truth.noise[span], *truth[3:])
+
+
+@inline
+def _fill(truth: TrueOutcomes, doses: Floats, efficacy: Floats, toxicity: Floats) -> None:
+    for row in range(len(doses)):
+        efficacy[row], toxicity[row] = outcome_at(truth, row, doses[row])
+
+
+@kernel
+def _fill_compiled(truth: Tabulated, doses: Floats, efficacy: Floats, toxicity: Floats) -> None:
+    _fill(truth, doses, efficacy, toxicity)
+
+
+def give(truth: Tabulated | Computed, doses: Floats, efficacy: Floats, toxicity: Floats) -> None:
+    """Fill in every patient's outcomes at doses that are already settled."""
+    if isinstance(truth, Tabulated):
+        _fill_compiled(truth, doses, efficacy, toxicity)
+    else:
+        _fill(truth, doses, efficacy, toxicity)
