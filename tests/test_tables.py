@@ -214,8 +214,6 @@ def test_a_missing_value_in_a_frame_is_named(saved):
 
 
 def test_an_unreadable_file_names_the_remedy(saved, tmp_path):
-    with pytest.raises(hd.FileError, match="save it again as UTF-8"):
-        learn(saved(CLEAN, "utf-16"))
     with pytest.raises(hd.FileError, match="cannot read"):
         learn(tmp_path / "absent.csv")
     with pytest.raises(hd.TableError, match="not a workbook"):

@@ -25,8 +25,9 @@ from ..simulation.simulating import Options
 from ..simulation.simulating import simulate as run_trials
 from ..simulation.study import Study, run_study
 from ..simulation.study_files import study_from
+from ..tables.cells import Column
 from ..tables.reading import read_table
-from ..tables.table import Column, Table, key
+from ..tables.table import Table, key
 from ..tables.writing import write_csv
 from ..trials import auditing, recommending
 from ..trials.recommending import Recommendation

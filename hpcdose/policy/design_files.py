@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from ..errors import ConfigError, FileError
-from ..files import PathLike, as_path, reading
+from ..files import PathLike, as_path, read_text
 from ..settings.covariates import Covariate, parse_covariates, width
 from ..settings.plain import build, build_any, known
 from .config import Config
@@ -16,8 +16,7 @@ LARGEST_TOML = 16 * 2**20
 
 
 def read_toml(file: Path) -> dict[str, object]:
-    with reading(file, LARGEST_TOML):
-        content = file.read_text(encoding="utf-8-sig")
+    content = read_text(file, LARGEST_TOML)
     try:
         return tomllib.loads(content)
     except (ValueError, RecursionError) as error:
@@ -25,7 +24,11 @@ def read_toml(file: Path) -> dict[str, object]:
 
 
 def read_design(path: PathLike) -> Config:
-    """A `Config` from a TOML file. The model's `dim` follows from the covariates."""
+    """A `Config` from a TOML file, whose keys are the arguments of `Config` and of its parts.
+
+    Args:
+        path: The design file. The model's `dim` may be left out, since it follows from the covariates.
+    """
     return design_from(read_toml(as_path(path)), "")
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from ..errors import LimitError, shown
 from ..kernels.backend.compile import Ints
 from ..settings.checks import each, number, text
-from .table import BLANKS, Table, category_key, distinct
+from .cells import category_key, labels
+from .table import Table
 
 MOST_GROUPS = 1000
 
@@ -30,12 +31,10 @@ def named_groups(table: Table, by: By) -> Iterator[tuple[list[str], Ints]]:
 
 
 def _by_value(table: Table, column: str) -> tuple[list[str], Ints]:
-    cells, index = distinct(table.column(column))
-    keys = ["" if folded in BLANKS else folded for folded in map(category_key, cells)]
-    spellings = dict(zip(reversed(keys), reversed(cells), strict=True))  # the first of each
-    places = {key: place for place, key in enumerate(sorted(spellings, key=lambda key: (not key, key)))}
-    names = [" ".join(spellings[key].split()) if key else "missing" for key in places]
-    return names, np.array([places[key] for key in keys], dtype=np.int64)[index]
+    names, index = labels(table.column(column))
+    order = sorted(range(len(names)), key=lambda place: category_key(names[place]))
+    places = np.append(np.argsort(order), len(names)).astype(np.int64)  # the last is for the unknowns
+    return [names[place] for place in order] + ["missing"] * bool((index < 0).any()), places[index]
 
 
 def _by_range(table: Table, column: str, cuts: Sequence[float]) -> tuple[list[str], Ints]:

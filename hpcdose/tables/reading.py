@@ -1,6 +1,7 @@
 """Reading CSV and Excel files as people save them."""
 
 import csv
+import io
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 
 from ..errors import LimitError, TableError, shown, suggestion
 from ..extras import needs
-from ..files import PathLike, as_path, reading
-from .table import MOST_ROWS, TEXT, Table, is_number, key
+from ..files import PathLike, as_path, read_text, reading
+from .cells import TEXT, is_number, key
+from .table import MOST_ROWS, Table
 
 LARGEST_CSV, LARGEST_WORKBOOK, MOST_CELLS = 2 * 2**30, 512 * 2**20, 200_000_000
 _SEPARATORS = ",;\t|"
@@ -28,7 +30,7 @@ def read_table(path: PathLike, *, expect: Collection[str] = (), sheet: str | Non
     if file.suffix.lower() in _WORKBOOKS:
         with reading(file, LARGEST_WORKBOOK):
             return _table(iter(_worksheet(file, wanted, sheet)), wanted, str(file), ",")
-    with reading(file, LARGEST_CSV), file.open(encoding="utf-8-sig", newline="") as stream:
+    with io.StringIO(read_text(file, LARGEST_CSV), newline="") as stream:
         head = list(itertools.islice(stream, _ROWS_SEARCHED))
         try:
             separator = max(_SEPARATORS, key=lambda mark: _fit(list(csv.reader(head, delimiter=mark)), wanted))

@@ -1,9 +1,8 @@
-"""Named columns from any source, and the one place where a cell becomes a number or a category."""
+"""Named columns from any source, and the one place where a column becomes numbers or categories."""
 
 import functools
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NoReturn, Protocol, TypeAlias, cast
+from typing import NoReturn, Protocol, Self, cast
 
 import attrs
 import numpy as np
@@ -11,17 +10,12 @@ from numpy.typing import NDArray
 
 from ..errors import LimitError, TableError, shown, suggestion
 from ..kernels.backend.compile import Flags, Floats, Ints
+from .cells import BLANKS, GROUPED, NUMBER, TEXT, UNKNOWNS, Column, bare, decimal_marks, distinct, is_number
+from .cells import category_key as category_key
+from .cells import key as key
 
 MOST_ROWS = 20_000_000
-TEXT = np.dtypes.StringDType()
-Column: TypeAlias = NDArray[np.generic]
-
-BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat"})
-_TRUTHS = {"true": "1", "false": "0"}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)  # a thousand, or three decimals
-# Thousands marks that cannot be decimal: spaces, apostrophes, or one mark followed by the other.
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([ '’]|,(?=.*\.)|\.(?=.*,))\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
+_SOURCES = ("policy", "external", "history", "override")
 
 
 class Frame(Protocol):
@@ -32,35 +26,29 @@ class Frame(Protocol):
     def __getitem__(self, name: str, /) -> object: ...
 
 
-def key(name: object) -> str:
-    """A name or category as it is matched: letter case and stray spaces do not count."""
-    return " ".join(str(name).split()).casefold()
-
-
-def category_key(cell: object) -> str:
-    """As `key`, and 1, 1.0 and 1,0 are one category."""
-    folded = key(cell)
-    whole = re.fullmatch(r"(-?\d+)[.,]0{1,2}", folded)
-    return whole[1] if whole else folded
-
-
-def distinct(column: Column) -> tuple[list[str], Ints]:
-    """A column's different cells as text, in order of appearance, and each row's index among them."""
-    seen: dict[object, int] = {}
-    cells = (column if column.dtype.kind in "TiubS" else column.astype(TEXT)).tolist()
-    index = np.fromiter((seen.setdefault(cell, len(seen)) for cell in cells), np.int64, len(cells))
-    return [str(cell) for cell in seen], index
-
-
 @attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
 class Table:
-    """Columns by name. `rows` numbers each row as its owner would: for a file, as a spreadsheet does."""
+    """Columns by name, as `read_table` gives them. Names are matched whatever their letter case and spacing.
+
+    Attributes:
+        names: The columns' names, as written.
+        cells: One array for each column.
+        rows: Each row's number as its owner would give it: for a file, as a spreadsheet does.
+        origin: What messages call the table: its file and sheet.
+        separator: The mark between a CSV file's cells.
+        hidden_rows: The numbers of the rows that a workbook hides.
+        hidden_names: The columns that a workbook hides.
+        index: The labels of a pandas frame's rows.
+    """
 
     names: tuple[str, ...]
     cells: tuple[Column, ...]
     rows: Ints
     origin: str = "the table"
     separator: str = ","
+    hidden_rows: tuple[int, ...] = ()
+    hidden_names: tuple[str, ...] = ()
+    index: Column | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -96,12 +84,34 @@ class Table:
         more = f" and {len(indices) - 3:,} more" if len(indices) > 3 else ""
         raise TableError(f"{self.origin}, column {shown(name)}, {cells}{more}: {remedy}")
 
+    def take(self, picked: Ints | Flags) -> Self:
+        """The `picked` rows, which keep their numbers."""
+        index = None if self.index is None else self.index[picked]
+        return attrs.evolve(self, cells=tuple(c[picked] for c in self.cells), rows=self.rows[picked], index=index)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What someone who looks at the file would not see."""
+        if not self.hidden_rows:
+            return ()
+        treated = (
+            "were read" if np.isin(self.hidden_rows, self.rows).any() else "were left out; unhide them to use them"
+        )
+        return (f"Hidden rows of {self.origin} ({listed(self.hidden_rows)}) {treated}.",)
+
     def numbers(self, name: str, *, may_be_blank: bool = False) -> Floats:
-        """A column of finite numbers. A blank is an error or, if allowed, NaN."""
+        """The column `name` as finite numbers. A blank is an error or, if it `may_be_blank`, NaN."""
         column = self.column(name)
         if column.dtype.kind in "mMScV":
             raise TableError(f"{self.origin}, column {shown(name)} holds {column.dtype}; convert it to plain numbers")
-        values = column.astype(np.float64) if column.dtype.kind in "biuf" else self._parse(name, column.astype(TEXT))
+        if column.dtype.kind in "biuf":
+            values = column.astype(np.float64)
+        elif column.dtype.kind == "O":  # what is already a number is in no doubt
+            given = np.array([isinstance(cell, float) for cell in column], dtype=bool)
+            values = self._parse(name, np.where(given, "", column).astype(TEXT))
+            values[given] = column[given]
+        else:
+            values = self._parse(name, column.astype(TEXT, copy=False))
         if not np.isfinite(values).all():
             if np.isinf(values).any():
                 self.refuse(name, np.isinf(values), "not a finite number; correct it")
@@ -110,35 +120,61 @@ class Table:
         return values
 
     def categories(self, name: str, known: Sequence[str], *, blank: int | None = None) -> Ints:
-        """Each row's index among the known categories. A blank is an error, or the index `blank`."""
+        """Each row's index among the `known` categories of the column `name`.
+
+        A blank has the index `blank`, or else that of a category such as "NA", or else is an error.
+        """
         cells, index = distinct(self.column(name))
-        places = dict.fromkeys(BLANKS, -1 if blank is None else blank)
-        places |= {category_key(category): place for place, category in enumerate(known)}
+        places = {category_key(category): place for place, category in enumerate(known)}
+        if blank is None:  # a data frame does not keep how an unknown was written
+            unknown = next((place for folded, place in places.items() if folded in UNKNOWNS), -1)
+            places = {"none": -1} | dict.fromkeys(UNKNOWNS, unknown) | places
+        else:
+            places = dict.fromkeys(BLANKS, blank) | places
         found = np.array([places.get(category_key(cell), -2) for cell in cells], dtype=np.int64)[index]
         if (found == -2).any():
             self.refuse(name, found == -2, f"unknown category; {suggestion(cells[index[found.argmin()]], known)}")
         if (found == -1).any():
-            self.refuse(name, found == -1, "the value is missing; fill it in, or list it as a category")
+            lost = self.index is not None and places.get("none", -1) >= 0
+            hint = " (pandas reads 'None' as missing, unless keep_default_na=False)" * lost
+            self.refuse(name, found == -1, f"the value is missing{hint}; fill it in, or list it as a category")
         return found
 
+    def own_doses(self, name: str = "source") -> Flags:
+        """Which rows had the policy's own dose, by the column `name`. A blank is the policy's."""
+        return np.equal(self.categories(name, _SOURCES, blank=0), 0)
+
+    def aligned(self, given: object, name: str) -> object:
+        """The argument `name`, `given` for each row. Beside a pandas frame, a Series is matched by its labels."""
+        labels = _index_of(given)
+        if labels is None or self.index is None or np.array_equal(labels, self.index):
+            return given
+        places = {label: place for place, label in enumerate(labels.tolist())}
+        if not len(places) == len(labels) == len(self) or places.keys() != set(self.index.tolist()):
+            raise TableError(
+                f"{name} is a Series whose index is not the frame's; reindex it, or pass an array in the frame's order"
+            )
+        return np.asarray(given)[[places[label] for label in self.index.tolist()]]
+
     def holds_numbers(self, name: str) -> bool:
-        """Whether any cell is a number, as against a column of labels or remarks."""
+        """Whether any cell of the column `name` is a number, as against a column of labels or remarks."""
         return any(is_number(str(cell)) for cell in self.column(name))
 
     def _parse(self, name: str, texts: NDArray[np.str_]) -> Floats:
-        if (
-            self.decimal_mark == "." == self._usual_mark and not (np.strings.find(texts, "_") >= 0).any()
-        ):  # Python reads 1_0 as 10
+        # Python reads 1_0 as 10.
+        if self.decimal_mark == "." == self._usual_mark and not (np.strings.find(texts, "_") >= 0).any():
             try:
                 return np.where(texts == "", "nan", texts).astype(np.float64)
             except ValueError:
                 pass  # some cell is NA, unreadable or has a decimal comma
 
         cells, index = distinct(texts)
-        cleaned = [_bare(cell) for cell in cells]
-        unreadable = np.array([cell not in BLANKS and not _NUMBER.fullmatch(cell) for cell in cleaned], dtype=bool)
+        cleaned = [bare(cell) for cell in cells]
+        unreadable = np.array([cell not in BLANKS and not NUMBER.fullmatch(cell) for cell in cleaned], dtype=bool)
         if unreadable.any():
             remedy = "write it in digits, with no unit or note" if self.holds_numbers(name) else "list its categories"
+            if cleaned[unreadable.argmax()].startswith(("#", "=")):
+                remedy = "correct the formula, or open the workbook in a spreadsheet and save it to store its results"
             self.refuse(name, unreadable[index], f"not a number; {remedy}")
         doubtful = self._doubtful(cleaned)
         if doubtful.any():
@@ -148,11 +184,11 @@ class Table:
 
     def _doubtful(self, cells: list[str]) -> Flags:
         """Which cells, such as 1,234, the column and the rest of the table leave open to two readings."""
-        marks = _decimal_marks(cells)
+        marks = decimal_marks(cells)
         if not marks and self.decimal_mark == self._usual_mark:  # other columns can confirm that, never overrule it
             marks = {self._usual_mark}
         sure = marks.pop() if len(marks) == 1 else None
-        return np.array([bool(_GROUPED.fullmatch(cell)) and cell[-4] != sure for cell in cells], dtype=bool)
+        return np.array([bool(GROUPED.fullmatch(cell)) and cell[-4] != sure for cell in cells], dtype=bool)
 
     @property
     def _usual_mark(self) -> str:
@@ -162,31 +198,15 @@ class Table:
     def decimal_mark(self) -> str | None:
         """The mark that the first rows show. None if they show both, or if semicolons hint at an unseen comma."""
         texts = (column[:2000].tolist() for column in self.cells if column.dtype.kind in "TUO")
-        marks = _decimal_marks(str(cell).strip() for column in texts for cell in column)
+        marks = decimal_marks(cell.strip() for column in texts for cell in column if isinstance(cell, str))
         if not marks and self.separator != ";":
             return "."
         return marks.pop() if len(marks) == 1 else None
 
 
-def _bare(cell: str) -> str:
-    """A cell without the decoration that leaves its number in no doubt."""
-    folded = key(cell).replace("−", "-")
-    grouped = _THOUSANDS.fullmatch(folded)
-    return folded.replace(grouped[1], "") if grouped else _TRUTHS.get(folded, folded)
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(_bare(cell)))
-
-
-def _decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that some cell shows to be decimal."""
-    marks: set[str] = set()
-    for cell in cells:
-        mark = "," if "," in cell else "." if "." in cell else None
-        if mark and mark not in marks and _NUMBER.fullmatch(cell) and not _GROUPED.fullmatch(cell):
-            marks.add(mark)
-    return marks
+def listed(rows: Sequence[int] | Ints) -> str:
+    """Row numbers, for a message."""
+    return ", ".join(map(str, rows[:20])) + (f" and {len(rows) - 20:,} more" if len(rows) > 20 else "")
 
 
 def names_in(given: object) -> list[object] | None:
@@ -206,16 +226,35 @@ def _cell(given: object, name: object) -> object:
     return getattr(given, str(name)) if isinstance(given, tuple) else cast(Frame, given)[cast(str, name)]
 
 
-def _as_column(cells: object) -> Column:
+def _index_of(given: object) -> Column | None:
+    """The labels of a pandas frame's or Series's rows."""
+    return np.asarray(given.index) if hasattr(given, "iloc") and hasattr(given, "index") else None
+
+
+def as_column(cells: object) -> Column:
+    """An array that reads as its CSV would: a null is blank, and a float32 is the decimal that it prints as."""
     if hasattr(type(cells), "filled"):  # a masked array
         return np.where(np.ma.getmaskarray(cells), "", np.asarray(cells).astype(TEXT))  # type: ignore[call-overload]
-    return np.asarray(cells, dtype=object if isinstance(cells, list | tuple) else None)
+    column = np.asarray(cells, dtype=object if isinstance(cells, list | tuple) else None)
+    if column.dtype.kind == "f" and column.itemsize < 8:
+        return column.astype(TEXT).astype(np.float64)
+    if column.dtype.kind != "O" or column.ndim > 1:
+        return column
+    items = column.ravel().tolist()
+    kinds = set(map(type, items))
+    if kinds <= {float, np.float64}:
+        return column.astype(np.float64)
+    if type(None) in kinds:
+        return np.where(np.reshape([item is None for item in items], column.shape), "", column)
+    return column
 
 
 def as_table(given: object) -> Table | None:
     """Named columns, or a list of named rows, as a table whose rows count from 0. None if there are no names."""
     if isinstance(given, Table):
         return given
+    if hasattr(type(given), "collect"):  # a Polars LazyFrame
+        given = given.collect()  # type: ignore[attr-defined]
     if isinstance(given, list) and given and names_in(given[0]) is not None:
         rows = [{name: _cell(row, name) for name in names_in(row) or ()} for row in given]
         given = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
@@ -224,12 +263,17 @@ def as_table(given: object) -> Table | None:
         return None
     if len(set(names)) < len(names):
         raise TableError("the table has two columns with one name; rename one of them")
-    cells = tuple(_as_column(_cell(given, name)) for name in names)
+    cells = tuple(as_column(_cell(given, name)) for name in names)
     if len({column.shape for column in cells}) != 1 or cells[0].ndim != 1:
         raise TableError("a table needs columns of equal length, each with one value for each patient")
     if len(cells[0]) > MOST_ROWS:
         raise LimitError(f"the table has more than {MOST_ROWS:,} rows; split it")
-    return Table(names=tuple(map(str, names)), cells=cells, rows=np.arange(len(cells[0])))
+    table = Table(names=tuple(map(str, names)), cells=cells, rows=np.arange(len(cells[0])), index=_index_of(given))
+    if isinstance(given, Mapping):  # whose Series may each have their own order
+        table = attrs.evolve(table, index=next((i for i in map(_index_of, given.values()) if i is not None), None))
+        if table.index is not None:
+            return attrs.evolve(table, cells=tuple(as_column(table.aligned(given[n], shown(n))) for n in names))
+    return table
 
 
 def as_row(given: object) -> Table | None:
@@ -237,7 +281,7 @@ def as_row(given: object) -> Table | None:
     names = names_in(given)
     if names is None:
         return None
-    cells = tuple(np.ravel(_as_column(_cell(given, name))) for name in names)
+    cells = tuple(np.ravel(as_column(_cell(given, name))) for name in names)
     if any(len(column) != 1 for column in cells):
         raise TableError("one patient's context needs one value for each name; for many, use the batch calls")
     return Table(names=tuple(map(str, names)), cells=cells, rows=np.zeros(1, np.int64), origin="the context")

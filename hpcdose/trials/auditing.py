@@ -133,7 +133,7 @@ def audit(
 def _audit(log: Contexts, terms: Terms, by: By, columns: tuple[str, str]) -> Audit:
     """`hpcdose.audit`, once its file is read. `columns` names the dose and the toxicity."""
     table = table_of(log, "the log")
-    rows = read_log(table, math.inf, *columns)
+    rows = read_log(table, math.inf, threshold=terms.threshold, counting=True, columns=columns)
     included = rows.own | ~rows.own.any()
     lost = included & rows.lost & np.isnan(rows.toxicity)
     dosed, overdosed = included & (rows.dose > 0) & ~lost, rows.toxicity > terms.threshold

@@ -1,24 +1,69 @@
-"""A trial's record: one row for each patient dosed so far, in dosing order."""
+"""A trial's record, with one row for each dose given, and the table of new patients."""
 
+import re
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from ..errors import TableError, shown
 from ..kernels.backend.compile import Flags, Floats
-from ..policy.inputs import Rows, parse_sources
+from ..policy.config import Config, covariate_columns
+from ..policy.inputs import Contexts, Tabular, opened
+from ..tables.cells import category_key, distinct, is_number, key
 from ..tables.table import Table, as_table
+from .identity import Patients, dosing_order, id_columns, order_column, patients_in, repeated, unexpected_return
 
 _NO_AND_YES = ("no", "n", "false", "0", "yes", "y", "true", "1", "x", "lost")
+_BELOW_LIMIT = re.compile(r"(?:<=?|≤) ?(?P<limit>.+)|blq|bql|bloq|blod|bdl|below (?:the )?(?:l?loq|lod|limit)")
+_LIMIT_NAMES = ("loq", "lloq", "lod", "llod", "dl")
 
 
 class TrialLog(NamedTuple):
-    """An outcome that is not known is NaN. A zero dose needs none, so its outcomes are 0."""
+    """What an audit reads. A toxicity that is not known is NaN; a zero dose needs none, so its blank is 0."""
 
     dose: Floats
     toxicity: Floats
     own: Flags
     lost: Flags
+
+
+class Record(NamedTuple):
+    """A record in dosing order. The `table` keeps its owner's row numbers.
+
+    An unknown outcome is NaN, but 0 at a zero dose. `reported` ranks the outcomes by their arrival, and is NaN where
+    that is not known. `patients` is None unless the config names their column.
+    """
+
+    table: Table
+    dose: Floats
+    toxicity: Floats
+    efficacy: Floats
+    own: Flags
+    lost: Flags
+    patients: Patients | None
+    reported: Floats
+
+    @property
+    def next_sequence(self) -> int:
+        """The sequence number of the next patient."""
+        numbered = order_column(self.table) == "sequence"
+        highest = np.nanmax(self.table.numbers("sequence", may_be_blank=True)) if numbered else 0
+        return max(int(highest), len(self.table)) + 1
+
+    def unused_columns(self, config: Config) -> tuple[str, ...]:
+        """The columns that have no bearing on the doses, apart from any that a workbook hides."""
+        read = [*covariate_columns(config), *_group_columns(config), _patient(config), order_column(self.table)]
+        keys = {*map(key, filter(None, read)), "dose", "efficacy", "toxicity", "source", "lost", "reported"}
+        return tuple(n for n in self.table.names if key(n) not in keys and n not in self.table.hidden_names)
+
+
+def _patient(config: Config) -> str | None:
+    return getattr(config, "patient", None)
+
+
+def _group_columns(config: Config) -> list[str]:
+    return list(getattr(config, "groups", ()))
 
 
 def table_of(given: object, name: str) -> Table:
@@ -28,21 +73,162 @@ def table_of(given: object, name: str) -> Table:
     return table
 
 
-def outcome_column(table: Table, name: str, dose: Floats) -> Floats:
-    values = table.numbers(name, may_be_blank=True)
-    return np.where(np.isnan(values) & (dose == 0), 0.0, values)
+def read_record(record: Tabular, config: Config) -> Record:
+    """A record from a file or a table, checked and put in dosing order."""
+    table = table_of(opened(record, config, ("dose", "toxicity")), "the record")
+    log = read_log(table, config.doses.maximum, config=config, threshold=config.threshold)
+    if "reported" not in table:  # a Trial's own record holds the amounts that it was told
+        _refuse_yes_or_no(table, log)
+    efficacy = reported = np.full(len(table), np.nan)
+    if config.guarantee.needs_efficacy or "efficacy" in table:
+        efficacy = outcome_column(table, "efficacy", log.dose)
+    if "reported" in table and table.holds_numbers("reported"):
+        reported = table.numbers("reported", may_be_blank=True)
+    complete = ~np.isnan(log.toxicity) & ~(np.isnan(efficacy) & config.guarantee.needs_efficacy)
+    if (found := log.lost & complete & (log.dose > 0)).any():
+        table.refuse("lost", found, "the row has its outcome; clear the mark")
+
+    patients, order = _patients(table, config), dosing_order(table, log.own)
+    return Record(
+        table.take(order) if (np.diff(order) < 0).any() else table,
+        log.dose[order],
+        log.toxicity[order],
+        efficacy[order],
+        log.own[order],
+        log.lost[order],
+        None if patients is None else Patients(patients.index[order], patients.ids),
+        reported[order],
+    )
 
 
-def read_log(table: Table, maximum: float, dose_column: str = "dose", toxicity_column: str = "toxicity") -> TrialLog:
-    dose = table.numbers(dose_column)
-    if (outside := (dose < 0) | (dose > maximum)).any():
-        table.refuse(dose_column, outside, f"a dose must be from 0 to the maximum, {maximum:g}; check its unit")
-    toxicity = outcome_column(table, toxicity_column, dose)
-    if (baseline := (dose == 0) & (toxicity != 0)).any():
-        table.refuse(toxicity_column, baseline, "a zero dose came with a non-zero outcome; subtract the baseline")
-    own, lost = np.ones(len(table), bool), np.zeros(len(table), bool)
-    if "source" in table:
-        own = parse_sources("source", Rows(dose, table))
+def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Contexts, Patients | None]:
+    """The new patients, without any that a workbook hides, and who they are if the config names their column."""
+    given = opened(patients, config)
+    table, name = as_table(given), _patient(config)
+    if table is None:
+        if name is not None and np.size(given):  # type: ignore[arg-type]
+            raise TableError(f"the design has returning patients, so pass the new ones as a table with {shown(name)}")
+        return given, None
+    if table.hidden_rows:
+        table = table.take(~np.isin(table.rows, table.hidden_rows))
+    who = _patients(table, config)
+    if name is not None and who is not None:
+        if (twice := repeated(who.index)).any():
+            table.refuse(name, twice, "the patient is listed twice; ask for one dose at a time")
+        return table, who
+    for column in _unexplained_ids(table, config):
+        if column in record.table:
+            seen = set(map(category_key, patients_in(record.table, column).ids))
+            index, ids = patients_in(table, column)
+            if (back := np.array([*(category_key(id_) in seen for id_ in ids), False])[index]).any():
+                table.refuse(column, back, f"counting the record, {unexpected_return(column)}")
+    return table, None
+
+
+def _unexplained_ids(table: Table, config: Config) -> list[str]:
+    explained = set(map(key, covariate_columns(config)))
+    return [name for name in id_columns(table) if key(name) not in explained]
+
+
+def _patients(table: Table, config: Config) -> Patients | None:
+    if (name := _patient(config)) is not None:
+        return patients_in(table, name)
+    for name in _unexplained_ids(table, config):
+        index = patients_in(table, name).index
+        if (twice := repeated(index)).any():
+            table.refuse(name, index == index[twice.argmax()], unexpected_return(name))
+    return None
+
+
+def read_log(
+    table: Table,
+    maximum: float,
+    *,
+    config: Config | None = None,
+    threshold: float = np.inf,
+    counting: bool = False,
+    columns: tuple[str, str] = ("dose", "toxicity"),
+) -> TrialLog:
+    """The doses and toxicities, under the names in `columns`. `counting` says that only overdoses will be counted."""
+    _refuse_events(table)
+    dose = table.numbers(columns[0])
+    if (outside := (dose < 0) | (dose > maximum * (1 + 1e-5))).any():
+        table.refuse(columns[0], outside, f"a dose must be from 0 to the maximum, {maximum:g}; check its unit")
+    dose = np.minimum(dose, maximum)
+    toxicity = _zero_if_undosed(_readings(table, columns[1], config, threshold, counting), dose)
+    noisy = config is not None and getattr(config.guarantee, "assay_noise", 0) > 0
+    if not noisy and (baseline := (dose == 0) & (toxicity != 0)).any():
+        table.refuse(columns[1], baseline, "a zero dose came with a non-zero outcome; subtract the baseline")
+    own, lost = table.own_doses() if "source" in table else np.ones(len(table), bool), np.zeros(len(table), bool)
     if "lost" in table:
         lost = table.categories("lost", _NO_AND_YES, blank=0) >= _NO_AND_YES.index("yes")
     return TrialLog(dose, toxicity, own, lost)
+
+
+def outcome_column(table: Table, name: str, dose: Floats) -> Floats:
+    return _zero_if_undosed(table.numbers(name, may_be_blank=True), dose)
+
+
+def _zero_if_undosed(outcomes: Floats, dose: Floats) -> Floats:
+    return np.where(np.isnan(outcomes) & (dose == 0), 0.0, outcomes)
+
+
+def _readings(table: Table, name: str, config: Config | None, threshold: float, counting: bool) -> Floats:
+    """Toxicities, where `<0.05` is taken at its limit, and `BLQ`, or a limit that the model knows, as zero."""
+    try:
+        return table.numbers(name, may_be_blank=True)
+    except TableError:
+        cells, index = distinct(table.column(name))
+        limits = [*map(_limit, cells)]
+        low = np.array([limit is not None for limit in limits], dtype=bool)[index]
+        if not low.any():
+            raise
+    if not counting and config is not None and config.guarantee.margin is not None:
+        table.refuse(
+            name,
+            low,
+            "this model needs the reading itself; enter the laboratory's raw value, or else the limit with an "
+            "assay_noise as large, or use Calibrated, which reads such cells",
+        )
+    column = np.where(low, np.array(limits, dtype=object)[index], table.column(name))
+    cleared = tuple(column if cells is table.column(name) else cells for cells in table.cells)
+    values = attrs.evolve(table, cells=cleared).numbers(name, may_be_blank=True)
+    if (open_ended := low & (values > threshold)).any():
+        table.refuse(name, open_ended, "the limit is above the threshold, so this may be an overdose; give the reading")
+    known_limit = None if config is None else getattr(config.model, "detection_limit", None)
+    return np.where(low & (values <= (known_limit or 0)), 0.0, values)
+
+
+def _limit(cell: str) -> str | None:
+    """The limit that a reading is said to be below: "0" if it is not given, and None for any other cell."""
+    found = _BELOW_LIMIT.fullmatch(key(cell))
+    if found is None:
+        return None
+    limit = found["limit"]
+    return "0" if limit is None or limit in _LIMIT_NAMES else limit if is_number(limit) else None
+
+
+def _refuse_yes_or_no(table: Table, log: TrialLog) -> None:
+    known = (log.dose > 0) & ~np.isnan(log.toxicity)
+    if not known.any() or not np.isin(log.toxicity[known], (0, 1)).all():
+        return
+    truths = key(table.column("toxicity")[known.argmax()]) in ("true", "false")
+    if truths or np.ptp(log.toxicity[known]):
+        table.refuse(
+            "toxicity",
+            known,
+            "every toxicity is 0 or 1, as for no and yes, but these models need a measured amount; record the "
+            "measurement (for yes-or-no outcomes, use a design such as BOIN or CRM)",
+        )
+
+
+def _refuse_events(table: Table) -> None:
+    """A pharmacometric data set has a row for each dose and for each sample, which would count as so many patients."""
+    for name in ("evid", "mdv", "amt"):
+        if name in table and ("time" in table or name == "evid") and table.holds_numbers(name):
+            marks = np.nan_to_num(table.numbers(name, may_be_blank=True)) != 0
+            if marks.any() and not marks.all():
+                raise TableError(
+                    f"{table.origin} lists dosing and sampling events (column {shown(name.upper())}), but one row for "
+                    "each dose is needed; give each dose one row, with its one toxicity, such as its peak or trough"
+                )

@@ -1,0 +1,68 @@
+"""Dates, which are only ever needed to put rows in order."""
+
+import contextlib
+import datetime
+import functools
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from ..kernels.backend.compile import Floats
+from .cells import BLANKS, distinct, is_number, key
+from .table import Table
+
+_CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$")
+_NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
+# The ways to read a date such as 01/02/03. One column is read in one way.
+_READINGS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
+
+
+def date_ranks(table: Table, name: str) -> Floats:
+    """Numbers that sort as a column's dates do, and NaN for blanks. Refused if the order is in doubt."""
+    column = table.column(name)
+    if column.dtype.kind in "mM":
+        return np.where(np.isnat(column), np.nan, np.unique(column, return_inverse=True)[1])
+    cells, index = distinct(column)
+    blank = np.array([key(cell) in BLANKS for cell in cells], dtype=bool)
+    if all(skip or is_number(cell) for cell, skip in zip(cells, blank, strict=True)):  # days, or serial numbers
+        return table.numbers(name, may_be_blank=True)
+
+    day = functools.cache(_day)
+    readings = np.array([_seconds(cell, day) for cell in cells]).T
+    unread = np.isnan(readings) & ~blank
+    if unread.any(axis=1).all():
+        table.refuse(name, unread[unread.sum(axis=1).argmin()][index], "not a date; write dates as 2026-03-31")
+    first, *others = (
+        np.where(blank, np.nan, np.unique(times, return_inverse=True)[1]) for times in readings[~unread.any(axis=1)]
+    )
+    for other in others:
+        if (differs := (first != other) & ~blank).any():
+            remedy = "the rows' order depends on whether the day or the month comes first; write dates as 2026-03-31"
+            table.refuse(name, differs[index], remedy)
+    return first[index]
+
+
+def _seconds(cell: str, day: Callable[[str], list[float]]) -> list[float]:
+    """A moment under each reading, and NaN where it is none."""
+    with contextlib.suppress(ValueError):
+        moment = datetime.datetime.fromisoformat(cell.strip())
+        return [moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()] * len(_READINGS)
+    text, time = key(cell), 0.0
+    if clock := _CLOCK.search(text):
+        hour = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[1])
+        text, time = text[: clock.start()], 3600 * hour + 60 * int(clock[2]) + float(clock[3] or 0)
+    return [midnight + time for midnight in day(text)]
+
+
+def _day(text: str) -> list[float]:
+    words = " ".join(re.findall(r"\d+|[a-z]{3,}", re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", "", text)))
+
+    def midnight(formats: tuple[str, ...]) -> float:
+        for form in formats:
+            with contextlib.suppress(ValueError):
+                return datetime.datetime.strptime(words, form).replace(tzinfo=datetime.UTC).timestamp()
+        return np.nan
+
+    # Years come first with two digits only between hyphens.
+    return [midnight(_NAMED + forms) if "-" in text or forms[0][1] != "y" else np.nan for forms in _READINGS]
