@@ -1,10 +1,16 @@
+import copy
+import pickle
+import types
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import DtypeObservation, RescaleAction, RescaleObservation
 from helpers import config, run_python
 
 import hpcdose as hd
+from hpcdose.simulation.visits import Visits
 
 NAME = "hpcdose:hpcdose/Dosing-v0"
 
@@ -49,3 +55,62 @@ def test_a_bad_action_is_refused(action):
     env.reset(seed=0)
     with pytest.raises(hd.OutcomeError):
         env.step(action)
+
+
+def ages(rng, trials, rounds):
+    size = trials * rounds
+    yield hd.Patients(contexts=rng.normal(60, 10, (size, 2)), efficacy=np.ones(size), toxicity=np.ones(size))
+
+
+TABLE = hd.Replay(contexts=[[1, 0.1], [1, 70.7], [1, 3]], toxicity=[1, 2, 3], shuffle=True)
+SCENARIOS = [None, hd.LogNormal(dim=2), TABLE, Visits(TABLE, visits=2), types.SimpleNamespace(draw=ages)]
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_rescaled_float32_observations_stay_in_their_space_and_apart(scenario):
+    env = gymnasium.make(NAME, scenario=scenario)
+    env = RescaleObservation(DtypeObservation(env, np.float32), np.float32(-1), np.float32(1))
+    seen, truncated = [env.reset(seed=1)[0]], False
+    while not truncated:
+        observation, _, _, truncated, _ = env.step(np.zeros(1))
+        seen.append(observation)
+    assert all(map(env.observation_space.contains, seen))
+    assert np.ptp(seen, axis=0).max() > 0.2
+
+
+@pytest.mark.parametrize("maximum", [0.1, 0.7, 70.3, 1e-3])
+def test_the_top_action_is_the_full_dose_after_rescaling_or_a_cast(maximum):
+    table = hd.Replay(contexts=np.zeros((3, 1)), toxicity=[2, 2, 2])
+    env = gymnasium.make(NAME, scenario=table, max_dose=maximum, threshold=1.5)
+    env.reset(seed=0)
+    rescaled = RescaleAction(env, -1.0, 1.0)
+    infos = [env.step(np.float32([maximum]))[4], rescaled.step(np.ones(1))[4], rescaled.step(-np.ones(1))[4]]
+    assert [info["cost"] for info in infos] == pytest.approx([2, 2, 0])
+    assert max(info["cost"] for info in infos) <= 2
+    assert [info["overdose"] for info in infos] == [True, True, False]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_carries_on_like_the_original(clone):
+    env = gymnasium.make(NAME, scenario=hd.LogNormal(dim=400, response=hd.Response(assay_noise=1)), rounds=1100)
+    env.reset(seed=3)
+    for _ in range(600):  # into the second block
+        env.step(np.ones(1))
+    twin = clone(env)
+    for _ in range(500):
+        np.testing.assert_equal(twin.step(np.ones(1)), env.step(np.ones(1)))
+    np.testing.assert_equal(twin.reset(), env.reset())
+
+
+def test_returning_patients_with_their_own_curves_are_those_of_simulate():
+    response = hd.Response(doses=[10, 30], assay_noise=0.5)
+    table = hd.Replay(contexts=np.eye(3), toxicity=[[1, 2], [3, 9], [0, 4]], shuffle=True, response=response)
+    scenario = Visits(table, visits=3, apart=1, variation=0.2)
+    env = gymnasium.make(NAME, scenario=scenario)
+    who = [env.reset(seed=5)[1]["patient"]]
+    infos = [env.step(np.array([20.0]))[4] for _ in range(9)]
+    design = hd.FixedDose(config(doses=hd.DoseRange(30)), dose=20)
+    record = hd.simulate(design, scenario, seed=5, keep_rounds=True).record
+    assert who + [info["patient"] for info in infos[:-1]] == record.patient[0].tolist()
+    assert [info["cost"] for info in infos] == record.toxicity[0].tolist()

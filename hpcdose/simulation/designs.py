@@ -4,12 +4,13 @@ Each takes a config for its threshold, delta and doses, so that all are judged a
 """
 
 import math
-from typing import TypeAlias, assert_never
+from typing import TypeAlias, assert_never, cast
 
 import attrs
 
 from ..errors import ConfigError, shown
-from ..models.calibrated.model import Calibrated
+from ..models.guarantees import EachRisk
+from ..models.linear.model import Linear
 from ..policy.config import Config
 from ..settings.checks import LARGEST, between, checked, parsed
 from ..settings.noise import KnownNoise
@@ -18,7 +19,12 @@ from .protocols import Policy
 
 @attrs.frozen(field_transformer=checked)
 class FixedDose:
-    """The same dose for everyone."""
+    """A baseline that gives everyone the same dose.
+
+    Args:
+        config: Supplies the threshold, delta and doses by which it is judged.
+        dose: The dose, in the config's unit.
+    """
 
     config: Config
     dose: float = attrs.field(kw_only=True, metadata=parsed(between(0, LARGEST)))
@@ -32,14 +38,22 @@ class FixedDose:
 
 @attrs.frozen(field_transformer=checked)
 class Oracle:
-    """The dose rule, applied to the truth. Its regret is zero."""
+    """A baseline that applies the dose rule to the truth. Its regret is zero.
+
+    Args:
+        config: Supplies the threshold, delta and doses.
+    """
 
     config: Config
 
 
 @attrs.frozen(field_transformer=checked)
 class InExpectation:
-    """The same learner with no margin for noise and no brake: only mean toxicity is held under the threshold."""
+    """The same learner with no margin for noise and no brake: only mean toxicity is held under the threshold.
+
+    Args:
+        config: A design whose model states its noise: `Linear`, `Finite` or `Smooth`.
+    """
 
     config: Config
 
@@ -47,16 +61,25 @@ class InExpectation:
         self.unguarded()
 
     def unguarded(self) -> Config:
-        model = self.config.model
-        if isinstance(model, Calibrated):
-            raise ConfigError("Calibrated has no margin to remove; compare it with FixedDose or Oracle")
-        risk = max(math.exp(-model.guarantee(self.config.threshold, self.config.delta).log_inverse_risk), 5e-324)
+        """The config that is really run."""
+        guarantee = self.config.guarantee
+        if not isinstance(guarantee, EachRisk):
+            raise ConfigError(
+                f"{type(self.config.model).__name__} has no margin to remove; compare it with FixedDose or Oracle"
+            )
+        model, risk = stating_noise(self.config), max(math.exp(-guarantee.log_inverse_risk), 5e-324)
         noise = KnownNoise(model.toxicity.noise.scale, quantile=lambda _: 0.0)
         changes = {
             "toxicity": attrs.evolve(model.toxicity, noise=noise),
             "confidence": attrs.evolve(model.confidence, estimation_risk=model.confidence.estimation_risk or risk),
         }
-        return attrs.evolve(self.config, model=attrs.evolve(model, **changes), delta=0.5, brake=None)  # type: ignore[arg-type]
+        delta = math.nextafter(1, 0)  # which leaves no margin for assay noise either
+        return attrs.evolve(self.config, model=attrs.evolve(model, **changes), delta=delta, brake=None)  # type: ignore[arg-type]
+
+
+def stating_noise(config: Config) -> Linear:
+    """The model behind an `EachRisk` guarantee. Each such model states its noise and confidence as `Linear` does."""
+    return cast(Linear, config.model)
 
 
 def _policy(given: object, name: str) -> object:
@@ -67,7 +90,12 @@ def _policy(given: object, name: str) -> object:
 
 @attrs.frozen(field_transformer=checked)
 class Custom:
-    """Your own `Policy`, run in a plain Python loop."""
+    """Your own policy, run in a plain Python loop.
+
+    Args:
+        config: Is passed to the policy's `init`, and supplies the threshold, delta and doses by which it is judged.
+        policy: Anything with the three calls of `Policy`.
+    """
 
     config: Config
     policy: object = attrs.field(kw_only=True, metadata=parsed(_policy))

@@ -14,16 +14,16 @@ from ..policy.batch import NO_DRAWS, owned, pieces
 from ..policy.config import Config, for_encoded_contexts, fresh_buffer
 from ..policy.inputs import Rows, check_length, growing
 from .designs import Custom, Design, FixedDose, InExpectation, Oracle
-from .loop import QUEUES, Block, Gain, Log, compiled_play, play
+from .loop import QUEUES, Block, Log, compiled_play, play
+from .outcomes import Computed, Tabulated, give, part_of
 from .plan import Plan
 from .protocols import Patients, Policy
-from .tally import give
 
 NO_REASON = -1
 
 
 class Doser(Protocol):
-    def __call__(self, patients: Patients, oracle: Floats, gains: tuple[Gain, Gain], played: int, /) -> Log:
+    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int, /) -> Log:
         """Dose a block that starts `played` rounds into a trial."""
 
 
@@ -36,13 +36,13 @@ def doser_for(design: Design, plan: Plan, rng: np.random.Generator, check: Calla
             return _ModelDoser(design.unguarded(), plan, rng, check)
         case Custom():
             loop = _Loop(design.config, plan, functools.partial(play, _PolicyPlayer(design, rng, check)))
-            return lambda patients, _, gains, played: loop.run(
-                Block(patients.contexts, NO_DRAWS, patients.efficacy, patients.toxicity), gains, played
+            return lambda patients, truth, oracle, played: loop.run(
+                Block(patients.contexts, NO_DRAWS, len(oracle)), truth, played
             )
         case FixedDose():
-            return lambda patients, oracle, gains, _: _given(np.full_like(oracle, design.dose), patients, gains)
+            return lambda _, truth, oracle, played: _given(np.full_like(oracle, design.dose), truth)
         case Oracle():
-            return lambda patients, oracle, gains, _: _given(oracle, patients, gains)
+            return lambda _, truth, oracle, played: _given(oracle, truth)
         case _:
             assert_never(design)
 
@@ -60,11 +60,10 @@ def _tail(log: Log, first: int) -> Log:
     return Log(log.dose[first:], log.efficacy[first:], log.toxicity[first:], log.reason[first:])
 
 
-def _given(doses: Floats, patients: Patients, gains: tuple[Gain, Gain]) -> Log:
+def _given(doses: Floats, truth: Tabulated | Computed) -> Log:
     log = _empty_log(len(doses))
     log.dose[:] = doses
-    give(log.dose, gains[0], patients.efficacy, log.efficacy)
-    give(log.dose, gains[1], patients.toxicity, log.toxicity)
+    give(truth, log.dose, log.efficacy, log.toxicity)
     return log
 
 
@@ -76,12 +75,12 @@ class _Loop:
         self.heads = np.zeros(QUEUES, np.int64)
         self.pending: tuple[Floats, Log] | None = None
 
-    def run(self, block: Block, gains: tuple[Gain, Gain], played: int) -> Log:
+    def run(self, block: Block, truth: Tabulated | Computed, played: int) -> Log:
         size, log = len(block.x), _empty_log(len(block.x))
         if self.pending is not None:
             block = block._replace(x=read_only(np.concatenate([self.pending[0], block.x])))
             log = joined([self.pending[1], log])
-        status, row = self.play_block(self.schedule, gains, block, log, self.heads, played)
+        status, row = self.play_block(self.schedule, truth, block, log, self.heads, played)
         if status:
             raise refusal(status, f"patient {(played + row) % self.schedule.rounds + 1} of a simulated trial")
         first = self.heads.min() if self.schedule.any_order else self.heads[0]
@@ -96,15 +95,15 @@ class _ModelDoser:
         self.fresh = fresh_buffer(config)
         self.loop: _Loop | None = None
 
-    def __call__(self, patients: Patients, oracle: Floats, gains: tuple[Gain, Gain], played: int) -> Log:
+    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
         check_length(self.config, patients.contexts.shape[1])
         rows, logs = Rows(patients.contexts, None), []
         self.loop = self.loop or self._start(rows)
         for span, x in pieces(self.config, self.fresh, rows):
             self.check()
             draws = read_only(self.rng.standard_normal(len(x))) if self.config.model.is_random else NO_DRAWS
-            block = Block(x, draws, patients.efficacy[span], patients.toxicity[span])
-            logs.append(self.loop.run(block, gains, (played + span.start) % self.plan.rounds))
+            block = Block(x, draws, len(x))
+            logs.append(self.loop.run(block, part_of(truth, span), (played + span.start) % self.plan.rounds))
         return joined(logs)
 
     def _start(self, rows: Rows) -> _Loop:

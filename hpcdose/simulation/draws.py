@@ -1,49 +1,53 @@
-"""Random patients. Inside a kernel a generator gives NumPy's own stream, faster and without the GIL."""
+"""Kernels that turn NumPy's random numbers into patients.
+
+No generator goes into a kernel: Numba would unpack it by calling Python, and Ctrl-C at that moment crashes it.
+"""
 
 import math
 
-import numpy as np
-
 from ..kernels.backend.compile import Floats, Ints, kernel
-from .generators import Loan, borrow
 
 
 @kernel
-def draw_projections(
-    loan: Loan, truths: Floats, contexts: Floats, out: Floats, clock: tuple[int, int], on_sphere: bool
+def project(
+    normals: Floats, truths: Floats, contexts: Floats, out: Floats, clock: tuple[int, int], on_sphere: bool
 ) -> None:
-    """Fill in normal contexts, and in `out`: their projections on two unit vectors, and two standard normals.
+    """From `normals`, fill in contexts, and in `out`: their projections on two unit vectors, and two standard normals.
 
-    The unit vectors, `truths`, are drawn anew whenever a trial starts. `clock` is the rounds already
+    The unit vectors, `truths`, are made anew whenever a trial starts. `clock` is the rounds already
     played in this trial, and the rounds in a trial.
     """
-    rng, (played, rounds), dim = borrow(loan), clock, contexts.shape[1]
+    (played, rounds), dim, at = clock, contexts.shape[1], 0
     for row in range(len(contexts)):
         if played == 0:
             for signal in range(2):
+                square = 0.0
                 for j in range(dim):
-                    truths[signal, j] = rng.standard_normal()
-                truths[signal] /= math.sqrt(np.sum(truths[signal] ** 2))
+                    square += normals[at + j] ** 2
+                for j in range(dim):
+                    truths[signal, j] = normals[at + j] / math.sqrt(square)
+                at += dim
         square = efficacy = toxicity = 0.0
         for j in range(dim):
-            contexts[row, j] = entry = rng.standard_normal()
+            entry = normals[at + j]
             square += entry * entry
             efficacy += entry * truths[0, j]
             toxicity += entry * truths[1, j]
         shrink = 1.0 / math.sqrt(square) if on_sphere else 1.0
         out[0, row], out[1, row] = shrink * efficacy, shrink * toxicity
-        out[2, row], out[3, row] = rng.standard_normal(), rng.standard_normal()
+        out[2, row], out[3, row] = normals[at + dim], normals[at + dim + 1]
         for j in range(dim):
-            contexts[row, j] *= shrink
+            contexts[row, j] = normals[at + j] * shrink
+        at += dim + 2
         played = played + 1 if played + 1 < rounds else 0
 
 
 @kernel
-def draw_rows(loan: Loan, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
+def pick_rows(uniforms: Floats, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
     """Pick rows of a table, without replacement within each trial, by Fisher and Yates's shuffle."""
-    rng, (played, rounds) = borrow(loan), clock
+    played, rounds = clock
     for row in range(len(picks)):
-        other = min(played + int(rng.random() * (len(order) - played)), len(order) - 1)
+        other = min(played + int(uniforms[row] * (len(order) - played)), len(order) - 1)
         order[played], order[other] = order[other], order[played]
         picks[row] = order[played]
         played = played + 1 if played + 1 < rounds else 0

@@ -12,8 +12,8 @@ import numpy as np
 from ..kernels import step
 from ..kernels.backend.compile import Codes, Floats, Ints, cached, inline, method
 from ..kernels.codes import Status
-from ..kernels.rule import effect_of
 from ..kernels.step import KernelType, Learner, block_start
+from .outcomes import TrueOutcomes, outcome_at
 
 # Outcomes wait in one of three queues: a zero dose's, the usual one, and the late one.
 QUEUES = 3
@@ -28,22 +28,12 @@ class Schedule(NamedTuple):
     any_order: bool
 
 
-class Gain(NamedTuple):
-    """How a patient's stated outcome scales with the dose. `at_maximum` is the factor at the maximum dose."""
-
-    at_maximum: float
-    maximum: float
-    exponent: float
-    saturation: float
-
-
 class Block(NamedTuple):
     """Patients. `x` and the log start with those carried over from the last block, still pending."""
 
     x: Floats
     draws: Floats
-    efficacy: Floats
-    toxicity: Floats
+    size: int
 
 
 class Log(NamedTuple):
@@ -75,11 +65,6 @@ def observe(player: Player, x: Floats, dose: float, efficacy: float, toxicity: f
 
 
 @inline
-def gain_at(gain: Gain, dose: float) -> float:
-    return gain.at_maximum * effect_of(dose / gain.maximum, gain.exponent, gain.saturation)
-
-
-@inline
 def _deliver(player: Player, schedule: Schedule, x: Floats, log: Log, heads: Ints, now: int) -> tuple[Status, int]:
     """Report the outcomes that have arrived: all of them, or only up to the first still pending."""
     for queue in range(QUEUES if schedule.any_order else 1):
@@ -99,11 +84,11 @@ def _deliver(player: Player, schedule: Schedule, x: Floats, log: Log, heads: Int
 
 @inline
 def play(
-    player: Player, schedule: Schedule, gains: tuple[Gain, Gain], block: Block, log: Log, heads: Ints, played: int
+    player: Player, schedule: Schedule, truth: TrueOutcomes, block: Block, log: Log, heads: Ints, played: int
 ) -> tuple[int, int]:
     """Dose a block, `played` rounds into a trial. Returns the status, and the new row that it is about."""
-    carried, seat = len(block.x) - len(block.toxicity), played % schedule.cohort
-    for new in range(len(block.toxicity)):
+    carried, seat = len(block.x) - block.size, played % schedule.cohort
+    for new in range(block.size):
         row = carried + new
         if played == 0:
             begin(player)
@@ -113,8 +98,7 @@ def play(
         if status != Status.OK:
             return status.value, new
         log.dose[row] = dose
-        log.efficacy[row] = gain_at(gains[0], dose) * block.efficacy[new]
-        log.toxicity[row] = gain_at(gains[1], dose) * block.toxicity[new]
+        log.efficacy[row], log.toxicity[row] = outcome_at(truth, new, dose)
 
         played, seat = played + 1, seat + 1
         if seat == schedule.cohort:
@@ -155,13 +139,13 @@ def compiled_play(kernel_type: KernelType) -> Callable[..., tuple[int, int]]:
         fresh: Floats,
         scratch: Floats,
         schedule: Schedule,
-        gains: tuple[Gain, Gain],
+        truth: TrueOutcomes,
         block: Block,
         log: Log,
         heads: Ints,
         played: int,
     ) -> tuple[int, int]:
         learner = Learner(buffer, kernel_type(buffer[block_start(buffer) :], scratch), None)
-        return play(ModelPlayer(learner, fresh, scratch), schedule, gains, block, log, heads, played)
+        return play(ModelPlayer(learner, fresh, scratch), schedule, truth, block, log, heads, played)
 
     return cached(play_model, f"_{kernel_type.__name__}", nogil=True, _nrt=False)

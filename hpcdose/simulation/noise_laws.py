@@ -13,7 +13,11 @@ from ..settings.noise import Gaussian, normal_quantile
 
 @attrs.frozen(field_transformer=checked)
 class Uniform:
-    """Noise that is uniform between −half_width and half_width."""
+    """Noise that is uniform between −half_width and half_width.
+
+    Args:
+        half_width: The largest that it can be.
+    """
 
     half_width: float = attrs.field(metadata=parsed(positive))
 
@@ -23,6 +27,7 @@ class Uniform:
         return self.half_width / math.sqrt(3)
 
     def margin(self, delta: float) -> float:
+        """What it exceeds with probability at most `delta`."""
         return self.half_width * (1 - 2 * delta)
 
 
@@ -31,6 +36,10 @@ class TwoPoint:
     """Noise that jumps by `size` with a small `probability`, and has mean zero.
 
     With a probability just above delta, it nearly attains the sub-Gaussian tail: the hardest test of a margin.
+
+    Args:
+        probability: The chance of the jump, under a half.
+        size: The distance between its two values.
     """
 
     probability: float = attrs.field(metadata=parsed(between(1e-12, 0.499)))
@@ -43,6 +52,7 @@ class TwoPoint:
         return self.size * math.sqrt((1 - 2 * p) / (2 * math.log((1 - p) / p)))
 
     def margin(self, delta: float) -> float:
+        """What it exceeds with probability at most `delta`."""
         return self.size * ((self.probability > delta) - self.probability)
 
 

@@ -10,6 +10,8 @@ from ..kernels.backend.compile import Floats, inline, kernel, method
 from ..kernels.rule import count_up_to, effect_of
 
 OfDose: TypeAlias = Callable[[int, float], float]
+# Each patient's outcome: a value at full dose, a row of values over a grid of doses, or a function of row and dose.
+Outcomes: TypeAlias = Floats | OfDose
 
 
 class Gain(NamedTuple):

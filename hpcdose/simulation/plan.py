@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
+import numpy as np
 
-from ..errors import ConfigError, LimitError, shown
+from ..errors import ConfigError, LimitError
+from ..kernels.backend.compile import Ints
 from ..policy.config import Config
 from ..settings.checks import checked, count, number, one_of, parsed, text, up_to
 from ..settings.plain import Plain, describe
@@ -14,17 +17,21 @@ from ..version import __version__
 from .designs import Design, config_of
 from .loop import Schedule
 from .protocols import Scenario
+from .visits import parse_scenario
 
 MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 500_000_000
-CHECKPOINTS = 1000
+MOST_POINTS = 1000
 _ROUNDS_PER_TASK = 65_536
 
 
 @attrs.frozen(field_transformer=checked)
 class Delay:
-    """An outcome arrives after `patients` more have been dosed, and `extra` more again if toxicity was high.
+    """How late outcomes arrive in a simulated trial.
 
-    High means above `above`; by default, half the threshold.
+    Args:
+        patients: How many more patients are dosed before an outcome arrives.
+        extra: How many more again, if toxicity was high.
+        above: The toxicity above which it counts as high; by default, half the threshold.
     """
 
     patients: int = attrs.field(default=0, metadata=parsed(up_to(MOST_WAITING, least=0)))
@@ -42,14 +49,22 @@ def parse_designs(given: object, name: str) -> dict[str, Design]:
     return {text(label, "a design's name"): one_of(design, "a design", Design) for label, design in given.items()}
 
 
-def parse_scenario(given: object, name: str) -> Scenario:
-    if not isinstance(given, Scenario) or isinstance(given, type):
-        raise ConfigError(f"a scenario needs a draw(rng, trials, rounds) method, and {shown(given)} has none")
-    return given
+class Points(NamedTuple):
+    """Where results are reported.
+
+    `rounds` and `visits` hold the last number in each stretch, and the last visit stands for all later ones. If
+    there are `groups`, each is a union of the scenario's, and doses are pooled too: see pooling.py.
+    """
+
+    rounds: Ints
+    visits: Ints
+    groups: Mapping[str, tuple[str, ...]] | None = None
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Plan:
+    """The arguments of `simulate`, parsed. `keep_counts` keeps each trial's running count of overdoses and doses."""
+
     designs: Mapping[str, Design] = attrs.field(metadata=parsed(parse_designs))
     scenario: Scenario = attrs.field(metadata=parsed(parse_scenario))
     rounds: int = attrs.field(metadata=parsed(lambda given, _: count(given, "rounds", MOST_ROUNDS)))
@@ -58,6 +73,8 @@ class Plan:
     cohort: int = attrs.field(metadata=parsed(lambda given, _: count(given, "cohort", MOST_WAITING)))
     delay: Delay = attrs.field(metadata=parsed(lambda given, _: parse_delay(given, "delay")))
     keep_rounds: bool = False
+    keep_counts: bool = False
+    pooled: Points | None = None
 
     def check_room(self, dim: int) -> None:
         """Refuse to keep more than fits. A round is its context and about five other numbers."""
@@ -77,9 +94,12 @@ class Plan:
         return min(self.task_trials, self.trials - task * self.task_trials)
 
     @property
-    def stride(self) -> int:
-        """Rounds between checkpoints: whole cohorts."""
-        return self.cohort * math.ceil(self.rounds / (self.cohort * CHECKPOINTS))
+    def points(self) -> Points:
+        if self.pooled is not None:
+            return self.pooled
+        stride = self.cohort * math.ceil(self.rounds / (self.cohort * MOST_POINTS))
+        rounds = np.minimum(np.arange(stride, self.rounds + stride, stride), self.rounds)
+        return Points(rounds, np.arange(1, min(self.rounds, MOST_POINTS) + 1))
 
     def schedule(self, config: Config) -> Schedule:
         delay = self.delay

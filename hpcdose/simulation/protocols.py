@@ -1,21 +1,30 @@
 """How your own policy, or your own patients, plug in."""
 
-from collections.abc import Callable, Iterable, Mapping
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ..errors import ConfigError, ContextError, LimitError, OutcomeError
 from ..kernels.backend.compile import Flags, Floats, Ints, read_only
 from ..kernels.codes import Source
 from ..policy.config import Config
-from ..settings.checks import checked, floats, function, parsed, positive
+from ..settings.checks import LARGEST, between, checked, each, floats, function, one_of, parsed, positive
 from ..settings.doses import Curve, Proportional, shape_of
-from .loop import Gain
+from ..settings.noise import Gaussian
+from .noise_laws import NoiseLaw
+from .outcomes import Computed, Gain, OfDose, Outcomes, Tabulated
 
 S = TypeVar("S")
-MOST_GROUPS = 100  # each has a flag for every patient
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+MOST_GROUPS = 1000  # each has a flag for every patient
+SMALL_BLOCK = 2048  # a smaller block is held back, to be joined with the next
+NO_NOISE = read_only(np.empty(0))
 
 
 class HasDose(Protocol):
@@ -30,94 +39,215 @@ class Policy(Protocol[S]):
     `decide` returns anything with a `dose`. `update` returns the next state, and may change the old one.
     """
 
-    def init(self, config: Config, /) -> S: ...
+    def init(self, config: Config, /) -> S:
+        """The state at the start of a trial under this `config`."""
 
-    def decide(self, state: S, context: Floats, /, *, rng: np.random.Generator | None) -> HasDose: ...
+    def decide(self, state: S, context: Floats, /, *, rng: np.random.Generator | None) -> HasDose:
+        """The dose for the patient with this `context`, from this `state`. Use no randomness but `rng`."""
 
     def update(
         self, state: S, context: Floats, /, *, dose: float, efficacy: float, toxicity: float, source: Source
-    ) -> S: ...
+    ) -> S:
+        """The next `state`, given a patient's `context`, `dose`, its `source`, and their `efficacy` and `toxicity`."""
+
+
+def _grid(given: object, name: str) -> tuple[float, ...]:
+    doses = each(between(0, LARGEST))(given, name)
+    if doses and (sorted(set(doses)) != list(doses) or not doses[-1]):
+        raise ConfigError(f"{name} must rise to some dose above zero; list each once, from the lowest")
+    return doses
+
+
+def _assay_noise(given: object, name: str) -> NoiseLaw | None:
+    return given if isinstance(given, NoiseLaw) else Gaussian(positive(given, name)) if given != 0 else None
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Response:
-    """How a scenario's outcomes really grow with the dose.
+    """How a scenario's outcomes really grow with the dose, and how they are read.
 
-    They are stated at `full_dose`; by default, at the maximum dose, which the designs must then share.
+    Args:
+        full_dose: The dose at which single outcomes are stated. By default it is the highest of `doses`, or else the
+            maximum dose, which the designs must then share.
+        efficacy: The curve that scales a single efficacy to other doses.
+        toxicity: The same for toxicity.
+        doses: The rising doses at which each patient's own outcomes are stated, one for each column. Outcomes are
+            interpolated between them, and from zero up to the first.
+        assay_noise: Noise that is added to each dosed patient's toxicity, whatever the dose. A number is the standard
+            deviation of Gaussian noise. Designs see that reading, and are judged by it. It can be negative.
     """
 
     full_dose: float | None = attrs.field(default=None, metadata=parsed(positive))
     efficacy: Curve = attrs.field(factory=Proportional)
     toxicity: Curve = attrs.field(factory=Proportional)
+    doses: Sequence[float] = attrs.field(default=(), metadata=parsed(_grid))
+    assay_noise: NoiseLaw | float | None = attrs.field(default=None, metadata=parsed(_assay_noise))
 
-    def gains(self, maximum: float) -> tuple[Gain, Gain]:
-        efficacy, toxicity = (
-            Gain(shape_of(curve, self.full_dose or maximum).effect(maximum), *shape_of(curve, maximum))
-            for curve in (self.efficacy, self.toxicity)
+
+PROPORTIONAL = Response()
+
+
+def stated_dose(response: Response) -> float | None:
+    return response.full_dose or (response.doses[-1] if response.doses else None)
+
+
+def assay_law(response: Response) -> NoiseLaw | None:
+    return response.assay_noise if isinstance(response.assay_noise, NoiseLaw) else None
+
+
+@functools.lru_cache(64)
+def _curves(response: Response, maximum: float) -> tuple[Floats, Gain, Gain]:
+    if response.doses and maximum > response.doses[-1]:
+        raise ConfigError(
+            f"the patients' outcomes stop at a dose of {response.doses[-1]:g}; lower the maximum dose, {maximum:g}"
         )
-        return efficacy, toxicity
-
-
-def table_of_contexts(given: object, name: str) -> Floats:
-    contexts = floats(given, name, ContextError)
-    if contexts.ndim != 2:
-        raise ContextError(f"{name} needs one row for each patient, not shape {contexts.shape}")
-    return read_only(contexts)
-
-
-def outcomes(given: object, name: str) -> Floats:
-    column = floats(given, name, OutcomeError)
-    if column.ndim != 1 or not np.isfinite(column).all():
-        raise OutcomeError(f"{name} needs one finite number for each patient")
-    return read_only(column)
-
-
-def identities(given: object, name: str) -> Ints:
-    who = np.asarray(given)
-    if who.ndim != 1 or who.dtype.kind not in "iu" or who.min(initial=0) < 0:
-        raise ConfigError(f"{name} needs a whole number for each row: number each trial's patients from 0")
-    return read_only(np.ascontiguousarray(who, np.int64))
-
-
-def memberships(given: object, name: str) -> dict[str, Flags]:
-    groups = (
-        {str(group): read_only(np.array(members)) for group, members in given.items()}
-        if isinstance(given, Mapping)
-        else None
+    efficacy, toxicity = (
+        Gain(shape_of(curve, stated_dose(response) or maximum).effect(maximum), *shape_of(curve, maximum))
+        for curve in (response.efficacy, response.toxicity)
     )
-    if groups is None or any(members.dtype != bool or members.ndim != 1 for members in groups.values()):
-        raise ConfigError(f"{name} must map each group's name to True or False for each patient")
+    return read_only(np.array(sorted({0.0, *response.doses}))), efficacy, toxicity
+
+
+def _held(array: NDArray[Scalar]) -> NDArray[Scalar]:
+    """A small array is copied, as the scenario may refill it while the block is held back."""
+    held = array.copy() if len(array) < SMALL_BLOCK else array.view()
+    held.setflags(write=False)
+    return held
+
+
+def parse_contexts(given: ArrayLike) -> Floats:
+    contexts = floats(given, "contexts", ContextError)
+    if contexts.ndim != 2:
+        raise ContextError(f"contexts need one row for each patient, not shape {contexts.shape}")
+    return _held(contexts)
+
+
+def parse_outcomes(given: ArrayLike | OfDose) -> Outcomes:
+    if callable(given):
+        return given
+    values = floats(given, "a scenario's outcomes", OutcomeError)
+    # The sum of squares is the quickest sign that all are finite.
+    if not 1 <= values.ndim <= 2 or not (math.isfinite(np.vdot(values, values)) or np.isfinite(values).all()):
+        raise OutcomeError("a scenario's outcomes need one finite number for each patient, or a row of them")
+    return _held(values)
+
+
+def optional_outcomes(given: ArrayLike | OfDose | None) -> Outcomes | None:
+    return None if given is None else parse_outcomes(given)
+
+
+def _identities(given: ArrayLike | None) -> Ints | None:
+    if given is None:
+        return None
+    who = np.asarray(given)
+    if who.ndim != 1 or who.dtype.kind not in "iu":
+        raise ConfigError("patient needs a whole number for each row; number each trial's patients from 0")
+    return _held(np.ascontiguousarray(who, np.int64))
+
+
+def parse_groups(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Flags]:
+    if given is None:
+        return {}
+    groups = {str(name): np.array(flags) for name, flags in given.items()} if isinstance(given, Mapping) else None
+    if groups is None or any(flags.dtype != bool or flags.ndim != 1 for flags in groups.values()):
+        raise ConfigError("groups must map each group's name to True or False for each patient")
     if len(groups) > MOST_GROUPS:
-        raise LimitError(f"{name} has more than {MOST_GROUPS:,} groups; merge some")
-    return groups
+        raise LimitError(f"there are more than {MOST_GROUPS:,} groups; merge some")
+    return {name: read_only(flags) for name, flags in groups.items()}
 
 
-@attrs.frozen(kw_only=True, field_transformer=checked)
+def comparable(value: object) -> Hashable:
+    """A key by which values that hold arrays are compared and hashed."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tobytes()
+    return tuple((name, comparable(item)) for name, item in value.items()) if isinstance(value, Mapping) else value
+
+
+@attrs.frozen(kw_only=True)
 class Patients:
-    """Simulated patients: their contexts, and the outcomes that each would have at the full dose.
+    """A block of simulated patients, with the outcomes that each would have.
 
-    Regret and under-dosing are measured against an oracle who knows `mean_efficacy` and
-    `true_bound(config)`, the toxicity at full dose to plan for. Without them, it has hindsight.
+    An outcome takes one of three forms: a value for each patient, at the full dose; a row for each, over
+    `response.doses`; or a function of the row's index and a dose above zero. A function runs as Python, and the oracle
+    calls it too, so it must give the same answer each time, even once later blocks have been drawn.
+
+    Args:
+        contexts: A row of covariates for each patient.
+        efficacy: Their efficacy.
+        toxicity: Their toxicity.
+        mean_efficacy: Their efficacy without its noise, by which benefit is measured. By default, `efficacy`.
+        true_bound: Takes a config, and returns the toxicity that the oracle plans for. Without it, it has hindsight.
+        mean_toxicity: Their toxicity at full dose without its noise. The oracle then joins the margin in `true_bound`
+            and that for assay noise as those of independent noises, where it would otherwise add them.
+        groups: For each group to report on, True or False for each patient.
+        response: How outcomes grow with the dose.
+        patient: If patients return, who each row is: numbered from 0, afresh in each trial.
+
+    Example:
+        >>> own_curves = hd.Response(doses=[10, 20])
+        >>> block = hd.Patients(contexts=[[0], [1]], efficacy=[1, 1], toxicity=[[1, 4], [2, 3]], response=own_curves)
+        >>> block.truth(20).outcome_at(0, 15)
+        (0.75, 2.5)
     """
 
-    contexts: Floats = attrs.field(metadata=parsed(table_of_contexts))
-    efficacy: Floats = attrs.field(metadata=parsed(outcomes))
-    toxicity: Floats = attrs.field(metadata=parsed(outcomes))
-    mean_efficacy: Floats | None = attrs.field(default=None, metadata=parsed(outcomes))
-    true_bound: Callable[[Config], Floats] | None = attrs.field(default=None, metadata=parsed(function))
-    groups: Mapping[str, Flags] = attrs.field(factory=dict, metadata=parsed(memberships))
-    response: Response = attrs.field(factory=Response)
-    patient: Ints | None = attrs.field(default=None, metadata=parsed(identities))
+    contexts: Floats = attrs.field(converter=parse_contexts, eq=comparable)
+    efficacy: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
+    toxicity: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
+    mean_efficacy: Outcomes | None = attrs.field(default=None, converter=optional_outcomes, eq=comparable)
+    true_bound: Callable[[Config], ArrayLike | OfDose] | None = None
+    mean_toxicity: Outcomes | None = attrs.field(default=None, converter=optional_outcomes, eq=comparable)
+    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
+    response: Response = PROPORTIONAL
+    patient: Ints | None = attrs.field(default=None, converter=_identities, eq=comparable)
 
     def __attrs_post_init__(self) -> None:
-        columns = self.efficacy, self.toxicity, self.mean_efficacy, self.patient, *self.groups.values()
-        if any(column is not None and len(column) != len(self.contexts) for column in columns):
-            raise OutcomeError(f"there are {len(self.contexts)} contexts; give every outcome and group as many values")
+        if self.true_bound is not None:
+            function(self.true_bound, "Patients.true_bound")
+        if self.response is not PROPORTIONAL:
+            one_of(self.response, "Patients.response", Response)
+        size = len(self.contexts)
+        optional = self.mean_efficacy, self.mean_toxicity, self.patient
+        for column in (self.efficacy, self.toxicity, *optional, *self.groups.values()):
+            if type(column) is np.ndarray and column.shape != (size,):
+                check_shape(column, self)
+
+    def truth(self, maximum: float, noise: Floats = NO_NOISE) -> Tabulated | Computed:
+        """Their outcomes at any dose up to `maximum`, with `noise`, if there is any, added to each reading."""
+        return truth_of(self, self.efficacy, self.toxicity, maximum, noise)
+
+
+def check_shape(column: NDArray[Scalar], patients: Patients) -> None:
+    if len(column) != len(patients.contexts):
+        raise OutcomeError(f"there are {len(patients.contexts)} contexts; give every outcome and group as many values")
+    if column.ndim == 2 and not 0 < column.shape[1] == len(patients.response.doses):
+        raise OutcomeError(
+            f"an outcome has {column.shape[1]} columns for {len(patients.response.doses)} doses; "
+            "give each column's dose in Response(doses=...)"
+        )
+
+
+def truth_of(
+    patients: Patients, efficacy: Outcomes, toxicity: Outcomes, maximum: float, noise: Floats
+) -> Tabulated | Computed:
+    """Any pair of outcomes for these patients, in the form that the loop takes."""
+    grid, *gains = _curves(patients.response, maximum)
+
+    def columns(outcomes: Outcomes) -> Floats:
+        if callable(outcomes):
+            return read_only(np.zeros((len(patients.contexts), 1)))
+        if outcomes.ndim == 2 and outcomes.shape[1] < len(grid):
+            return read_only(np.pad(outcomes, [(0, 0), (1, 0)]))
+        return outcomes.reshape(len(outcomes), -1)
+
+    arrays = Tabulated(columns(efficacy), columns(toxicity), noise, grid, *gains)
+    if callable(efficacy) or callable(toxicity):
+        return Computed(arrays, efficacy if callable(efficacy) else None, toxicity if callable(toxicity) else None)
+    return arrays
 
 
 @runtime_checkable
 class Scenario(Protocol):
-    """A source of simulated patients."""
+    """A source of simulated patients: any object with this `draw`."""
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int, /) -> Iterable[Patients]:
-        """Yield trials × rounds patients, trial after trial, in blocks of any size. Use no randomness but `rng`."""
+        """Yield `trials` × `rounds` patients, trial after trial, in blocks of any size. Use no randomness but `rng`."""

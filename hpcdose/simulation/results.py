@@ -7,22 +7,28 @@ import attrs
 import numpy as np
 
 from ..kernels.backend.compile import Codes, Floats, Ints
-from ..settings.plain import Plain, describe
-from .arms import Kept, Yield
+from ..settings.checks import count
+from ..settings.plain import Plain
 from .designs import Design
-from .dosers import joined
-from .plan import Plan
-from .tally import METRICS, Tally
 
 DOSE_SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
+def _known(number: float) -> float | None:
+    return number if number == number else None
+
+
 @attrs.frozen(kw_only=True)
 class Estimate:
-    """A mean over trials, and its standard error."""
+    """A figure from simulated trials. It formats as "mean ± error".
 
-    mean: float
-    error: float
+    Attributes:
+        mean: The mean over trials. It is NaN if there was nobody to average over.
+        error: Its Monte Carlo standard error. It is NaN for one trial.
+    """
+
+    mean: float = attrs.field(eq=_known)
+    error: float = attrs.field(eq=_known)
 
     def __format__(self, spec: str) -> str:
         spec = spec or ".4g"
@@ -35,19 +41,35 @@ class Estimate:
 
 @attrs.frozen(kw_only=True, eq=False)
 class Series:
-    """A mean over trials at each checkpoint, its standard error, and the standard deviation between trials."""
+    """A figure at each point of a `Course`. Index it for an `Estimate`.
+
+    Attributes:
+        mean: The mean over trials.
+        error: Its standard error.
+        spread: The standard deviation between trials.
+    """
 
     mean: Floats
     error: Floats
     spread: Floats
 
-    def __getitem__(self, checkpoint: int) -> Estimate:
-        return Estimate(mean=float(self.mean[checkpoint]), error=float(self.error[checkpoint]))
+    def __getitem__(self, point: int) -> Estimate:
+        return Estimate(mean=float(self.mean[point]), error=float(self.error[point]))
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Course:
-    """The trials over time. There is a checkpoint after every cohort, or 1,000 of them in a long trial."""
+    """The trials over time, or over a patient's visits. There are 1,000 points at most.
+
+    Attributes:
+        rounds: The last round of each point or, in `by_visit`, its last visit, counting from 1.
+        regret: Efficacy lost to the oracle. In `so_far` it is a total; all else is for each patient.
+        efficacy: The mean benefit.
+        dose: The mean dose.
+        dosed_rate: The share given any dose.
+        overdose_rate: The share overdosed.
+        underdose_rate: The share given less than 80% of the oracle's dose.
+    """
 
     rounds: Ints
     regret: Series
@@ -58,9 +80,39 @@ class Course:
     underdose_rate: Series
 
 
+@attrs.frozen(kw_only=True)
+class DoseBand:
+    """The patients who got one dose level, or a dose within one band.
+
+    Attributes:
+        low: The band holds doses above this or, if it is a level, from this on.
+        high: Its highest dose. For one level, it equals `low`.
+        mean: Their mean dose.
+        share: Their share of all patients.
+        overdose_rate: The share of them who were overdosed.
+    """
+
+    low: float
+    high: float
+    mean: float
+    share: float
+    overdose_rate: float
+
+
 @attrs.frozen(kw_only=True, eq=False)
-class Record:
-    """Every round, indexed by trial and then round. `reason` is −1 for a design that gives none."""
+class EveryRound:
+    """Arrays indexed by trial and then round.
+
+    Attributes:
+        contexts: The patient's context.
+        dose: The dose given.
+        efficacy: The efficacy that the design saw.
+        toxicity: The toxicity that it saw, with any assay noise.
+        reason: The `Reason` for the dose, or −1 for a design that gives none.
+        oracle_dose: The oracle's dose.
+        patient: Who it was, numbered from 0 in each trial. None unless patients return.
+        visit: Which of their visits it was, from 1. None unless patients return.
+    """
 
     contexts: Floats
     dose: Floats
@@ -68,11 +120,41 @@ class Record:
     toxicity: Floats
     reason: Codes
     oracle_dose: Floats
+    patient: Ints | None
+    visit: Ints | None
 
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
 class Result:
-    """One design's trials. Regret is a trial's total; efficacy, dose and the rates are per patient."""
+    """One design's trials. Where patients return, a share of patients is a share of visits, except in `repeats`.
+
+    Attributes:
+        design: The design that was run.
+        settings: The version, the design, the scenario and the options, as plain data.
+        regret: Efficacy lost to the oracle, over a trial.
+        efficacy: The mean benefit for each patient, without its noise.
+        dose: The mean dose.
+        dosed_rate: The share given any dose. The rest were given nothing.
+        overdose_rate: The share whose toxicity was above the threshold.
+        overdose_rate_dosed: The same among those given any dose.
+        worst_cohort: The highest mean overdose rate at any one point of the trial. With few trials it reads high.
+        underdose_rate: The share given less than 80% of the oracle's dose.
+        brake_rate: The share of trials in which the brake stopped a dose.
+        any_overdose: The share of trials with at least one overdose.
+        overdose_size: The mean toxicity of an overdose, as a multiple of the threshold.
+        severe_overdose_rate: The share whose toxicity was above twice the threshold.
+        repeat_overdose_rate: The share of patients who were overdosed more than once.
+        repeats: The shares overdosed at least once, twice, and so on up to ten times.
+        efficacy_stated: Whether the scenario has an efficacy. If not, benefit is only the share of the full dose.
+        subgroups: The overdose rate in each of the scenario's groups, and at first and return visits.
+        so_far: Running figures, after each cohort.
+        by_round: The figures of each cohort.
+        by_visit: Those of each patient's first visit, second, and so on. None unless patients return.
+        by_dose: The patients at each dose level, or in each of about ten bands.
+        dose_values: The mean dose in each of up to 200 narrow bins.
+        dose_shares: The share of patients in each.
+        record: Every round, with `keep_rounds`. Otherwise None.
+    """
 
     design: Design
     settings: Mapping[str, Plain]
@@ -85,109 +167,61 @@ class Result:
     worst_cohort: Estimate
     underdose_rate: Estimate
     brake_rate: Estimate
+    any_overdose: Estimate
+    overdose_size: Estimate
+    severe_overdose_rate: Estimate
+    repeat_overdose_rate: Estimate
+    repeats: tuple[Estimate, ...]
+    efficacy_stated: bool
     subgroups: Mapping[str, Estimate]
     so_far: Course
     by_round: Course
+    by_visit: Course | None
+    by_dose: tuple[DoseBand, ...]
     dose_values: Floats
     dose_shares: Floats
-    record: Record | None
+    record: EveryRound | None
 
     @property
     def totals(self) -> dict[str, Estimate]:
         """Every `Estimate` field, by name."""
         return {field.name: getattr(self, field.name) for field in attrs.fields(Result) if field.type is Estimate}
 
+    def overdosed_at_least(self, times: int) -> Estimate:
+        """The share of patients who were overdosed at least this many `times`, from 1 to 10."""
+        return self.repeats[count(times, "times", len(self.repeats)) - 1]
+
     def dose_quantile(self, share: float) -> float:
-        """The dose that this share of patients got at most, to within 1/200 of the maximum."""
+        """The dose that this `share` of patients got at most, to within 1/200 of the maximum."""
         place = int(np.searchsorted(np.cumsum(self.dose_shares), share - 1e-12))
         return float(self.dose_values[min(place, len(self.dose_values) - 1)])
 
     def as_dict(self) -> dict[str, Plain]:
-        """The settings and totals, as JSON data. An unknown error is None."""
+        """The settings, the totals and the tables by dose and by visit, as JSON data. What is unknown is None."""
 
         def plain(estimates: Mapping[str, Estimate]) -> dict[str, Plain]:
-            return {
-                name: {part: None if math.isnan(number) else number for part, number in attrs.asdict(estimate).items()}
-                for name, estimate in estimates.items()
-            }
+            return {name: {"mean": _known(each.mean), "error": _known(each.error)} for name, each in estimates.items()}
 
-        quantiles: dict[str, Plain] = {f"{share:g}": self.dose_quantile(share) for share in DOSE_SHARES}
-        extras: dict[str, Plain] = {"subgroups": plain(self.subgroups), "dose_quantiles": quantiles}
-        return plain(self.totals) | extras | {"settings": dict(self.settings)}
+        return plain(self.totals) | {
+            "subgroups": plain(self.subgroups),
+            "dose_quantiles": {f"{share:g}": self.dose_quantile(share) for share in DOSE_SHARES},
+            "by_dose": [attrs.asdict(band) for band in self.by_dose],
+            "by_visit": {visits: plain(figures) for visits, figures in visit_rows(self).items()},
+            "efficacy_stated": self.efficacy_stated,
+            "settings": dict(self.settings),
+        }
 
     def __repr__(self) -> str:
         return f"Result({', '.join(f'{name}={estimate}' for name, estimate in self.totals.items())})"
 
 
-def _series(sums: Floats, squares: Floats, trials: float) -> Series:
-    scatter = squares - sums**2 / trials
-    scatter[scatter < 1e-13 * squares] = 0.0  # all that is left is rounding
-    spread = np.sqrt(scatter / (trials - 1)) if trials > 1 else np.full_like(sums, np.nan)
-    return Series(mean=sums / trials, error=spread / math.sqrt(trials), spread=spread)
-
-
-def _course(moments: Floats, trials: float, rounds: Ints, patients: Ints, *, total_regret: bool) -> Course:
-    def series(metric: str) -> Series:
-        sums, squares = moments[:, METRICS.index(metric)].T
-        size = 1.0 if metric == "regret" and total_regret else patients.astype(float)
-        return _series(sums / size, squares / size**2, trials)
-
-    return Course(
-        rounds=rounds,
-        regret=series("regret"),
-        efficacy=series("efficacy"),
-        dose=series("dose"),
-        dosed_rate=series("dosed"),
-        overdose_rate=series("overdosed"),
-        underdose_rate=series("underdosed"),
-    )
-
-
-def _ratio(sums: Floats, trials: float) -> Estimate:
-    """Overdoses per patient in a group, with the delta method's error: trials are the independent units."""
-    n, k, nn, kk, nk = map(float, sums)
-    if n == 0:
-        return Estimate(mean=math.nan, error=math.nan)
-    rate = k / n
-    scatter = max(kk - 2 * rate * nk + rate**2 * nn, 0.0)
-    return Estimate(mean=rate, error=math.sqrt(scatter * trials / (trials - 1)) / n if trials > 1 else math.nan)
-
-
-def _record(plan: Plan, kept: list[Kept]) -> Record:
-    shape = plan.trials, plan.rounds
-    log, contexts = joined([block.log for block in kept]), np.concatenate([block.contexts for block in kept])
-    return Record(
-        contexts=contexts.reshape(*shape, contexts.shape[1]),
-        oracle_dose=np.concatenate([block.oracle for block in kept]).reshape(shape),
-        **{name: column.reshape(shape) for name, column in log._asdict().items()},
-    )
-
-
-def _result(plan: Plan, design: Design, settings: dict[str, Plain], groups: tuple[str, ...], sums: Tally) -> Result:
-    trials = float(plan.trials)
-    rounds = np.minimum(np.arange(1, len(sums.moments) + 1) * plan.stride, plan.rounds)
-    so_far = _course(sums.moments[..., :2], trials, rounds, rounds, total_regret=True)
-    by_round = _course(sums.moments[..., 2:], trials, rounds, np.diff(rounds, prepend=0), total_regret=False)
-    patients, doses = sums.doses[sums.doses[:, 0] > 0].T
-    return Result(
-        design=design,
-        settings=settings | {"design": describe(design)},
-        **{field.name: getattr(so_far, field.name)[-1] for field in attrs.fields(Course) if field.type is Series},
-        overdose_rate_dosed=_ratio(sums.groups[0], trials),
-        worst_cohort=by_round.overdose_rate[int(by_round.overdose_rate.mean.argmax())],
-        brake_rate=_series(sums.trials[1:], sums.trials[1:], trials)[0],
-        subgroups={name: _ratio(group, trials) for name, group in zip(groups, sums.groups[1:], strict=True)},
-        so_far=so_far,
-        by_round=by_round,
-        dose_values=doses / patients,
-        dose_shares=patients / patients.sum(),
-        record=None,
-    )
-
-
-def results_of(plan: Plan, done: Yield) -> dict[str, Result]:
-    results, settings = {}, plan.settings()
-    for (name, design), sums, kept in zip(plan.designs.items(), done.tallies, done.kept, strict=True):
-        result = _result(plan, design, settings, done.groups, sums)
-        results[name] = attrs.evolve(result, record=_record(plan, kept)) if plan.keep_rounds else result
-    return results
+def visit_rows(result: Result) -> dict[str, dict[str, Estimate]]:
+    """The figures of each visit, under names such as "1" and "5 to 8"."""
+    if (course := result.by_visit) is None:
+        return {}
+    series = {name: item for name, item in attrs.asdict(course, recurse=False).items() if isinstance(item, Series)}
+    spans = enumerate(zip(np.append(0, course.rounds) + 1, course.rounds, strict=False))
+    return {
+        f"{first}" if first == last else f"{first} to {last}": {name: item[point] for name, item in series.items()}
+        for point, (first, last) in spans
+    }

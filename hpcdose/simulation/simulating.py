@@ -9,8 +9,11 @@ from ..errors import ConfigError
 from .designs import Design
 from .plan import Delay, Plan
 from .protocols import Scenario
-from .results import Result, results_of
+from .results import Result
 from .scenarios import Replay
+from .summaries import results_of
+from .tasks import Kept, Sums
+from .visits import Visits
 from .workers import Progress, execute
 
 
@@ -26,12 +29,18 @@ class Options(TypedDict, total=False):
     progress: Progress | None
 
 
+def rows_in(scenario: Scenario) -> int | None:
+    """The rounds that a real table can fill."""
+    if isinstance(scenario, Visits):
+        return (rows_in(scenario.scenario) or 0) * scenario.visits or None
+    return len(scenario.contexts) if isinstance(scenario, Replay) else None
+
+
 def rounds_for(scenario: Scenario, rounds: int | None) -> int:
-    if rounds is not None:
-        return rounds
-    if isinstance(scenario, Replay):
-        return len(scenario.contexts)
-    raise ConfigError("say how many patients a trial has, with rounds")
+    rounds = rows_in(scenario) if rounds is None else rounds
+    if rounds is None:
+        raise ConfigError("say how many patients a trial has, with rounds")
+    return rounds
 
 
 @overload
@@ -52,11 +61,29 @@ def simulate(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Result | dict[str, Result]:
-    """Run `trials` trials of `rounds` patients. One design gives a `Result`, and named designs a dict of them.
+    """Run seeded trials of one design or several, all on the same patients.
 
-    Each `cohort` is dosed from one state. An outcome arrives after `delay` more patients, and is learnt
-    in dosing order (by `Calibrated`, at once). The result depends on the seed, never on the `workers`
-    (threads; by default all cores) or the `executor`. `progress(done, total)` counts patients.
+    Args:
+        designs: A `Config`, a baseline or a `Custom` policy, or a mapping of names to them.
+        scenario: Where the patients come from.
+        rounds: The patients in a trial or, if they return, the visits. For a table, all of its rows by default.
+        trials: How many trials to run.
+        seed: With the arguments above, `cohort` and `delay`, it settles the result.
+        cohort: How many patients are dosed together, from one state.
+        delay: How many more patients are dosed before an outcome arrives. Outcomes are learnt in dosing order.
+        keep_rounds: Whether to keep every round in `Result.record`.
+        workers: How many threads to use: by default all cores, or one if your own code is involved.
+        executor: A process pool or a cluster, to use in place of threads.
+        progress: Called often, with the rounds done and their total.
+
+    Returns:
+        A `Result` for one design, and for named designs a dict of them.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
+        >>> result = hd.simulate(config, hd.LogNormal(dim=2), rounds=60, trials=200, cohort=3)
+        >>> result.overdose_rate.mean < 0.05 and result.dose.mean > 0.2
+        True
     """
     plan = Plan(
         designs=designs if isinstance(designs, Mapping) else {"design": designs},
@@ -68,9 +95,13 @@ def simulate(
         delay=delay,  # type: ignore[arg-type]
         keep_rounds=keep_rounds,
     )
+    sums: Sums | None = None
+    kept: list[list[Kept]] = [[] for _ in plan.designs]
     with contextlib.closing(execute([(plan, 0)], workers, executor, progress)) as finished:
-        _, done = next(finished)
-        for _, later in finished:
-            done.absorb(later)
-    results = results_of(plan, done)
+        for _, task in finished:
+            sums = task.sums if sums is None else sums.plus(task.sums)
+            for blocks, more in zip(kept, task.kept, strict=True):
+                blocks.extend(more)
+    assert sums is not None
+    results = results_of(plan, sums, kept)
     return results if isinstance(designs, Mapping) else results["design"]

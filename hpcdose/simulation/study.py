@@ -13,15 +13,19 @@ import numpy as np
 from ..errors import ConfigError
 from ..files import PathLike, make_folder, replacing
 from ..policy.state_files import checksum
-from ..settings.checks import checked, one_of, parsed, text
+from ..settings.checks import checked, one_of, parsed, text, up_to
 from ..settings.plain import describe
-from .arms import Yield
+from ..settings.seeds import parse_seed
 from .designs import Design
-from .plan import Delay, Plan, parse_designs, parse_scenario
+from .plan import MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, Delay, Plan, parse_delay, parse_designs
+from .pooling import pooled
 from .protocols import Scenario
-from .results import Result, results_of
+from .results import Result
 from .simulating import rounds_for
+from .summaries import results_of
 from .tally import Tally
+from .tasks import Sums
+from .visits import parse_scenario
 from .workers import Progress, execute, runs_users_code, source_digest
 
 _SECONDS_BETWEEN_SAVES = 0.5
@@ -33,23 +37,43 @@ def _scenarios(given: object, name: str) -> dict[str, Scenario]:
     return {text(label, "a scenario's name"): parse_scenario(scenario, name) for label, scenario in given.items()}
 
 
+def _delay(given: object, name: str) -> Delay | int:
+    return given if isinstance(given, Delay) else parse_delay(given, name).patients
+
+
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Study:
-    """A grid of designs and scenarios. The other fields are those of `simulate`."""
+    """A grid of designs and scenarios, for `run_study`.
+
+    Args:
+        title: The report's heading.
+        designs: Designs by name.
+        scenarios: Scenarios by name.
+        trials: How many trials of each design to run in each scenario.
+        rounds: The patients in a trial or, if they return, the visits. For a table, all of its rows by default.
+        seed: With the other settings, it settles the results.
+        cohort: How many patients are dosed together, from one state.
+        delay: How many more patients are dosed before an outcome arrives.
+        dose_unit: The unit of a dose, such as "mg", for the report.
+        toxicity_unit: That of toxicity, such as "ng/mL".
+    """
 
     title: str = attrs.field(default="Design study", metadata=parsed(text))
     designs: Mapping[str, Design] = attrs.field(metadata=parsed(parse_designs))
     scenarios: Mapping[str, Scenario] = attrs.field(metadata=parsed(_scenarios))
-    trials: int
-    rounds: int | None = None
-    seed: int = 0
-    cohort: int = 1
-    delay: Delay | int = 0
+    trials: int = attrs.field(metadata=parsed(up_to(MOST_TRIALS)))
+    rounds: int | None = attrs.field(default=None, metadata=parsed(up_to(MOST_ROUNDS)))
+    seed: int = attrs.field(default=0, metadata=parsed(parse_seed))
+    cohort: int = attrs.field(default=1, metadata=parsed(up_to(MOST_WAITING)))
+    delay: Delay | int = attrs.field(default=0, metadata=parsed(_delay))
+    dose_unit: str | None = attrs.field(default=None, metadata=parsed(text))
+    toxicity_unit: str | None = attrs.field(default=None, metadata=parsed(text))
 
     def __attrs_post_init__(self) -> None:
         self.plans()
 
     def plans(self) -> list[Plan]:
+        """One for each scenario."""
         shared = {name: getattr(self, name) for name in ("designs", "trials", "seed", "cohort", "delay")}
         return [
             Plan(scenario=scenario, rounds=rounds_for(scenario, self.rounds), **shared)
@@ -59,18 +83,26 @@ class Study:
 
 @attrs.frozen(kw_only=True, eq=False)
 class StudyResults:
-    """`results[scenario][design]` is a `Result`."""
+    """What `run_study` returns, and `write_report` takes.
+
+    Attributes:
+        study: The study that was run.
+        results: `results[scenario][design]` is a `Result`.
+        too_few: The scenarios that replay fewer than ten people, whom no pooling can hide.
+    """
 
     study: Study
     results: Mapping[str, Mapping[str, Result]]
+    too_few: tuple[str, ...] = ()
 
 
-class _Progress:
+class _Checkpoint:
     """One scenario's finished tasks, and the file that keeps them."""
 
     def __init__(self, plan: Plan, folder: Path | None) -> None:
-        self.plan, self.tasks, self.saved_at = plan, 0, time.monotonic()
-        self.done: Yield | None = None
+        self.plan, self.first_save = pooled(plan)
+        self.tasks, self.saved_at = 0, time.monotonic()
+        self.sums: Sums | None = None
         self.file = None
         # Nothing can show that a user's function is unchanged, so its results are never reused.
         if folder is not None and not runs_users_code(plan):
@@ -81,27 +113,20 @@ class _Progress:
 
     def _read(self, file: Path) -> None:
         with file.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
-            tallies = [Tally(*arrays) for arrays in zip(*(saved[name] for name in Tally._fields), strict=True)]
-            done, tasks = (Yield(tuple(saved["names"].tolist()), tallies, [[] for _ in tallies]), int(saved["tasks"]))
-        self.done, self.tasks = done, tasks
+            designs = range(len(self.plan.designs))
+            tallies = tuple(Tally(*(saved[f"{name}_{at}"] for name in Tally._fields)) for at in designs)
+            self.sums, self.tasks = Sums(tuple(saved["names"].tolist()), tallies), int(saved["tasks"])
 
-    def add(self, later: Yield) -> None:
-        if self.done is None:
-            self.done = later
-        else:
-            self.done.absorb(later)
-        self.tasks += 1
-        if self.tasks == self.plan.tasks or time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES:
-            self.save()
-
-    def save(self) -> None:
-        if self.file is not None and self.done is not None:
-            arrays = dict(zip(Tally._fields, map(np.array, zip(*self.done.tallies, strict=True)), strict=True))
-            with replacing(self.file) as stream:
-                np.savez(
-                    stream, allow_pickle=False, tasks=self.tasks, names=np.array(self.done.groups, dtype=str), **arrays
-                )
-        self.saved_at = time.monotonic()
+    def add(self, later: Sums) -> None:
+        self.sums, self.tasks = later if self.sums is None else self.sums.plus(later), self.tasks + 1
+        due = self.tasks == self.plan.tasks or time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES
+        if due and self.file is not None and self.first_save is not None and self.tasks >= self.first_save:
+            tallies = enumerate(self.sums.tallies)
+            arrays = {f"{name}_{at}": array for at, tally in tallies for name, array in tally._asdict().items()}
+            names = np.array(self.sums.groups, dtype=str)
+            with replacing(self.file, private=True) as stream:
+                np.savez(stream, allow_pickle=False, tasks=self.tasks, names=names, **arrays)
+            self.saved_at = time.monotonic()
 
 
 def run_study(
@@ -114,15 +139,33 @@ def run_study(
 ) -> StudyResults:
     """Run a study. The result is the same on any number of threads and on any executor.
 
-    Finished work is kept in the folder `checkpoints`, under a hash of its settings, its data and this
-    library's code, and a later run goes on from there.
+    A replayed table is pooled at ten people or more to a point: a stretch of rounds, a visit, a group or a dose.
+
+    Args:
+        study: The designs, the scenarios and the size of the trials.
+        checkpoints: A folder for finished work, which is kept under a hash of its settings, its data and this
+            library's code. A later run goes on from there.
+        workers: How many threads to use: by default all cores, or one if your own code is involved.
+        executor: A process pool or a cluster, to use in place of threads.
+        progress: Called often, with the rounds done and their total.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
+        >>> designs, scenarios = {"fixed": hd.FixedDose(config, dose=0.25)}, {"skewed": hd.LogNormal(dim=2)}
+        >>> done = hd.run_study(hd.Study(designs=designs, scenarios=scenarios, trials=10, rounds=30))
+        >>> done.results["skewed"]["fixed"].dose.mean
+        0.25
     """
+    plans = one_of(study, "study", Study).plans()
     folder = None if checkpoints is None else make_folder(checkpoints)
-    parts = [_Progress(plan, folder) for plan in one_of(study, "study", Study).plans()]
-    with contextlib.closing(
-        execute([(part.plan, part.tasks) for part in parts], workers, executor, progress)
-    ) as finished:
-        for index, later in finished:
-            parts[index].add(later)
-    results = (results_of(part.plan, part.done) for part in parts if part.done is not None)
-    return StudyResults(study=study, results=dict(zip(study.scenarios, results, strict=True)))
+    parts = [_Checkpoint(plan, folder) for plan in plans]
+    work = [(part.plan, part.tasks) for part in parts]
+    with contextlib.closing(execute(work, workers, executor, progress)) as finished:
+        for index, task in finished:
+            parts[index].add(task.sums)
+    named = dict(zip(study.scenarios, parts, strict=True))
+    return StudyResults(
+        study=study,
+        results={name: results_of(part.plan, part.sums) for name, part in named.items() if part.sums is not None},
+        too_few=tuple(name for name, part in named.items() if part.first_save is None),
+    )

@@ -9,18 +9,23 @@ import attrs
 from ..errors import ConfigError, shown
 from ..files import PathLike, as_path
 from ..policy.design_files import design_from, read_toml
-from ..settings.checks import checked, parsed, text
-from ..settings.plain import build, build_any, known
+from ..settings.checks import checked, members, parsed, text
+from ..settings.plain import build, build_any, kind_of, known
 from ..tables.groups import By
 from .designs import Design, FixedDose, InExpectation, Oracle
 from .protocols import Response, Scenario
 from .replaying import replay_scenario
 from .scenarios import Synthetic
 from .study import Study
+from .visits import Visits
 
 
 def read_study(path: PathLike) -> Study:
-    """A `Study` from a TOML file. Its tables' paths are relative to it."""
+    """A `Study` from a TOML file.
+
+    Args:
+        path: The file. The paths of its tables are relative to it.
+    """
     file = as_path(path)
     return study_from(read_toml(file), file.parent)
 
@@ -30,13 +35,15 @@ def _by(given: object, name: str) -> object:
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
-class Table:
-    """A scenario that replays a file."""
+class TableScenario:
+    """A scenario of the kind "table": a file, and the options of `replay`."""
 
     path: str = attrs.field(metadata=parsed(text))
     toxicity: str = "toxicity"
     efficacy: str | None = None
+    dose: str | None = None
     shuffle: bool = False
+    apart: int = 0
     by: By = attrs.field(default=(), metadata=parsed(_by))
     response: Response = attrs.field(factory=Response)
 
@@ -45,6 +52,20 @@ def _section(data: object, where: str) -> dict[str, object]:
     if not isinstance(data, dict):
         raise ConfigError(f"{where} must be a TOML table, such as [{where}], not {shown(data)}")
     return dict(data)
+
+
+def _scenario(data: object, where: str, designs: Mapping[str, Design], folder: Path) -> Scenario:
+    item = _section(data, where)
+    if "visits" in item:  # a number, or the other arguments of `Visits`
+        visits = item.pop("visits")
+        options = visits if isinstance(visits, dict) else {"visits": visits}
+        return build(Visits, options | {"scenario": _scenario(item, where, designs, folder)}, f"{where}.visits")
+    if "kind" in item:
+        known(str(item["kind"]).lower(), dict.fromkeys([*map(kind_of, members(Synthetic)), "table"]), f"{where}.kind")
+    if str(item.get("kind", "table" if "path" in item else "")).lower() != "table":
+        return cast(Scenario, build_any(Synthetic, item, where))
+    options = attrs.asdict(build(TableScenario, item | {"kind": kind_of(TableScenario)}, where), recurse=False)
+    return replay_scenario(designs, folder / options.pop("path"), **options)
 
 
 def study_from(data: Mapping[str, object], folder: Path) -> Study:
@@ -66,15 +87,8 @@ def study_from(data: Mapping[str, object], folder: Path) -> Study:
 
     designs = {name: configs.get(name) or baseline(item, f"designs.{name}") for name, item in listed.items()}
 
-    def scenario(item: object, where: str) -> Scenario:
-        built = build_any(Synthetic | Table, _section(item, where), where)
-        if not isinstance(built, Table):
-            return cast(Scenario, built)
-        options = attrs.asdict(built, recurse=False)
-        return replay_scenario(designs, folder / options.pop("path"), **options)
-
     scenarios = {
-        name: scenario(item, f"scenarios.{name}")
+        name: _scenario(item, f"scenarios.{name}", designs, folder)
         for name, item in _section(data.get("scenarios", {}), "scenarios").items()
     }
     settings = {name: item for name, item in data.items() if name != "shared"}

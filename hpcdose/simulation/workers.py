@@ -12,8 +12,8 @@ from ..errors import ConfigError
 from ..kernels.backend.compile import digest
 from ..settings.checks import count, function, one_of
 from ..settings.plain import describe, holds_code
-from .arms import Yield, run_task
 from .plan import Plan
+from .tasks import Finished, run_task
 
 Progress: TypeAlias = Callable[[int, int], None]
 _REMOTE_WORKERS = 64
@@ -28,7 +28,7 @@ def runs_users_code(plan: Plan) -> bool:
     return holds_code(describe([plan.designs, plan.scenario]))
 
 
-def _run_remotely(plan: Plan, task: int, expected_digest: str) -> Yield:
+def _run_remotely(plan: Plan, task: int, expected_digest: str) -> Finished:
     if source_digest() != expected_digest:
         raise ConfigError("a worker has another version of hpcdose; install the same one everywhere")
     return run_task(plan, task)
@@ -40,8 +40,8 @@ def _cores() -> int:
 
 def execute(
     work: Sequence[tuple[Plan, int]], workers: int | None, executor: Executor | None, progress: Progress | None
-) -> Generator[tuple[int, Yield], None, None]:
-    """Run each plan from its given task on. Yields the plan's index and each task's result, in order."""
+) -> Generator[tuple[int, Finished], None, None]:
+    """Run each plan from its given task on. Finisheds the plan's index and each task's result, in order."""
     one_of(executor, "executor", Executor | None)
     if progress is not None:
         function(progress, "progress")
@@ -71,9 +71,9 @@ def execute(
         return
 
     expected = source_digest() if executor else ""
-    window: collections.deque[tuple[int, int, Future[Yield]]] = collections.deque()
+    window: collections.deque[tuple[int, int, Future[Finished]]] = collections.deque()
 
-    def collect() -> tuple[int, Yield]:
+    def collect() -> tuple[int, Finished]:
         index, rounds, future = window[0]
         result = future.result()
         window.popleft()

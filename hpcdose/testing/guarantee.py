@@ -1,79 +1,59 @@
 """The empirical test of P(toxicity ≤ threshold) ≥ 1 − delta."""
 
-import enum
+import contextlib
 import math
 from typing import assert_never
 
 import attrs
 import numpy as np
-from scipy.special import betaincinv
 
 from ..errors import ConfigError
-from ..models.calibrated.model import Calibrated
+from ..models.guarantees import EachRisk, OverdoseCount
 from ..policy.config import Config
 from ..settings.checks import count, one_of, probability
 from ..settings.noise import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
-from ..simulation.designs import Design, config_of
+from ..simulation.designs import Design, config_of, stating_noise
 from ..simulation.noise_laws import NoiseLaw, TwoPoint, Uniform
-from ..simulation.plan import Delay
+from ..simulation.plan import Delay, Plan
 from ..simulation.protocols import Response, Scenario
 from ..simulation.scenarios import Assumed, LogNormal
-from ..simulation.simulating import simulate
+from ..simulation.simulating import rows_in
+from ..simulation.workers import execute
+from .rates import Conclusion, Rate, overdose_rate, rate_over_trials
 
+__all__ = ["Conclusion", "GuaranteeReport", "Rate", "check_guarantee", "hardest_noise", "overdose_rate"]
 
-class Conclusion(enum.Enum):
-    """HOLDS if the whole interval is at most delta, VIOLATED if all of it is above, and else INCONCLUSIVE."""
-
-    HOLDS = "holds"
-    INCONCLUSIVE = "inconclusive"
-    VIOLATED = "violated"
-
-
-@attrs.frozen(kw_only=True)
-class Rate:
-    """An overdose rate, with its exact (Clopper–Pearson) binomial interval."""
-
-    overdoses: int
-    patients: int
-    low: float
-    high: float
-    verdict: Conclusion
-
-    @property
-    def rate(self) -> float:
-        return self.overdoses / self.patients if self.patients else math.nan
-
-
-def overdose_rate(overdoses: int, patients: int, *, delta: float, confidence: float = 0.999) -> Rate:
-    """Judge a count from your own simulator.
-
-    Patients in a trial are not independent. But while each one's risk, given the past, is at most
-    delta, their count is no larger than a binomial's, so VIOLATED keeps its error rate.
-    """
-    n = count(patients, "patients", 2**62, least=0)
-    k, tail = count(overdoses, "overdoses", n, least=0), (1 - probability(confidence, "confidence")) / 2
-    low = float(betaincinv(k, n - k + 1, tail)) if k > 0 else 0.0
-    high = float(betaincinv(k + 1, n - k, 1 - tail)) if k < n else 1.0
-    risk = probability(delta, "delta")
-    verdict = Conclusion.VIOLATED if low > risk else Conclusion.HOLDS if high <= risk else Conclusion.INCONCLUSIVE
-    return Rate(overdoses=k, patients=n, low=low, high=high, verdict=verdict)
+_MOST_TRIALS = 10**7
 
 
 @attrs.frozen(kw_only=True)
 class GuaranteeReport:
-    """The rate among all patients, among each trial's first few, and among those dosed. The verdict is the worst.
+    """A design's simulated overdoses, judged by its own guarantee.
 
-    `Calibrated` promises only the first, so only that counts for it.
+    Attributes:
+        overall: The rate among all patients.
+        start: That among each trial's first few.
+        dosed: That among those given any dose.
+        headroom: The least by which any trial, after any cohort, stayed under the count of overdoses that its
+            guarantee allows. It is infinite if the guarantee bounds no count.
+        verdict: VIOLATED if the headroom is negative. Otherwise, the worst verdict of the rates that the guarantee
+            bounds: all three for `Linear`, `Finite` and `Smooth`, and none for `Calibrated`.
     """
 
     overall: Rate
     start: Rate
     dosed: Rate
+    headroom: float
     verdict: Conclusion
 
 
 def hardest_noise(noise: Noise, delta: float) -> NoiseLaw:
-    """Noise that the stated assumption allows, and that leaves its margin least to spare."""
+    """Noise that the stated assumption allows, and that leaves its margin least to spare.
+
+    Args:
+        noise: What is assumed of the noise.
+        delta: The overdose risk allowed.
+    """
     match noise:
         case SubGaussian() if 1e-12 <= delta < 0.3:
             return TwoPoint(1.5 * delta, size=noise.scale / TwoPoint(1.5 * delta).scale)
@@ -90,45 +70,87 @@ def hardest_noise(noise: Noise, delta: float) -> NoiseLaw:
 
 
 def _hardest_scenario(config: Config) -> Scenario:
-    model, response = config.model, Response(efficacy=config.curve, toxicity=config.curve)
-    if isinstance(model, Calibrated):
-        return LogNormal(dim=model.dim, median=2 * config.threshold, response=response)
-    if model.dim is None:
+    dim, guarantee = config.model.dim, config.guarantee
+    if dim is None:
         raise ConfigError(
             "a finite model does not know its contexts; pass a scenario, such as Assumed(model=..., dim=...)"
         )
-    radius = min(1.0, model.guarantee(config.threshold, config.delta).context_bound)
-    return Assumed(
-        model=model, noise=hardest_noise(model.toxicity.noise, config.delta), radius=radius, response=response
-    )
+    response = Response(efficacy=config.curve, toxicity=config.curve)
+    match guarantee:
+        case OverdoseCount():
+            return LogNormal(dim=dim, median=2 * config.threshold, response=response)
+        case EachRisk():
+            noise = hardest_noise(stating_noise(config).toxicity.noise, config.delta)
+            return Assumed(model=config.model, noise=noise, radius=min(1.0, guarantee.context_bound), response=response)
+        case _:
+            assert_never(guarantee)
 
 
 def check_guarantee(
     design: Design,
     scenario: Scenario | None = None,
     *,
-    trials: int = 200,
-    rounds: int = 500,
+    trials: int | None = None,
+    rounds: int | None = None,
     start: int = 10,
     seed: int = 0,
     cohort: int = 1,
     delay: int | Delay = 0,
     confidence: float = 0.999,
 ) -> GuaranteeReport:
-    """Simulate a design and judge its overdose rate. For your own policy, pass `Custom(config, policy=...)`.
+    """Simulate a design, and judge its overdoses by its own guarantee.
 
-    The default scenario meets the config's assumptions, with the hardest noise that they allow.
+    The intervals take whole trials as the independent units, and allow for a rare trial that goes wholly wrong. So a
+    rate needs at least 8/delta trials to be called HOLDS, however long they are, and more if few patients are dosed.
+
+    Args:
+        design: A `Config` or a baseline. For your own policy, pass `Custom(config, policy=...)`.
+        scenario: By default, one that meets the config's assumptions, with the hardest noise that they allow.
+        trials: How many trials to run. By default 40/delta, kept from 200 to 20,000.
+        rounds: The patients in a trial. By default 500, or all the rows of a shorter table.
+        start: How many of each trial's first patients get a rate of their own, rounded up to a cohort.
+        seed: Settles the result.
+        cohort: How many patients are dosed together, from one state.
+        delay: How many more patients are dosed before an outcome arrives.
+        confidence: The chance that each interval holds its true rate is at least this.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
+        >>> check_guarantee(config, rounds=100).verdict, check_guarantee(hd.FixedDose(config, dose=1)).verdict
+        (<Conclusion.HOLDS: 'holds'>, <Conclusion.VIOLATED: 'violated'>)
     """
-    config = config_of(one_of(design, "design", Design))
-    patients = _hardest_scenario(config) if scenario is None else scenario
-    course = simulate(design, patients, trials=trials, rounds=rounds, seed=seed, cohort=cohort, delay=delay).so_far
-    seen = course.rounds * trials
-    overdoses, dosed = (np.rint(series.mean * seen).astype(int) for series in (course.overdose_rate, course.dosed_rate))
-    early = min(int(np.searchsorted(course.rounds, count(start, "start", 2**62))), len(seen) - 1)
-    overall, first, among_dosed = (
-        overdose_rate(k, n, delta=config.delta, confidence=confidence)
-        for k, n in ((overdoses[-1], seen[-1]), (overdoses[early], seen[early]), (overdoses[-1], dosed[-1]))
+    config, confidence = config_of(one_of(design, "design", Design)), probability(confidence, "confidence")
+    scenario, guarantee = _hardest_scenario(config) if scenario is None else scenario, config.guarantee
+    usual = max(math.ceil(min(40 / config.delta, 20_000)), 200)
+    plan = Plan(
+        designs={"design": design},
+        scenario=scenario,
+        rounds=min(rows_in(scenario) or 500, 500) if rounds is None else rounds,
+        trials=usual if trials is None else count(trials, "trials", _MOST_TRIALS),
+        seed=seed,
+        cohort=cohort,
+        delay=delay,  # type: ignore[arg-type]
+        keep_counts=True,
     )
-    judged = [overall] if isinstance(config.model, Calibrated) else [overall, first, among_dosed]
-    verdict = max((rate.verdict for rate in judged), key=list(Conclusion).index)
-    return GuaranteeReport(overall=overall, start=first, dosed=among_dosed, verdict=verdict)
+    ends, pending = plan.points.rounds.tolist(), plan.cohort + plan.delay.patients + plan.delay.extra
+    early = min(int(np.searchsorted(ends, count(start, "start", 2**62))), len(ends) - 1)
+    allowed = np.array([guarantee.most_overdoses(patients, pending) for patients in ends])
+
+    headroom, parts = math.inf, []
+    with contextlib.closing(execute([(plan, 0)], None, None, None)) as finished:
+        for _, task in finished:
+            overdoses, dosed = task.counts[0].transpose(2, 0, 1)
+            headroom = min(headroom, float((allowed - overdoses).min()))
+            parts.append(np.array([overdoses[:, -1], overdoses[:, early], dosed[:, -1]]))
+    overdoses, first, dosed = np.concatenate(parts, axis=1)
+    rates = {
+        name: rate_over_trials(hits, np.broadcast_to(patients, len(hits)), most, config.delta, confidence)
+        for name, hits, patients, most in (
+            ("overall", overdoses, plan.rounds, plan.rounds),
+            ("start", first, ends[early], ends[early]),
+            ("dosed", overdoses, dosed, plan.rounds),
+        )
+    }
+    verdicts = [Conclusion.VIOLATED if headroom < 0 else Conclusion.HOLDS]
+    verdicts += [rates[name].verdict for name in guarantee.rates]
+    return GuaranteeReport(**rates, headroom=headroom, verdict=max(verdicts, key=list(Conclusion).index))

@@ -1,0 +1,135 @@
+"""From tallies to results."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..kernels.backend.compile import Floats, Ints
+from ..settings.doses import Doses
+from ..settings.plain import describe
+from . import tally
+from .designs import Design, config_of
+from .dosers import joined
+from .plan import Plan
+from .protocols import Scenario
+from .results import Course, DoseBand, Estimate, EveryRound, Result, Series
+from .scenarios import LogNormal, Replay
+from .tally import METRIC_COUNT, METRICS, Tally
+from .tasks import Kept, Sums
+from .visits import Visits
+
+_BANDS = 10
+
+
+def states_efficacy(scenario: Scenario) -> bool:
+    if isinstance(scenario, Visits):
+        return states_efficacy(scenario.scenario)
+    return scenario.efficacy is not None if isinstance(scenario, Replay) else not isinstance(scenario, LogNormal)
+
+
+def _series(mean: Floats, scatter: Floats, squares: Floats, trials: int) -> Series:
+    scatter = np.where(scatter < 1e-13 * squares, 0.0, scatter)  # all that is left is rounding
+    spread = np.sqrt(scatter / (trials - 1)) if trials > 1 else np.full_like(mean, np.nan)
+    return Series(mean=mean, error=spread / math.sqrt(trials), spread=spread)
+
+
+def _course(moments: Floats, trials: int, rounds: Ints, patients: Ints, *, total_regret: bool) -> Course:
+    def series(metric: str) -> Series:
+        sums, squares = moments[:, METRICS.index(metric)].T
+        size = 1.0 if metric == "regret" and total_regret else patients.astype(float)
+        sums, squares = sums / size, squares / size**2
+        return _series(sums / trials, squares - sums**2 / trials, squares, trials)
+
+    return Course(rounds=rounds, **{metric: series(metric) for metric in METRICS})
+
+
+def _ratios(sums: Floats, trials: int) -> Series:
+    """With the delta method's error: trials are the independent units."""
+    n, k, nn, kk, nk = sums.T
+    n = np.where(n > 0, n, np.nan)
+    ratio, size = k / n, (n / trials) ** 2
+    return _series(ratio, (kk - 2 * ratio * nk + ratio**2 * nn) / size, kk / size, trials)
+
+
+def _by_visit(sums: Floats, trials: int, ends: Ints) -> Course | None:
+    seen = int(np.count_nonzero(sums[::METRIC_COUNT, 0]))
+    series = {metric: _ratios(sums[at::METRIC_COUNT][:seen], trials) for at, metric in enumerate(METRICS)}
+    return Course(rounds=ends[:seen], **series) if seen else None
+
+
+def _by_dose(bins: Floats, doses: Doses) -> tuple[DoseBand, ...]:
+    """A band for each level, or about ten over the doses given. Bins that any task pooled stay together."""
+    edges, used = tally.dose_edges(doses), np.flatnonzero(bins[:, 0])
+    on_levels = len(doses.levels) <= tally.MOST_LISTED_LEVELS and np.isin(edges[used], [0, *doses.levels]).all()
+    width = 1 if on_levels else math.ceil((used[-1] - used[used > 0].min() + 1) / _BANDS)
+    width = min(step for step in (1, 2, 4, 5, 10, 20, 40) if step >= width)
+    lasts = [last for last in range(len(bins) - 1) if last % width == 0 and not bins[last, 3]] + [len(bins) - 1]
+    bands = []
+    for first, last in zip([0, *(last + 1 for last in lasts)], lasts, strict=False):
+        patients, total, overdoses = bins[first : last + 1, :3].sum(axis=0).tolist()
+        if patients:
+            bands.append(
+                DoseBand(
+                    low=float(edges[first if on_levels else max(first - 1, 0)]),
+                    high=float(edges[last]),
+                    mean=total / patients,
+                    share=patients / float(bins[:, 0].sum()),
+                    overdose_rate=overdoses / patients,
+                )
+            )
+    return tuple(bands)
+
+
+def _every_round(plan: Plan, kept: Sequence[Kept]) -> EveryRound:
+    shape = plan.trials, plan.rounds
+    log, contexts = joined([block.log for block in kept]), np.concatenate([block.contexts for block in kept])
+    returns = [block.returns for block in kept if block.returns is not None]
+    return EveryRound(
+        contexts=contexts.reshape(*shape, contexts.shape[1]),
+        oracle_dose=np.concatenate([block.oracle for block in kept]).reshape(shape),
+        patient=np.concatenate([each.patient for each in returns]).reshape(shape) if returns else None,
+        visit=np.concatenate([each.visit for each in returns]).reshape(shape) + 1 if returns else None,
+        **{name: getattr(log, name).reshape(shape) for name in ("dose", "efficacy", "toxicity", "reason")},
+    )
+
+
+def _result(plan: Plan, design: Design, groups: tuple[str, ...], sums: Tally, kept: Sequence[Kept]) -> Result:
+    trials, (rounds, visits, _) = plan.trials, plan.points
+    so_far = _course(sums.moments[..., :2], trials, rounds, rounds, total_regret=True)
+    by_round = _course(sums.moments[..., 2:], trials, rounds, np.diff(rounds, prepend=0), total_regret=False)
+    rates, by_visit = _ratios(sums.rates, trials), _by_visit(sums.visits, trials, visits)
+    repeats = tuple(rates[row] for row in range(tally.REPEATS, tally.GROUPS))
+    if by_visit is None:
+        repeats = so_far.overdose_rate[-1], *[Estimate(mean=0.0, error=0.0)] * (tally.MOST_REPEATS - 1)
+    patients, doses = sums.doses[sums.doses[:, 0] > 0, :2].T
+    return Result(
+        design=design,
+        settings=plan.settings() | {"design": describe(design)},
+        **{metric: getattr(so_far, metric)[-1] for metric in METRICS},
+        overdose_rate_dosed=rates[tally.AMONG_DOSED],
+        worst_cohort=by_round.overdose_rate[int(by_round.overdose_rate.mean.argmax())],
+        brake_rate=rates[tally.BRAKED],
+        any_overdose=rates[tally.ANY],
+        overdose_size=rates[tally.SIZE],
+        severe_overdose_rate=rates[tally.SEVERELY],
+        repeat_overdose_rate=repeats[1],
+        repeats=repeats,
+        efficacy_stated=states_efficacy(plan.scenario),
+        subgroups={name: rates[row] for row, name in enumerate(groups, tally.GROUPS)},
+        so_far=so_far,
+        by_round=by_round,
+        by_visit=by_visit,
+        by_dose=_by_dose(sums.doses, config_of(design).doses),
+        dose_values=doses / patients,
+        dose_shares=patients / patients.sum(),
+        record=_every_round(plan, kept) if kept else None,
+    )
+
+
+def results_of(plan: Plan, sums: Sums, kept: Sequence[Sequence[Kept]] = ()) -> dict[str, Result]:
+    """By design. `kept` has each design's blocks, if the plan keeps them."""
+    return {
+        name: _result(plan, design, sums.groups, sums.tallies[at], kept[at] if kept else ())
+        for at, (name, design) in enumerate(plan.designs.items())
+    }

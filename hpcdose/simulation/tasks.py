@@ -1,0 +1,145 @@
+"""One task: some whole trials, with every design on the same patients. It runs anywhere, and always alike."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import ConfigError, DosingError, shown
+from ..kernels.backend.compile import Flags, Floats
+from ..settings.seeds import generator
+from . import tally
+from .blocks import Replayed, changed_groups, drawn, enlarged, with_noise
+from .census import FEWEST, Census, pool_doses
+from .designs import Design, config_of
+from .dosers import doser_for
+from .loop import Log
+from .oracle import Best, benefit_of, best_for
+from .plan import Plan
+from .protocols import Patients, stated_dose
+from .tally import Returns, Tally
+from .visits import VisitCounter
+
+
+class Dealt(NamedTuple):
+    """A block of patients, as every design meets it. It starts `done` rounds into its task."""
+
+    patients: Patients
+    noise: Floats
+    returns: Returns | None
+    groups: Mapping[str, Flags]
+    done: int
+
+
+class Kept(NamedTuple):
+    """Every round of a block, for one design."""
+
+    contexts: Floats
+    returns: Returns | None
+    oracle: Floats
+    log: Log
+
+
+class Sums(NamedTuple):
+    """What some trials came to: the names of the groups, and a tally for each design."""
+
+    groups: tuple[str, ...]
+    tallies: tuple[Tally, ...]
+
+    def plus(self, later: "Sums") -> "Sums":
+        """Neither is changed, as an executor may hand one result to two equal tasks."""
+        if self.groups != later.groups:
+            raise changed_groups()
+        pairs = zip(self.tallies, later.tallies, strict=True)
+        return Sums(self.groups, tuple(Tally(*map(np.add, mine, theirs)) for mine, theirs in pairs))
+
+
+class Finished(NamedTuple):
+    """A task's sums and, for each design, whatever else the plan keeps."""
+
+    sums: Sums
+    kept: tuple[list[Kept], ...]
+    counts: tuple[Floats, ...]
+
+
+def blocks_of(plan: Plan, task: int) -> Iterator[Dealt]:
+    configs = list({id(config): config for config in map(config_of, plan.designs.values())}.values())
+    blocks = enlarged(drawn(plan.scenario, generator(plan.seed, task, 0), plan.trials_in(task), plan.rounds), configs)
+    points, number, done = plan.points, VisitCounter(plan.rounds), 0
+    for patients, noise in with_noise(blocks, plan.seed, task):
+        groups, returns = dict(patients.groups), None
+        if patients.patient is not None:
+            visit = number(patients.patient)
+            returns = Returns(patients.patient, visit, np.searchsorted(points.visits[:-1], visit, side="right"))
+            groups |= {"visit: first": visit == 0, "visit: return": visit > 0}
+        if points.groups is not None:
+            groups = {name: np.any([groups[part] for part in parts], axis=0) for name, parts in points.groups.items()}
+        yield Dealt(patients, noise, returns, groups, done)
+        done += len(patients.contexts)
+
+
+class _DesignRun:
+    """One design's progress through a task."""
+
+    def __init__(self, design: Design, plan: Plan, task: int, first: Dealt, check: Callable[[], None]) -> None:
+        self.config, self.plan, points = config_of(design), plan, plan.points
+        self.dose = doser_for(design, plan, generator(plan.seed, task, 1), check)
+        self.ruler = tally.Ruler(self.config.threshold, points.rounds, tally.dose_edges(self.config.doses))
+        self.tally, self.running = tally.empty(self.ruler, len(first.groups), len(points.visits) * bool(first.returns))
+        self.counts = np.zeros((plan.trials_in(task) * plan.keep_counts, len(points.rounds), 2))
+        self.kept: list[Kept] = []
+        self.dosed, self.overdosed = Census(), Census()
+
+    def treat(self, block: Dealt, members: Flags, best: Best) -> None:
+        patients, played = block.patients, block.done % self.plan.rounds
+        log = self.dose(patients, patients.truth(self.config.doses.maximum, block.noise), best.doses, played)
+        benefit = log.efficacy if patients.mean_efficacy is None else benefit_of(best.means, log.dose)
+        facts = tally.Facts(benefit, best.doses, best.benefit, members, np.empty(len(benefit), np.int64))
+        point = int(np.searchsorted(self.ruler.ends, played, side="right"))
+        tally.add_block(self.tally, self.running, log, facts, self.ruler, self.counts, block.done, point)
+        if block.returns is not None:
+            tally.add_visits(self.tally, self.running, log, facts, self.ruler, block.returns, played)
+        if self.plan.keep_rounds:
+            returns = block.returns and block.returns._replace(patient=block.returns.patient.copy())
+            self.kept.append(Kept(patients.contexts.copy(), returns, best.doses, log))
+        if self.plan.pooled is not None and isinstance(patients, Replayed):
+            self.dosed.add(facts.bins, patients.person)
+            overdosed = patients.person[log.toxicity > self.config.threshold]
+            self.overdosed.add(np.zeros_like(overdosed), overdosed)
+
+    def finish(self) -> Tally:
+        if self.plan.pooled is not None:
+            pool_doses(self.tally.doses, self.dosed)
+            if len(self.overdosed.people().get(0, ())) < FEWEST:
+                self.tally.rates[tally.SIZE] = 0.0
+        return self.tally
+
+
+def run_task(plan: Plan, task: int, report: Callable[[int], None] = lambda rounds: None) -> Finished:
+    """`report(rounds)` is called often with the rounds just finished, and raises to stop the work."""
+    runs: list[_DesignRun] = []
+    groups: tuple[str, ...] = ()
+    for block in blocks_of(plan, task):
+        patients, size = block.patients, len(block.patients.contexts)
+        if stated_dose(patients.response) is None and len(plan.maximum_doses()) > 1:
+            raise ConfigError(
+                "the designs have different maximum doses, so the scenario must say at which dose its outcomes "
+                "are stated; give its response a full_dose"
+            )
+        if not runs:
+            plan.check_room(patients.contexts.shape[1])
+            groups = tuple(block.groups)
+            runs = [_DesignRun(design, plan, task, block, lambda: report(0)) for design in plan.designs.values()]
+        members = np.array([block.groups[name] for name in groups], dtype=bool).reshape(-1, size)
+        oracles: dict[int, Best] = {}  # a design and its baselines share one
+        for name, run in zip(plan.designs, runs, strict=True):
+            try:
+                if id(run.config) not in oracles:
+                    oracles[id(run.config)] = best_for(patients, run.config)
+                run.treat(block, members, oracles[id(run.config)])
+            except DosingError as error:
+                scenario = type(plan.scenario).__name__
+                raise type(error)(f"{shown(name)} on the {scenario} scenario: {error}") from None
+        report(size)
+    sums = Sums(groups, tuple(run.finish() for run in runs))
+    return Finished(sums, tuple(run.kept for run in runs), tuple(run.counts for run in runs))

@@ -1,0 +1,156 @@
+"""Patients who return."""
+
+import math
+from collections.abc import Iterator
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import ConfigError, LimitError, shown
+from ..kernels.backend.compile import Floats, Ints, kernel, read_only
+from ..settings.checks import between, checked, parsed, up_to
+from ..settings.noise import normal_quantile
+from .blocks import drawn, form_of, join, spans, take
+from .outcomes import Outcomes
+from .protocols import Patients, Scenario
+
+MOST_APART, MOST_VISITS = 10**6, 10**7
+
+
+def parse_scenario(given: object, name: str) -> Scenario:
+    if not isinstance(given, Scenario) or isinstance(given, type):
+        raise ConfigError(f"a scenario needs a draw(rng, trials, rounds) method, and {shown(given)} has none")
+    return given
+
+
+def by_first_appearance(given: ArrayLike | None) -> Ints | None:
+    """Any numbers or names, as 0, 1, 2 and so on."""
+    if given is None:
+        return None
+    names, seen = np.asarray(given, dtype=object), dict[object, int]()
+    if names.ndim != 1 or not all(isinstance(name, str | int | float | np.integer) and name == name for name in names):
+        raise ConfigError("patient needs a number or a name for each row, with none missing")
+    return read_only(np.array([seen.setdefault(name, len(seen)) for name in names], np.int64))
+
+
+def staggered(visits: Ints, apart: int, rounds: int) -> tuple[Ints, Ints]:
+    """The patient and the visit, from 0, of each round, if each returns once `apart` new patients have started."""
+    who = np.repeat(np.arange(len(visits)), visits)
+    visit = np.arange(len(who)) - np.repeat(np.cumsum(visits) - visits, visits)
+    order = np.lexsort((visit, who + apart * visit))[:rounds]
+    return who[order], visit[order]
+
+
+@kernel
+def _number(patient: Ints, seen: Ints, visit: Ints, played: int) -> None:
+    for row in range(len(patient)):
+        if played == 0:
+            for other in range(len(seen)):
+                seen[other] = 0
+        visit[row] = seen[patient[row]]
+        seen[patient[row]] += 1
+        played = played + 1 if played + 1 < len(seen) else 0
+
+
+class VisitCounter:
+    """Numbers each patient's visits from 0, block after block."""
+
+    def __init__(self, rounds: int) -> None:
+        self.rounds, self.played, self.seen = rounds, 0, np.empty(0, np.int64)
+
+    def __call__(self, patient: Ints | None) -> Ints:
+        """Empty, if nobody returns."""
+        if patient is None:
+            return np.empty(0, np.int64)
+        if not 0 <= patient.min() <= patient.max() < self.rounds:
+            raise ConfigError(f"patient must be from 0 to {self.rounds - 1:,}; number each trial's patients afresh")
+        if not len(self.seen):
+            self.seen = np.zeros(_within_limit(self.rounds), np.int64)
+        visit = np.empty(len(patient), np.int64)
+        _number(patient, self.seen, visit, self.played)
+        self.played = (self.played + len(patient)) % self.rounds
+        return visit
+
+
+def _within_limit(rounds: int) -> int:
+    if rounds > MOST_VISITS:
+        raise LimitError(f"a trial whose patients return has {MOST_VISITS:,} rounds at most; use fewer")
+    return rounds
+
+
+def _scaled(outcomes: Outcomes, factors: Floats) -> Outcomes:
+    if callable(outcomes):
+        return lambda row, dose: outcomes(row, dose) * factors[row]
+    return outcomes * (factors if outcomes.ndim == 1 else factors[:, None])
+
+
+@attrs.frozen(field_transformer=checked)
+class Visits:
+    """Any scenario's patients, each of whom comes several times. A trial's `rounds` then count visits.
+
+    A patient keeps the context and the outcomes that the scenario drew, noise and all, and each visit multiplies their
+    toxicity by a log-normal factor. The oracle knows each patient and their drift, but not the `variation`.
+
+    Args:
+        scenario: Where the patients come from.
+        visits: How many times each comes.
+        apart: How many new patients start between one patient's visits.
+        variation: The standard deviation of log toxicity from visit to visit, which leaves no trace on the next.
+        drift: That of the lasting step that each patient's log toxicity takes before each return.
+        trend: The mean of that step.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
+        >>> clinic = hd.Visits(hd.LogNormal(dim=2), visits=3, apart=10, variation=0.15)
+        >>> hd.simulate(hd.Oracle(config), clinic, rounds=300).by_visit.rounds.tolist()
+        [1, 2, 3]
+    """
+
+    scenario: Scenario = attrs.field(metadata=parsed(parse_scenario))
+    visits: int = attrs.field(kw_only=True, metadata=parsed(up_to(MOST_VISITS)))
+    apart: int = attrs.field(kw_only=True, default=0, metadata=parsed(up_to(MOST_APART, least=0)))
+    variation: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(between(0, 10)))
+    drift: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(between(0, 10)))
+    trend: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(between(-10, 10)))
+
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+        """Yield the visits of `trials` trials of `rounds` rounds, drawn with `rng`."""
+        visits = min(self.visits, _within_limit(rounds))
+        people = math.ceil(rounds / visits)
+        who, visit = staggered(np.full(people, visits), self.apart, rounds)
+        for patients, whole in self._whole_trials(rng, trials, people):
+            steps = self.trend + self.drift * rng.standard_normal((whole * people, visits))
+            steps[:, 0] = 0.0
+            rows = (np.arange(whole)[:, None] * people + who).ravel()
+            lasting = np.exp(np.clip(np.cumsum(steps, axis=1), -100, 100))[rows, np.tile(visit, whole)]
+            passing = np.exp(self.variation * rng.standard_normal(len(rows)))
+            for span in spans(len(rows), patients.contexts.shape[1]):
+                cut = slice(span.start, span.stop)
+                yield self._visited(take(patients, rows[cut]), rows[cut] % people, lasting[cut], passing[cut])
+
+    def _visited(self, patients: Patients, who: Ints, lasting: Floats, passing: Floats) -> Patients:
+        own = patients.toxicity
+        return attrs.evolve(
+            patients,
+            patient=who,
+            toxicity=_scaled(own, lasting * passing),
+            mean_toxicity=_scaled(own, lasting),
+            true_bound=lambda config: _scaled(own, lasting * math.exp(self.variation * normal_quantile(config.delta))),
+        )
+
+    def _whole_trials(self, rng: np.random.Generator, trials: int, people: int) -> Iterator[tuple[Patients, int]]:
+        """Blocks that start a trial, and the number of whole trials in each."""
+        held: list[Patients] = []
+        size = 0
+        for block in drawn(self.scenario, rng, trials, people):
+            if block.patient is not None:
+                raise ConfigError("this scenario's patients already return; use it without Visits")
+            held.append(take(block, np.arange(len(block.contexts))))
+            if form_of(held[-1]) != form_of(held[0]):
+                raise ConfigError("Visits needs all of a trial's patients in one form, with one Response")
+            size += len(block.contexts)
+            if size >= people:
+                patients, (whole, rest) = join(held), divmod(size, people)
+                held, size = [take(patients, np.arange(size - rest, size))] if rest else [], rest
+                yield patients, whole

@@ -1,0 +1,87 @@
+"""Simulated patients who return."""
+
+import types
+
+import numpy as np
+import pytest
+from helpers import config
+
+import hpcdose as hd
+from hpcdose.simulation.visits import Visits
+
+FIXED = hd.FixedDose(config(hd.Calibrated(dim=1, start_dose=0.1), threshold=1), dose=0.4)
+
+
+def run(scenario, **options):
+    return hd.simulate(FIXED, scenario, keep_rounds=True, **options)
+
+
+def test_each_patient_returns_after_so_many_new_ones():
+    record = run(Visits(hd.LogNormal(dim=1), visits=3, apart=2), rounds=15, trials=40).record
+    assert record.patient[-1].tolist() == [0, 1, 2, 0, 3, 1, 4, 2, 0, 3, 1, 4, 2, 3, 4]
+    for patient in range(5):
+        own = record.patient[0] == patient
+        assert (record.visit[:, own] == [1, 2, 3]).all()
+        assert not np.ptp(record.toxicity[:, own], axis=1).any()
+        assert not np.ptp(record.contexts[:, own], axis=1).any()
+    assert len(np.unique(record.toxicity)) == 5 * 40
+
+
+def test_variation_passes_and_drift_lasts():
+    scenario = Visits(hd.LogNormal(dim=1), visits=4, variation=0.2, drift=0.1, trend=0.05)
+    logs = np.log(run(scenario, rounds=40_000).record.toxicity).reshape(-1, 4)
+    changes = logs[:, 1:] - logs[:, :1]
+    np.testing.assert_allclose(changes.mean(axis=0), [0.05, 0.1, 0.15], atol=0.01)
+    np.testing.assert_allclose(changes.var(axis=0), 2 * 0.04 + 0.01 * np.arange(1, 4), rtol=0.04)
+    assert hd.simulate(hd.Oracle(FIXED.config), scenario, rounds=40_000).overdose_rate.mean == pytest.approx(
+        0.05, abs=0.005
+    )
+
+
+@pytest.mark.parametrize(("rounds", "trials"), [(23, 100), (20_001, 2)])
+def test_results_by_visit_match_the_record(rounds, trials):
+    result = run(Visits(hd.LogNormal(dim=1), visits=4, apart=3, variation=0.3), rounds=rounds, trials=trials)
+    record, overdosed = result.record, result.record.toxicity > 1
+    assert result.by_visit.rounds.tolist() == [1, 2, 3, 4]
+    for visit in range(4):
+        rates = np.mean(overdosed, axis=1, where=record.visit == visit + 1)
+        expected = rates.mean(), rates.std(ddof=1) / np.sqrt(trials)
+        estimate = result.by_visit.overdose_rate[visit]
+        assert (estimate.mean, estimate.error) == pytest.approx(expected)
+    counts = np.array([np.bincount(who, hits) for who, hits in zip(record.patient, overdosed, strict=True)])
+    for times in (1, 2, 3, 5):
+        assert result.overdosed_at_least(times).mean == pytest.approx(np.mean(counts >= times))
+    assert result.repeat_overdose_rate == result.overdosed_at_least(2)
+    assert result.subgroups["visit: return"].mean == pytest.approx(overdosed[record.visit > 1].mean())
+
+
+@pytest.mark.parametrize("apart", [0, 2])
+def test_a_shuffle_keeps_each_patients_own_order(apart):
+    names = [*"abacbadda"]
+    table = hd.Replay(contexts=np.arange(9)[:, None], toxicity=np.ones(9), patient=names, shuffle=True, apart=apart)
+    record = run(table, trials=50).record
+    own_rows = sorted([row for row in range(9) if names[row] == name] for name in "abcd")
+    for rows, who in zip(record.contexts[..., 0], record.patient, strict=True):
+        assert sorted(rows[who == patient].tolist() for patient in range(4)) == own_rows
+    assert set(record.contexts[:, 0, 0]) == {0, 1, 3, 6}
+
+
+def test_each_rows_own_dose_is_scaled_to_the_dose_given():
+    design = config(hd.Calibrated(dim=1, start_dose=1), doses=hd.DoseRange(40), covariates=["age"])
+    table = {"age": [30, 40], "dose": [5, 20], "toxicity": [3.0, 8.0]}
+    squared = hd.Response(toxicity=hd.Power(2))
+    result = hd.replay(hd.FixedDose(design, dose=10), table, dose="dose", response=squared, keep_rounds=True)
+    assert result.record.toxicity[0] == pytest.approx([12, 2])
+    with pytest.raises(hd.TableError, match="dose='dose'"):
+        hd.replay(design, table)
+    with pytest.raises(hd.OutcomeError, match="row 1: only a dose above zero"):
+        hd.replay(design, table | {"dose": [5, 0]}, dose="dose")
+
+
+@pytest.mark.parametrize("who", [[0, 2], [-1, 0], [0.5, 1]])
+def test_a_bad_patient_number_is_refused(who):
+    def draw(*_):
+        yield hd.Patients(contexts=np.zeros((2, 1)), efficacy=[1, 1], toxicity=[1, 1], patient=who)
+
+    with pytest.raises(hd.ConfigError, match="number each trial's patients"):
+        run(types.SimpleNamespace(draw=draw), rounds=2)
