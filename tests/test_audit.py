@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from helpers import config, linear
 
 import hpcdose as hd
-from hpcdose.trials.auditing import evidence_against
+from hpcdose.trials.findings import evidence_against
 
 TERMS = {"threshold": 1.0, "delta": 0.05}
 
@@ -73,10 +74,55 @@ def test_rows_that_are_left_out_are_counted():
     )
 
 
-def test_no_outcome_gives_no_verdict_and_lost_rows_dilute_nothing():
-    assert hd.audit({"dose": [1], "toxicity": [""]}, **TERMS).verdict is hd.Verdict.NO_OUTCOMES
-    audit = hd.audit({"dose": [1] * 55, "toxicity": [9] * 5 + [""] * 50, "lost": [0] * 5 + [1] * 50}, **TERMS)
-    assert (audit.verdict, audit.lost, audit.overall.rate) == (hd.Verdict.EXCEEDED, 50, 1)
+@pytest.mark.parametrize(
+    ("safe", "overdosed", "unknown", "verdict"),
+    [
+        (0, 0, 1, hd.Verdict.NO_OUTCOMES),
+        (1, 0, 99, hd.Verdict.INCONCLUSIVE),
+        (2, 0, 0, hd.Verdict.INCONCLUSIVE),
+        (0, 5, 50, hd.Verdict.INCONCLUSIVE),
+        (20, 0, 0, hd.Verdict.COMPATIBLE),
+        (94, 3, 3, hd.Verdict.COMPATIBLE),
+        (10, 30, 60, hd.Verdict.EXCEEDED),
+    ],
+)
+@pytest.mark.parametrize("lost", [0, 1])
+def test_the_verdict_says_when_there_is_too_little_to_judge(safe, overdosed, unknown, verdict, lost):
+    toxicity = np.repeat([0.5, 2, np.nan], [safe, overdosed, unknown])
+    audit = hd.audit({"dose": np.ones(len(toxicity)), "toxicity": toxicity, "lost": np.isnan(toxicity) * lost}, **TERMS)
+    assert (audit.verdict, audit.lost, audit.pending) == (verdict, unknown * lost, unknown * (1 - lost))
+
+
+def test_well_patients_who_drop_out_raise_no_false_alarm():
+    alarms = 0
+    for seed in range(100):
+        table = log(1000, 0.05, seed)
+        lost = (table["toxicity"] < 1) & (np.random.default_rng([seed, 1]).random(1000) < 0.6)
+        table |= {"lost": lost, "toxicity": np.where(lost, np.nan, table["toxicity"])}
+        alarms += hd.audit(table, **TERMS).verdict is hd.Verdict.EXCEEDED
+    assert alarms <= 5
+
+
+def test_overdoses_by_overrides_are_counted_beside_the_verdict():
+    audit = hd.audit({"dose": [7] * 11, "toxicity": [0.2] + [2.5] * 10, "source": [""] + ["override"] * 10}, **TERMS)
+    assert (audit.overall.patients, audit.external, audit.external_overdoses) == (1, 10, 10)
+
+
+@pytest.mark.parametrize("marks", [{"EVID": [1, 0, 0] * 2}, {"AMT": [25, ".", "."] * 2}, {}])
+def test_samples_are_not_counted_as_patients(marks):
+    events = {"ID": [1, 1, 1, 2, 2, 2], "TIME": [0, 1, 4] * 2, "DV": [0, 1.5, 0.6, 0, 1.7, 0.8], "dose": [25] * 6}
+    with pytest.raises(hd.TableError, match="one row for each dose is needed"):
+        hd.audit(events | marks, toxicity="DV", **TERMS)
+
+
+def test_none_is_a_category_and_float32_is_the_number_that_it_prints_as():
+    table = {"dose": [1, 1, 1], "toxicity": np.float32([1.2, 1.2, 1.3]), "drug": ["None", None, "statin"]}
+    audit = hd.audit(table, threshold=1.2, delta=0.05, by="drug")
+    assert [(f.group, f.overdoses) for f in audit.subgroups] == [
+        ("drug: None", 0),
+        ("drug: statin", 1),
+        ("drug: missing", 0),
+    ]
 
 
 @pytest.mark.parametrize(("power", "note"), [(1, "compatible"), (1.5, "faster"), (0.5, "more slowly")])
@@ -92,7 +138,34 @@ def test_the_slope_allows_for_the_covariates(power, note):
     found = hd.audit(table, covariates=["weight"], **TERMS).proportionality
     assert found.low < power < found.high < found.low + 0.1
     assert note in found.note
-    assert hd.audit(table, **TERMS).proportionality.high < power - 0.5
+    assert "name the covariates" in hd.audit(table, **TERMS).proportionality.note
+
+
+def test_a_policys_own_log_is_not_taken_for_a_flat_curve():
+    notes = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        contexts = np.column_stack([np.ones(400), rng.uniform(-1, 1, (400, 2))])
+        outcomes = contexts @ [0.7, 0.3, 0.2] + 0.03 * rng.standard_normal(400)
+        state, doses = hd.init(config(linear(3))), []
+        for rows in np.split(np.arange(400), 40):
+            doses.append(dose := hd.decide_many(state, contexts[rows]).dose)
+            state = hd.update_many(state, contexts[rows], dose=dose, efficacy=dose, toxicity=dose * outcomes[rows])
+        dose = np.concatenate(doses)
+        table = {"a": contexts[:, 1], "b": contexts[:, 2], "dose": dose, "toxicity": dose * outcomes}
+        notes.append(hd.audit(table, covariates=["a", "b"], **TERMS).proportionality.note)
+    assert not any("grows" in note for note in notes)
+
+
+def test_return_visits_are_not_taken_for_new_patients():
+    rng = np.random.default_rng(0)
+    sensitivity, first = np.exp(rng.normal(0, 0.5, 100)), rng.uniform(0.2, 1, 100)
+    dose = np.concatenate([first, *[0.8 / sensitivity] * 9])  # each patient is then given what they need
+    toxicity = dose * np.tile(sensitivity, 10) * np.exp(rng.normal(0, 0.1, 1000))
+    table = {"id": np.tile(np.arange(100), 10), "sequence": np.arange(1000), "dose": dose, "toxicity": toxicity}
+    found = hd.audit({name: cells[::-1] for name, cells in table.items()}, **TERMS).proportionality
+    assert found.slope == pytest.approx(hd.audit({n: c[:100] for n, c in table.items()}, **TERMS).proportionality.slope)
+    assert found.low < 1 < found.high
 
 
 def test_it_says_when_the_slope_cannot_be_known():

@@ -86,7 +86,7 @@ def test_recommend_prints_and_writes_users_text_as_text(run, tmp_path):
 
 def test_audit(run):
     assert "age: 55 to under 65" in run("audit record.csv --design design.toml --by age:65 --by age:55")
-    assert "Compatible" in run("audit record.csv --design design.toml --by id")
+    assert "too little to judge" in run("audit record.csv --design design.toml --by id")
     assert json.loads(run("audit record.csv --threshold 1 --delta 0.05 --json"))["findings"][0]["overdoses"] == 1
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import gzip
 
 import numpy as np
 import openpyxl
@@ -11,7 +12,9 @@ import pytest
 from helpers import config, linear
 
 import hpcdose as hd
-from hpcdose.tables import reading, writing
+from hpcdose.files import replacing
+from hpcdose.tables import delimited, reading, writing
+from hpcdose.tables.table import as_table
 
 COVARIATES = [hd.Numeric("Weight", centre=70, scale=10), hd.Categorical("gene", ["GG", "AG", "AA"]), hd.Intercept()]
 DESIGN = config(linear(4), covariates=COVARIATES)
@@ -230,3 +233,142 @@ def test_a_huge_file_is_refused_unread(tmp_path):
 def test_written_text_is_never_a_formula(tmp_path):
     writing.write_csv(tmp_path / "out.csv", [["=1+1", " +A1", "@SUM(1)", "-2+3", "\tx", "-1.5", -2.0, "plain", ""]])
     assert (tmp_path / "out.csv").read_text("utf-8-sig") == "'=1+1,' +A1,'@SUM(1),'-2+3,'\tx,-1.5,-2.0,plain,\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("note", ["5 µg/L", "contrôlé à jeun", "Müller", "€", "“ÅÄÖ” – ±½", "é"])
+def test_text_is_decoded_as_it_was_saved(saved, encoding, note):
+    assert list(hd.read_table(saved(f"a,note\n1,{note}\n", encoding)).column("note")) == [note]
+
+
+def test_parquet_and_gzip(saved, tmp_path):
+    pd.read_csv(saved(CLEAN)).to_parquet(tmp_path / "table.parquet")
+    (tmp_path / "table.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    assert learn(tmp_path / "table.parquet") == learn(tmp_path / "table.csv.gz") == expected()
+    for name in ("table.parquet", "table.csv.gz"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-9])
+        with pytest.raises(hd.DosingError, match=name):
+            learn(tmp_path / name)
+
+
+def test_accents_match_however_they_are_stored(saved):
+    table = hd.read_table(saved("site,n\nOrle\u0301ans,10²\nＡ,１２\n"))
+    assert list(table.categories("site", ["A", "Orléans"])) == [1, 0]
+    with pytest.raises(hd.TableError, match=r"row 2 \('10²'\): not a number"):
+        table.numbers("n")
+
+
+PATIENTS = "id,age,weight,dose\nP1,50,70,7\nP2,55,75,7\nP3,63,60,14\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(PATIENTS + f"{label},168,205,28" for label in ("", "Total (n=3)", "Summe", "Razem")),
+        *(PATIENTS + f"{label},56,68.3,9.33" for label in ("", "Avg", "Promedio")),
+        PATIENTS + ",,,28",
+        PATIENTS + "Total,1,2,3\nP4,50,70,7\n" + "".join(f"Q{n},50,70,7\n" for n in range(9)),
+        "age,dose\n50,7\n55,7\n63,14\n168,28",
+    ],
+)
+def test_a_summary_is_not_a_patient(saved, text):
+    with pytest.raises(hd.TableError, match=r"row 5.*summary"):
+        hd.read_table(saved(text))
+    with pytest.raises(hd.TableError, match=r"row 3.*summary"):
+        hd.audit(pd.read_csv(saved(text)), threshold=1, delta=0.05)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "resection,age\npartial,52\nsubtotal,60\npartial,56\ntotal,74",
+        PATIENTS + "P4,56,68,9",
+        PATIENTS + ",56,71,7",
+        "id,age,dose\nP1,50,7\nP2,50,7\nP3,50,7\n,50,7",
+        "a,b\n1,0\n0,1\n0,0\n1,1",
+    ],
+)
+def test_a_patient_is_not_a_summary(saved, text):
+    assert len(hd.read_table(saved(text))) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("A1,Ann,North,F,x,y,7,2.1\nid,name,site,sex,a,b,dose,toxicity\nP1,Bo,South,M,x,y,7,0.2", "row 1: data above"),
+        ("A1,Ann,North,F,x,y,7,\nid,name,site,sex,a,b,dose,toxicity\nP1,Bo,South,M,x,y,7,", "row 1: data above"),
+        ("id,dose,toxicity,notes\nP1,7,1,9,", "row 2: 5 cells under 4"),
+        ("id,dose,toxicity,notes\nP1,7,0.2,\nP2,7,0.3,\nP3,7,1,9,", "row 4: 5 cells under 4"),
+        ("dose,toxicity\n7,#N/A", "row 2.*correct the formula"),
+    ],
+)
+def test_a_slip_that_would_hide_an_overdose_is_refused(saved, text, message):
+    with pytest.raises(hd.TableError, match=message):
+        hd.read_table(saved(text), expect=["dose", "toxicity"]).numbers("toxicity", may_be_blank=True)
+
+
+def test_an_export_may_end_each_row_with_a_separator(saved):
+    assert learn(saved(CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1))) == expected()
+
+
+def test_a_frame_gives_what_its_csv_gives(saved):
+    path = saved('gene,x,note\nNA,1.234,"1,5"\nGG,2.345,"2,5"\n,3.456,a\n')
+    rows = [{"gene": gene, "x": x, "note": "1,5"} for gene, x in (("NA", 1.234), ("GG", 2.345), (None, 3.456))]
+    for frame in (pd.read_csv(path), pl.read_csv(path), pl.scan_csv(path), rows):
+        assert list(as_table(frame).categories("gene", ["GG", "NA"])) == [1, 0, 1]
+        assert list(as_table(frame).numbers("x")) == [1.234, 2.345, 3.456]
+    with pytest.raises(hd.TableError, match=r"row 1.*missing"):
+        as_table(pl.DataFrame({"drug": ["None", None]})).categories("drug", ["None", "statin"])
+
+
+def test_a_series_is_matched_to_its_frame_by_label():
+    frame = pd.DataFrame({"a": [1, 2, 3]}, index=["x", "y", "z"])
+    assert list(as_table(frame).aligned(frame.a[::-1], "dose")) == [1, 2, 3]
+    assert list(as_table({"a": frame.a, "b": frame.a[::-1]}).numbers("b")) == [1, 2, 3]
+    with pytest.raises(hd.TableError, match="dose is a Series whose index is not the frame's"):
+        as_table(frame).aligned(pd.Series([1, 2, 3]), "dose")
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        *("P,1.5,2", '"P, Q",1.5,2', "P,,2", "P,NA,2", "P,1.5,2.5", f"{'P' * 99},1,2", "é王,1,2", " P , 1 , 2"),
+        *(
+            "",
+            ",,",
+            '"P\nQ",1,2',
+            "P,1,5,2",
+            "P,1,2,",
+            "P,1",
+            'P,"1"5,2',
+            'P,"1,2',
+            "P,1_0,2",
+            "P,inf,2",
+            'P,"1,234",2',
+        ),
+    ],
+)
+def test_a_long_file_is_read_as_a_short_one_is(saved, monkeypatch, middle):
+    def outcome():
+        try:
+            table = hd.read_table(saved(f"A title\r\nid,x,n\r\n{rows}{middle}\r\n{rows},,\r\n"), expect=["x", "n"])
+            columns = [table.numbers(name, may_be_blank=True) for name in "xn"]
+            return str([[cell.strip() for cell in table.column("id").tolist()], *map(list, columns), [*table.rows]])
+        except hd.TableError as error:
+            return str(error)
+
+    rows = "".join(f'"P{n}",{n / 8},{n}\r\n' for n in range(30))
+    short = outcome()
+    monkeypatch.setattr(delimited, "_SAMPLE", 20)
+    assert outcome() == short
+    if middle == "P,1.5,2":
+        assert hd.read_table(saved(f"id,x,n\n{rows * 2}")).column("x").dtype == float
+
+
+def test_a_new_file_is_private_and_a_killed_saves_draft_is_removed(tmp_path):
+    (tmp_path / f".out.{'0' * 12}.tmp").touch()
+    with replacing(tmp_path / "out") as first:
+        with replacing(tmp_path / "out") as second:  # must leave the first's draft alone
+            second.write(b"second")
+        first.write(b"first")
+    assert [(file.read_bytes(), file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [(b"first", 0o600)]

@@ -130,6 +130,8 @@ def print_audit(audit: Audit) -> None:
     )
     if audit.verdict is Verdict.EXCEEDED:
         say(f"EXCEEDED: the overdose rate is above {audit.delta:g} in the groups marked.")
+    elif audit.verdict is Verdict.INCONCLUSIVE:
+        say("No verdict: there is too little to judge.")
     elif audit.verdict is Verdict.NO_OUTCOMES:
         say("No verdict: no dosed patient has an outcome yet.")
     else:

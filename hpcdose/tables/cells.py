@@ -1,6 +1,7 @@
 """What one cell's text means: a name, a category, a number or nothing."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -21,19 +22,30 @@ GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)  # a thousand, or 
 # Thousands marks that cannot be decimal: spaces, apostrophes, or one mark followed by the other.
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([ '’]|,(?=.*\.)|\.(?=.*,))\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
 _WHOLE = re.compile(r"(-?\d+)(?:[.,]0{1,2})?", re.ASCII)
+# Full-width forms, and characters of no width. NFKC would also turn 10² into 102.
+_LOOKALIKES = {0xFEE0 + code: code for code in range(0x21, 0x7F)} | dict.fromkeys([0x200B, 0x2060, 0xFEFF])
+FORMULA_SIGNS = "=+-@＝＋－＠"
 _TRUTHS = {"true": "1", "false": "0"}
 
 
 def key(name: object) -> str:
     """A name or category as it is matched: letter case and stray spaces do not count."""
-    return " ".join(str(name).split()).casefold()
+    text = str(name)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_LOOKALIKES)
+    return " ".join(text.split()).casefold()
 
 
 def category_key(cell: object) -> str:
     """As `key`, and 1, 1.0, 1,0 and 001 are one category, since programs turn one into another."""
-    folded = key(cell)
+    folded = key(unguarded(str(cell)))
     whole = _WHOLE.fullmatch(folded)
     return whole[1].lstrip("0") or "0" if whole else folded
+
+
+def unguarded(cell: str) -> str:
+    """A cell without the apostrophe that kept a spreadsheet from running it."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip()[:1] in tuple(FORMULA_SIGNS) else cell
 
 
 def bare(cell: str) -> str:
@@ -74,5 +86,5 @@ def labels(column: Column) -> tuple[list[str], Ints]:
     keys = [*map(category_key, cells)]
     places = {folded: place for place, folded in enumerate(dict.fromkeys(k for k in keys if k not in UNKNOWNS))}
     spellings = dict(zip(reversed(keys), reversed(cells), strict=True))
-    names = [" ".join(spellings[folded].split()) for folded in places]
+    names = [" ".join(unguarded(spellings[folded]).split()) for folded in places]
     return names, np.array([places.get(folded, -1) for folded in keys], dtype=np.int64)[index]

@@ -18,10 +18,15 @@ MOST_GROUPS = 1000
 By: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[float] | None]
 
 
+def cuts_by_column(by: By) -> dict[str, Sequence[float] | None]:
+    if isinstance(by, Mapping):
+        return dict(by)
+    return dict.fromkeys(each(text)([by] if isinstance(by, str) else by, "by"))
+
+
 def named_groups(table: Table, by: By) -> Iterator[tuple[list[str], Ints]]:
     """For each column, its groups' names and each row's index among them. Blanks are a group of their own."""
-    columns = by if isinstance(by, Mapping) else dict.fromkeys(each(text)([by] if isinstance(by, str) else by, "by"))
-    for column, cuts in columns.items():
+    for column, cuts in cuts_by_column(by).items():
         names, index = _by_value(table, column) if cuts is None or not np.size(cuts) else _by_range(table, column, cuts)
         if len(names) > MOST_GROUPS:
             raise LimitError(

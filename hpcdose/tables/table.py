@@ -1,6 +1,7 @@
 """Named columns from any source, and the one place where a column becomes numbers or categories."""
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn, Protocol, Self, cast
 
@@ -9,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import LimitError, TableError, shown, suggestion
+from ..files import PathLike
 from ..kernels.backend.compile import Flags, Floats, Ints
 from .cells import BLANKS, GROUPED, NUMBER, TEXT, UNKNOWNS, Column, bare, decimal_marks, distinct, is_number
 from .cells import category_key as category_key
 from .cells import key as key
+from .writing import write_csv
 
 MOST_ROWS = 20_000_000
 _SOURCES = ("policy", "external", "history", "override")
@@ -67,6 +70,7 @@ class Table:
         return places
 
     def column(self, name: str) -> Column:
+        """The cells under `name`."""
         places = self._places.get(key(name), [])
         if not places:
             raise TableError(f"{self.origin} has no column {shown(name)}; {suggestion(name, self.names)}")
@@ -75,10 +79,11 @@ class Table:
         return self.cells[places[0]]
 
     def where(self, index: int) -> str:
+        """What a message calls the row at `index`."""
         return f"{self.origin}, row {self.rows[index]}"
 
     def refuse(self, name: str, bad: Flags, remedy: str) -> NoReturn:
-        """Raise for the bad cells of a column, naming the first few."""
+        """Raise for the `bad` cells of the column `name`, with the first few and the `remedy`."""
         indices, column = np.flatnonzero(bad), self.column(name)
         cells = ", ".join(f"row {self.rows[i]} ({shown(str(column[i]))})" for i in indices[:3])
         more = f" and {len(indices) - 3:,} more" if len(indices) > 3 else ""
@@ -88,6 +93,25 @@ class Table:
         """The `picked` rows, which keep their numbers."""
         index = None if self.index is None else self.index[picked]
         return attrs.evolve(self, cells=tuple(c[picked] for c in self.cells), rows=self.rows[picked], index=index)
+
+    def visible(self) -> Self:
+        """The rows that its workbook does not hide."""
+        return self.take(~np.isin(self.rows, self.hidden_rows)) if self.hidden_rows else self
+
+    def as_dict(self) -> dict[str, Column]:
+        """A copy of each column by its name, as `pandas.DataFrame` takes them."""
+        return {name: self.column(name).astype(object if c.dtype == TEXT else c.dtype) for name, c in self._named}
+
+    def save(self, path: PathLike) -> None:
+        """Write the table to `path` as CSV, at full precision, and so that only its owner can read it."""
+        shown_columns = [(name, cells) for name, cells in self._named if name not in self.hidden_names]
+        columns = [np.where(c != c, None, c) if c.dtype.kind == "f" else c for _, c in shown_columns]  # type: ignore[call-overload]
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        write_csv(path, itertools.chain([[name for name, _ in shown_columns]], rows), self.separator)
+
+    @property
+    def _named(self) -> list[tuple[str, Column]]:
+        return list(zip(self.names, self.cells, strict=True))
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -2,17 +2,21 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 
 from ..files import PathLike, replacing
+from .cells import FORMULA_SIGNS
 
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+# In cells that each follow a NUL: the start of one that may need an apostrophe.
+_MAY_RUN = re.compile(rf"\0(?:[\s{re.escape(FORMULA_SIGNS.replace('-', ''))}]|-(?![\d.,]+\0))")
 
 
 def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula."""
-    risky = cell.lstrip()[:1] in tuple("=+-@＝＋－＠") or cell[:1] in tuple("\t\r\n")
+    risky = cell.lstrip()[:1] in tuple(FORMULA_SIGNS) or cell[:1] in tuple("\t\r\n")
     return f"'{cell}" if risky and not _PLAIN_NUMBER.fullmatch(cell.strip()) else cell
 
 
@@ -20,8 +24,13 @@ def write_csv(
     path: PathLike, rows: Iterable[Sequence[str | float | None]], separator: str = ",", *, private: bool = True
 ) -> None:
     """Write whole or not at all, with a byte-order mark so that Excel reads it as UTF-8."""
+    remaining = iter(rows)
     with replacing(path, private=private) as stream:
-        text = io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
-        writer = csv.writer(text, delimiter=separator)
-        writer.writerows([as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-        text.detach()
+        stream.write("\ufeff".encode())
+        while block := list(itertools.islice(remaining, 1000)):
+            texts = [cell for row in block for cell in row if isinstance(cell, str)]
+            if _MAY_RUN.search("\0".join(["", *texts, ""])):
+                block = [[as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in block]
+            text = io.StringIO()
+            csv.writer(text, delimiter=separator).writerows(block)
+            stream.write(text.getvalue().encode(errors="backslashreplace"))

@@ -1,96 +1,25 @@
 """Is a log of doses and outcomes compatible with delta? The verdict stays valid however often you look."""
 
-import enum
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-import attrs
 import numpy as np
 
-from ..errors import ConfigError
+from ..errors import ConfigError, TableError, shown
 from ..kernels.backend.compile import Flags, Floats, Ints
 from ..policy.config import Config
-from ..policy.inputs import Contexts, Tabular, opened
+from ..policy.inputs import Tabular, opened
 from ..settings.checks import one_of, positive, probability
 from ..settings.covariates import Covariate, encode, parse_covariates
-from ..tables.groups import By, named_groups
-from .proportionality import Proportionality, proportionality
-from .record import read_log, table_of
-
-# The alternatives that the test mixes: odds of an overdose from 1.008 to 129 times those at delta.
-_ODDS_RATIOS = 1 + 2.0 ** np.arange(-7, 8)
-
-
-class Terms(NamedTuple):
-    threshold: float
-    delta: float
-    false_alarm: float
-    levels: Sequence[float]
-    covariates: Sequence[Covariate]
-
-
-class Verdict(enum.Enum):
-    """Compatible means that the data do not refute delta. It is not a proof of safety."""
-
-    COMPATIBLE = "compatible"
-    EXCEEDED = "exceeded"
-    NO_OUTCOMES = "no outcomes"
-
-
-@attrs.frozen(kw_only=True)
-class Finding:
-    """One group of dosed patients. The verdict is EXCEEDED once `evidence`, an e-value, reaches `needed`."""
-
-    group: str
-    patients: int
-    overdoses: int
-    evidence: float
-    needed: float
-
-    @property
-    def rate(self) -> float:
-        return self.overdoses / self.patients if self.patients else math.nan
-
-    @property
-    def verdict(self) -> Verdict:
-        return Verdict.EXCEEDED if self.evidence >= self.needed else Verdict.COMPATIBLE
-
-
-@attrs.frozen(kw_only=True)
-class Audit:
-    """Findings for the dosed patients. The counts say which of the log's rows were what.
-
-    `pending` rows have no outcome, and count as not overdosed. `external` rows are left out, unless
-    there are no others. `lost` rows are left out too, as are `undosed` ones, which cannot be overdosed.
-    """
-
-    threshold: float
-    delta: float
-    overall: Finding
-    by_dose: tuple[Finding, ...]
-    subgroups: tuple[Finding, ...]
-    proportionality: Proportionality
-    undosed: int
-    pending: int
-    lost: int
-    external: int
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.overall, *self.by_dose, *self.subgroups
-
-    @property
-    def verdict(self) -> Verdict:
-        exceeded = any(finding.verdict is Verdict.EXCEEDED for finding in self.findings)
-        usual = Verdict.COMPATIBLE if self.overall.patients > self.pending else Verdict.NO_OUTCOMES
-        return Verdict.EXCEEDED if exceeded else usual
-
-
-def evidence_against(delta: float, patients: int, overdoses: int) -> float:
-    """A mixture of likelihood ratios. It is a supermartingale while each patient's risk is at most delta."""
-    logs = overdoses * np.log(_ODDS_RATIOS) - patients * np.log1p(delta * (_ODDS_RATIOS - 1))
-    return math.exp(min(np.logaddexp.reduce(logs) - math.log(len(logs)), 700.0))
+from ..tables.groups import By, cuts_by_column, named_groups
+from ..tables.table import Table
+from .findings import Audit as Audit
+from .findings import Finding as Finding
+from .findings import Verdict as Verdict
+from .findings import finding
+from .identity import dosing_order, id_columns, patients_in, repeated
+from .proportionality import Proportionality, proportionality, unknown
+from .record import TrialLog, patient_column, read_log, table_of
 
 
 def audit(
@@ -105,75 +34,108 @@ def audit(
     toxicity: str = "toxicity",
     false_alarm: float = 0.05,
 ) -> Audit:
-    """Test whether a log's overdose rate is compatible with delta: overall, by dose, and `by` subgroups.
+    """Test whether a log's overdose rate is compatible with delta: overall, by dose, and in groups.
 
-    A `config` supplies the threshold, delta, dose levels and covariates. If every patient's risk is at
-    most delta, the chance that any finding is ever EXCEEDED, however often you look, is at most `false_alarm`.
+    Args:
+        log: A file or a table with one row for each dose given. It may have `source` and `lost` columns.
+        config: A design, which supplies the threshold, delta, dose levels, covariates, groups and patient column.
+        threshold: Toxicity above this is an overdose.
+        delta: The overdose risk allowed.
+        by: Columns whose values are groups to test, besides the design's. A mapping may give the points at which to
+            cut a numeric one, as in `{"genotype": None, "age": [50, 70]}`.
+        covariates: What the doses were chosen from, for the check of proportionality.
+        dose: The name of the dose column.
+        toxicity: The name of the toxicity column.
+        false_alarm: If every dose's risk is at most delta, the chance that any finding is ever `EXCEEDED` is at
+            most this, however often you look and whichever outcomes are lost.
+
+    Example:
+        >>> log = {"dose": [10] * 40, "toxicity": [0.6, 0.9, 1.4, 0.7] * 10}
+        >>> found = hd.audit(log, threshold=1.2, delta=0.05)
+        >>> found.overall.rate, found.verdict.value
+        (0.25, 'exceeded')
     """
-    levels: Sequence[float] = ()
     one_of(config, "config", Config | None)
+    groups = cuts_by_column(by)
     if config is not None:
-        threshold, delta = (
-            config.threshold if threshold is None else threshold,
-            config.delta if delta is None else delta,
-        )
-        covariates, levels = config.covariates if covariates is None else covariates, config.doses.levels
+        threshold = config.threshold if threshold is None else threshold
+        delta = config.delta if delta is None else delta
+        covariates = config.covariates if covariates is None else covariates
+        groups = cuts_by_column(getattr(config, "groups", ())) | groups
     if threshold is None or delta is None:
         raise ConfigError("an audit needs a threshold and a delta; pass both, or a config")
-    terms = Terms(
-        positive(threshold, "threshold"),
-        probability(delta, "delta"),
-        probability(false_alarm, "false_alarm"),
-        levels,
-        parse_covariates(covariates or (), "covariates"),
-    )
-    return _audit(opened(log, config, (dose, toxicity)), terms, by, (dose, toxicity))
+    threshold, delta = positive(threshold, "threshold"), probability(delta, "delta")
+    false_alarm, named = probability(false_alarm, "false_alarm"), parse_covariates(covariates or (), "covariates")
 
-
-def _audit(log: Contexts, terms: Terms, by: By, columns: tuple[str, str]) -> Audit:
-    """`hpcdose.audit`, once its file is read. `columns` names the dose and the toxicity."""
-    table = table_of(log, "the log")
-    rows = read_log(table, math.inf, threshold=terms.threshold, counting=True, columns=columns)
+    table = table_of(opened(log, config, (dose, toxicity)), "the log")
+    rows = read_log(table, math.inf, config=config, threshold=threshold, counting=True, columns=(dose, toxicity))
+    patients = _patients(table, config, rows.dose)
     included = rows.own | ~rows.own.any()
-    lost = included & rows.lost & np.isnan(rows.toxicity)
-    dosed, overdosed = included & (rows.dose > 0) & ~lost, rows.toxicity > terms.threshold
-    doses = [*_counts(*_dose_bands(rows.dose[dosed], terms.levels), overdosed[dosed])]
-    groups = [
-        count for names, index in named_groups(table, by) for count in _counts(names, index[dosed], overdosed[dosed])
-    ]
+    dosed, overdosed, missing = included & (rows.dose > 0), rows.toxicity > threshold, np.isnan(rows.toxicity)
 
-    def finding(name: str, patients: int, overdoses: int, share: float) -> Finding:
-        evidence = evidence_against(terms.delta, patients, overdoses)
-        return Finding(
-            group=name,
-            patients=patients,
-            overdoses=overdoses,
-            evidence=evidence,
-            needed=1 / (terms.false_alarm * share),
-        )
+    def counts(names: list[str], index: Ints) -> Iterator[tuple[str, int, int, int]]:
+        among = (index, index[overdosed[dosed]], index[missing[dosed]])
+        return zip(names, *(np.bincount(part, minlength=len(names)).tolist() for part in among), strict=True)
 
+    [whole] = counts(["all dosed patients"], np.zeros(dosed.sum(), np.int64))
+    bands = [c for c in counts(*_dose_bands(rows.dose[dosed], () if config is None else config.doses.levels)) if c[1]]
+    parts = [c for names, index in named_groups(table, groups) for c in counts(names, index[dosed]) if c[1]]
     # Half the false alarms go to the whole log. Groups appear as a log grows, and the m-th to appear is
     # never tested with a share above 1/(m(m+1)) of the rest, so the shares sum to 1 over all looks.
-    size = len(doses) + len(groups)
-    share = 0.5 / max(size * (size + 1), 1)
-    contexts = encode(terms.covariates, table) if terms.covariates else np.empty((len(table), 0))
+    size = len(bands) + len(parts)
+    needed = 2 * size * (size + 1) / false_alarm
+    contexts = encode(named, table) if named else np.empty((len(table), 0))
+    all_covariates = bool(named) or (config is not None and config.model.dim == 0)
     return Audit(
-        threshold=terms.threshold,
-        delta=terms.delta,
-        overall=finding("all dosed patients", int(dosed.sum()), int(overdosed[dosed].sum()), 0.5),
-        by_dose=tuple(finding(*count, share) for count in doses),
-        subgroups=tuple(finding(*count, share) for count in groups),
-        proportionality=proportionality(rows.dose, rows.toxicity, contexts),
+        threshold=threshold,
+        delta=delta,
+        overall=finding(*whole, delta=delta, needed=2 / false_alarm),
+        by_dose=tuple(finding(*count, delta=delta, needed=needed) for count in bands),
+        subgroups=tuple(finding(*count, delta=delta, needed=needed) for count in parts),
+        proportionality=_among_first_doses(table, rows, patients, contexts, all_covariates),
         undosed=int((included & (rows.dose == 0)).sum()),
-        pending=int((dosed & np.isnan(rows.toxicity)).sum()),
-        lost=int(lost.sum()),
+        pending=int((dosed & missing & ~rows.lost).sum()),
+        lost=int((dosed & missing & rows.lost).sum()),
         external=int((~included).sum()),
+        external_overdoses=int((~included & overdosed & (rows.dose > 0)).sum()),
+        notes=table.notes,
     )
 
 
-def _counts(names: list[str], index: Ints, overdosed: Flags) -> Iterator[tuple[str, int, int]]:
-    patients, overdoses = (np.bincount(rows, minlength=len(names)).tolist() for rows in (index, index[overdosed]))
-    return (count for count in zip(names, patients, overdoses, strict=True) if count[1])
+def _patients(table: Table, config: Config | None, dose: Floats) -> Ints:
+    """Each row's patient, or -1. A log from elsewhere may hold repeat visits without a design that says so."""
+    if (stated := patient_column(table, config)) is not None:
+        return patients_in(table, stated).index
+    found = {name: patients_in(table, name).index for name in id_columns(table)}
+    name = max(found, key=lambda name: repeated(found[name]).sum(), default=None)
+    if name is None:
+        return np.full(len(table), -1)
+    index = found[name]
+    doses = np.zeros(len(table) + 1)
+    doses[index] = dose
+    if "time" in table and table.holds_numbers("time") and repeated(index).all() and (doses[index] == dose).all():
+        raise TableError(
+            f"{table.origin} seems to list samples, at several times after each patient's one dose, but one row for "
+            f"each dose is needed; keep each dose's peak or trough or, if these are visits, use a design with "
+            f"patient = {shown(name)}"
+        )
+    return index
+
+
+def _among_first_doses(
+    table: Table, rows: TrialLog, patients: Ints, contexts: Floats, all_covariates: bool
+) -> Proportionality:
+    """A later dose follows the patient's own past, which no covariate captures, and is no new patient either."""
+    first: Flags = np.ones(len(table), bool)
+    if repeated(patients).any():
+        try:
+            order = dosing_order(table, rows.own)
+        except TableError as error:
+            return unknown(str(error))
+        order = order[rows.dose[order] > 0]
+        first = patients < 0
+        first[order[np.unique(patients[order], return_index=True)[1]]] = True
+    return proportionality(rows.dose[first], rows.toxicity[first], contexts[first], all_covariates=all_covariates)
 
 
 def _dose_bands(doses: Floats, levels: Sequence[float]) -> tuple[list[str], Ints]:

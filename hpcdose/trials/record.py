@@ -11,6 +11,8 @@ from ..kernels.backend.compile import Flags, Floats
 from ..policy.config import Config, covariate_columns
 from ..policy.inputs import Contexts, Tabular, opened
 from ..tables.cells import category_key, distinct, is_number, key
+from ..tables.groups import cuts_by_column
+from ..tables.layout import refuse_summaries
 from ..tables.table import Table, as_table
 from .identity import Patients, dosing_order, id_columns, order_column, patients_in, repeated, unexpected_return
 
@@ -53,23 +55,31 @@ class Record(NamedTuple):
 
     def unused_columns(self, config: Config) -> tuple[str, ...]:
         """The columns that have no bearing on the doses, apart from any that a workbook hides."""
-        read = [*covariate_columns(config), *_group_columns(config), _patient(config), order_column(self.table)]
+        read = [*covariate_columns(config), *_group_columns(config), order_column(self.table)]
+        read.append(patient_column(self.table, config))
         keys = {*map(key, filter(None, read)), "dose", "efficacy", "toxicity", "source", "lost", "reported"}
         return tuple(n for n in self.table.names if key(n) not in keys and n not in self.table.hidden_names)
 
 
-def _patient(config: Config) -> str | None:
-    return getattr(config, "patient", None)
+def patient_column(table: Table, config: Config | None) -> str | None:
+    """The column that says who is who: the design's, or else the one in a `Trial`'s own record."""
+    return getattr(config, "patient", None) or ("patient" if _is_a_trials(table) and "patient" in table else None)
+
+
+def _is_a_trials(table: Table) -> bool:
+    return "sequence" in table and "reported" in table
 
 
 def _group_columns(config: Config) -> list[str]:
-    return list(getattr(config, "groups", ()))
+    return list(cuts_by_column(getattr(config, "groups", ())))
 
 
 def table_of(given: object, name: str) -> Table:
     table = as_table(given)
     if table is None:
         raise TableError(f"{name} must be a file, a data frame or a dict of columns, not {shown(given)}")
+    if table is not given:  # a file was checked as it was read
+        refuse_summaries(table)
     return table
 
 
@@ -77,7 +87,7 @@ def read_record(record: Tabular, config: Config) -> Record:
     """A record from a file or a table, checked and put in dosing order."""
     table = table_of(opened(record, config, ("dose", "toxicity")), "the record")
     log = read_log(table, config.doses.maximum, config=config, threshold=config.threshold)
-    if "reported" not in table:  # a Trial's own record holds the amounts that it was told
+    if not _is_a_trials(table):  # which holds the amounts that it was told
         _refuse_yes_or_no(table, log)
     efficacy = reported = np.full(len(table), np.nan)
     if config.guarantee.needs_efficacy or "efficacy" in table:
@@ -88,7 +98,7 @@ def read_record(record: Tabular, config: Config) -> Record:
     if (found := log.lost & complete & (log.dose > 0)).any():
         table.refuse("lost", found, "the row has its outcome; clear the mark")
 
-    patients, order = _patients(table, config), dosing_order(table, log.own)
+    patients, order = _patients(table, config, patient_column(table, config)), dosing_order(table, log.own)
     return Record(
         table.take(order) if (np.diff(order) < 0).any() else table,
         log.dose[order],
@@ -104,14 +114,17 @@ def read_record(record: Tabular, config: Config) -> Record:
 def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Contexts, Patients | None]:
     """The new patients, without any that a workbook hides, and who they are if the config names their column."""
     given = opened(patients, config)
-    table, name = as_table(given), _patient(config)
+    table, name = as_table(given), getattr(config, "patient", None)
     if table is None:
         if name is not None and np.size(given):  # type: ignore[arg-type]
             raise TableError(f"the design has returning patients, so pass the new ones as a table with {shown(name)}")
         return given, None
-    if table.hidden_rows:
-        table = table.take(~np.isin(table.rows, table.hidden_rows))
-    who = _patients(table, config)
+    if table is not given:
+        refuse_summaries(table)
+    table = table.visible()
+    if name is None and record.patients is not None and "patient" in table:
+        name = "patient"
+    who = _patients(table, config, name)
     if name is not None and who is not None:
         if (twice := repeated(who.index)).any():
             table.refuse(name, twice, "the patient is listed twice; ask for one dose at a time")
@@ -130,9 +143,9 @@ def _unexplained_ids(table: Table, config: Config) -> list[str]:
     return [name for name in id_columns(table) if key(name) not in explained]
 
 
-def _patients(table: Table, config: Config) -> Patients | None:
-    if (name := _patient(config)) is not None:
-        return patients_in(table, name)
+def _patients(table: Table, config: Config, stated: str | None) -> Patients | None:
+    if stated is not None:
+        return patients_in(table, stated)
     for name in _unexplained_ids(table, config):
         index = patients_in(table, name).index
         if (twice := repeated(index)).any():
