@@ -53,6 +53,14 @@ def test_summaries_match_the_record(rounds, trials, cohort):
         assert getattr(result, name) == getattr(result.so_far, name)[-1]
     assert result.worst_cohort.mean == result.by_round.overdose_rate.mean.max()
     assert result.overdose_rate_dosed.mean == pytest.approx(np.mean(record.toxicity[record.dose > 0] > 1))
+    overdosed = record.toxicity > 1
+    assert result.any_overdose.mean == pytest.approx(overdosed.any(axis=1).mean())
+    assert result.overdose_size.mean == pytest.approx(record.toxicity[overdosed].mean())
+    assert result.severe_overdose_rate.mean == pytest.approx(np.mean(record.toxicity > 2))
+    assert sum(band.share for band in result.by_dose) == pytest.approx(1)
+    for band in result.by_dose:
+        inside = (record.dose > band.low) & (record.dose <= band.high) if band.high else record.dose == 0
+        assert (band.share, band.overdose_rate) == pytest.approx((inside.mean(), overdosed[inside].mean()))
     assert result.dose_quantile(0.5) == pytest.approx(np.median(record.dose), abs=1 / 200)
 
 

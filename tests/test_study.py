@@ -2,9 +2,10 @@ import csv
 import multiprocessing
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 
 import attrs
+import numpy as np
 import pytest
 from helpers import MODELS, config, python_command
 
@@ -72,6 +73,35 @@ def test_a_process_pool_gives_the_same_result(file):
     expected = summary(hd.run_study(study, workers=1))
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         assert summary(hd.run_study(study, executor=pool)) == expected
+
+
+def test_an_executor_may_share_one_result_between_equal_tasks():
+    class Sharing(Executor):
+        def __init__(self):
+            self.futures = {}
+
+        def submit(self, function, plan, task, digest):
+            if task not in self.futures:
+                self.futures[task] = Future()
+                self.futures[task].set_result(function(plan, task, digest))
+            return self.futures[task]
+
+    scenarios = dict.fromkeys("ab", hd.LogNormal(dim=3))
+    study = hd.Study(designs={"fixed": hd.FixedDose(config(), dose=1)}, scenarios=scenarios, trials=32, rounds=5)
+    assert summary(hd.run_study(study, executor=Sharing())) == summary(hd.run_study(study))
+
+
+def test_a_study_takes_numpy_integers_and_compares_by_value(file):
+    study = hd.read_study(file)
+    assert study == attrs.evolve(hd.read_study(file), trials=np.int64(40), rounds=np.int32(30), cohort=np.int8(3))
+    table = study.scenarios["<b>real"]
+    assert len({table, attrs.evolve(table), attrs.evolve(table, toxicity=table.toxicity + 1)}) == 2
+
+
+def test_visits_can_be_added_to_any_scenario(file):
+    file.write_text(STUDY.replace("dim = 1", "dim = 1\nvisits = { visits = 3, variation = 0.1 }") + "visits = 2")
+    results = hd.run_study(hd.read_study(file)).results
+    assert [row["=1+1"].by_visit.rounds.tolist() for row in results.values()] == [[1, 2, 3], [1, 2]]
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_result(file, tmp_path):
@@ -153,7 +183,6 @@ def test_names_stay_text_in_the_page_and_the_csv(file, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert not any(tag in page for tag in ("<script", "<b>", "<i>", "http:", "https:"))
     assert "<th>&lt;script&gt;</th>" in page
-    assert page.count('class="best">★ ') == 2
     rows = list(csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines()))
     assert {row["design"] for row in rows} == {"'=1+1", "<script>"}
     assert float(rows[0]["value"]) == done.results["skewed"]["=1+1"].regret.mean
@@ -167,6 +196,7 @@ def test_names_stay_text_in_the_page_and_the_csv(file, tmp_path):
         ("trials = 40", "trials = 0", "trials must be"),
         ('like = "=1+1"', 'like = "=1+2"', r"did you mean '=1\+1'"),
         ("log_normal", "lognormal", "did you mean 'log_normal'"),
+        ('"table"', '"tabel"', "did you mean 'table'"),
         ('["site"]', '["sight"]', "no column 'sight'"),
         ("dim = 1", "dim = 2", "got 2 values for dim=1"),
     ],

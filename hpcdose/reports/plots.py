@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from ..simulation.designs import config_of
 from ..simulation.plan import Delay
 from ..simulation.regret import has_regret_bound, regret_bound
 from ..simulation.results import Result, Series
+from .wording import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,10 +28,18 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#5
 _STYLES = [(colour, dashes) for dashes in ("-", "-.", (0, (5, 1))) for colour in COLOURS]
 
 
-def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -> "Figure":
-    """Draw regret, the overdose rate and the doses, and save them if given a path.
+def plot(
+    results: Result | Mapping[str, Result], path: PathLike | None = None, *, dose_unit: str | None = None
+) -> "Figure":
+    """Draw regret, the overdose rate and the doses, and return the Matplotlib figure.
 
-    Bands show one standard deviation between trials for regret, and two standard errors elsewhere.
+    With no efficacy, each cohort's overdose rate takes the place of regret. Bands show one standard deviation
+    between trials for regret, and two standard errors elsewhere.
+
+    Args:
+        results: What `simulate` or `replay` returned.
+        path: A file to save it in, whose name ends in .png, .svg or .pdf.
+        dose_unit: The unit of a dose, such as "mg", for the axes.
     """
     with needs("plot"):
         from matplotlib.figure import Figure
@@ -40,37 +48,50 @@ def plot(results: Result | Mapping[str, Result], path: PathLike | None = None) -
     named = dict(results) if isinstance(results, Mapping) else {"design": results}
     if not named:
         raise ConfigError("there are no results to plot; pass what simulate returned")
+    with_regret = all(one_of(result, "each result", Result).efficacy_stated for result in named.values())
     figure = Figure(figsize=(10, 6.6), layout="constrained")
-    (regret, rate), (dose, spread) = figure.subplots(2, 2)
+    (first, rate), (dose, spread) = figure.subplots(2, 2)
     lines, labels, bounded = [], [], False
     for (name, result), (colour, dashes) in zip(named.items(), itertools.cycle(_STYLES)):
-        course, style = one_of(result, "each result", Result).so_far, {"color": colour, "linestyle": dashes}
-        _band(regret, result, course.regret, course.regret.spread, style)
+        course, style = result.so_far, {"color": colour, "linestyle": dashes}
+        if with_regret:
+            _band(first, result, course.regret, course.regret.spread, style)
+        else:
+            _band(first, result, result.by_round.overdose_rate, 2 * result.by_round.overdose_rate.error, style)
         _band(rate, result, course.overdose_rate, 2 * course.overdose_rate.error, style)
         _band(dose, result, course.dose, 2 * course.dose.error, style)
         values, shares = np.r_[result.dose_values[0], result.dose_values], np.r_[0, np.cumsum(result.dose_shares)]
         lines += spread.step(values, shares, where="post", **style)
-        labels.append(textwrap.shorten(name, 60) if " " in name.strip() else name[:60])
+        labels.append(label if len(label := printable(str(name))) <= 60 else f"{label[:59]}…")
         design = result.design
-        if isinstance(design, Config) and has_regret_bound(design) and _bound_applies(result):
-            lines += regret.plot(course.rounds, regret_bound(design, course.rounds), color=colour, linestyle=":")
+        if with_regret and isinstance(design, Config) and has_regret_bound(design) and _bound_applies(result):
+            lines += first.plot(course.rounds, regret_bound(design, course.rounds), color=colour, linestyle=":")
             labels.append(f"regret bound for {labels[-1]}")
             bounded = True
 
     deltas = sorted({config_of(result.design).delta for result in named.values()})
-    lines.append([rate.axhline(delta, color="black", linestyle="--", linewidth=1) for delta in deltas][-1])
+    rates = [rate] if with_regret else [first, rate]
+    limits = [axes.axhline(delta, color="black", linestyle="--", linewidth=1) for axes in rates for delta in deltas]
+    lines.append(limits[-1])
     labels.append("δ = " + ", ".join(f"{delta:g}" for delta in deltas))
     if bounded:  # the bound is orders of magnitude above the regret
         negative = min(result.so_far.regret.mean.min() for result in named.values()) < 0
-        regret.set_yscale("symlog", linthresh=1)
-        regret.set_ylim(bottom=None if negative else 0)
-    regret.set(title="Regret so far", xlabel="patients")
-    rate.set(title="Share overdosed so far", xlabel="patients", ylim=(0, None))
-    dose.set(title="Mean dose so far", xlabel="patients", ylim=(0, None))
-    spread.set(title="Share of patients given at most this dose", xlabel="dose", ylim=(0, 1.02))
-    for axes in (regret, rate, dose):
+        first.set_yscale("symlog", linthresh=1)
+        first.set_ylim(bottom=None if negative else 0)
+    counted = "visits" if any(result.by_visit for result in named.values()) else "patients"
+    if with_regret:
+        first.set(title="Regret so far")
+    else:
+        first.set(title="Share overdosed at each point of the trial", ylim=(0, None))
+    rate.set(title="Share overdosed so far", ylim=(0, None))
+    dose.set(title="Mean dose so far", ylim=(0, None))
+    spread.set(title=f"Share of {counted} with at most this dose", ylim=(0, 1.02))
+    for set_label in (dose.set_ylabel, spread.set_xlabel):
+        set_label(f"dose ({printable(dose_unit)})" if dose_unit else "dose", parse_math=False)
+    for axes in (first, rate, dose):
+        axes.set_xlabel(counted)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    for axes in (rate, spread):
+    for axes in (*rates, spread):
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
@@ -108,11 +129,13 @@ def image_format(path: PathLike) -> str:
 
 def image_of(figure: "Figure", kind: str) -> bytes:
     image = io.BytesIO()
-    figure.savefig(image, format=kind, dpi=130)
+    # The mark lets a later run know the file as ours.
+    mark = {"pil_kwargs": {"comment": "hpcdose"}} if kind.startswith("jp") else {"metadata": {"Title": "hpcdose"}}
+    figure.savefig(image, format=kind, dpi=130, **mark)  # type: ignore[arg-type]
     return image.getvalue()
 
 
 def save_figure(figure: "Figure", path: PathLike) -> None:
     image = image_of(figure, image_format(path))
-    with replacing(path) as stream:
+    with replacing(path, private=False) as stream:
         stream.write(image)

@@ -1,89 +1,119 @@
 """A study's tidy CSV, and its self-contained HTML report."""
 
 import base64
+import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib import resources
+from pathlib import Path
+
+import numpy as np
 
 from ..extras import needs
-from ..files import PathLike, make_folder, replacing
+from ..files import PathLike, as_path, make_folder, marked, refuse_to_overwrite, replacing
 from ..settings.checks import one_of
-from ..settings.plain import Plain, describe
-from ..simulation.designs import Design, Oracle, config_of
-from ..simulation.results import DOSE_SHARES, Estimate, Result
-from ..simulation.study import StudyResults
+from ..simulation.designs import config_of
+from ..simulation.plan import parse_delay
+from ..simulation.pooling import table_of
+from ..simulation.results import DOSE_SHARES, Estimate, Result, visit_rows
+from ..simulation.study import Study, StudyResults
 from ..tables.writing import write_csv
 from ..version import __version__
+from . import judging
 from .plots import image_of, plot
-from .wording import promise
+from .settings import Units, design_rows, scenario_rows, timing
+from .wording import DISCLAIMER, printable, promise
+
+_HEADER = "scenario,design,metric,subgroup,value,standard_error,trials,rounds,seed,version"
+_MARKS = {"results.csv": f"{_HEADER}\r\n".encode(), "report.html": b"simulated trials of each design in each scenario"}
 
 
-def write_report(done: StudyResults, folder: PathLike) -> None:
-    """Write `results.csv` and `report.html` into a folder. The same results give the same bytes."""
-    one_of(done, "the study's results", StudyResults)
-    target = make_folder(folder)
-    write_csv(target / "results.csv", _tidy_rows(done))
-    page = _page(done)
-    with replacing(target / "report.html") as stream:
+def check_folder(study: Study, folder: PathLike, *, overwrite: bool = False) -> None:
+    """Refuse a folder in which the report would replace one of the study's tables, or a file that is not a report."""
+    for name, mark in _MARKS.items():
+        refuse_to_overwrite(as_path(folder) / name, ours=marked(mark), inputs=study.inputs, overwrite=overwrite)
+
+
+def write_report(done: StudyResults, folder: PathLike, *, overwrite: bool = False) -> None:
+    """Write `results.csv` and `report.html`. The same results give the same bytes.
+
+    Args:
+        done: What `run_study` returned.
+        folder: Where to write them. An earlier report there is replaced.
+        overwrite: Whether to replace other files of those names too. One of the study's own tables never is.
+    """
+    check_folder(one_of(done, "the study's results", StudyResults).study, folder, overwrite=overwrite)
+    page, target, private = _page(done), make_folder(folder), bool(done.too_few)
+    for name in _MARKS if private else ():
+        _make_private(target / name)
+    write_csv(target / "results.csv", _tidy_rows(done), private=private)
+    with replacing(target / "report.html", private=private) as stream:
         stream.write(page.encode())
 
 
-def _tidy_rows(done: StudyResults) -> Iterator[tuple[str | float | None, ...]]:
-    yield ("scenario", "design", "metric", "subgroup", "value", "standard_error", "trials", "rounds", "seed", "version")
+def _make_private(file: Path) -> None:
+    """A file that is replaced would keep its permissions."""
+    if file.is_file() and file.stat().st_mode & 0o077:
+        with contextlib.suppress(OSError):  # a file system without permissions
+            file.chmod(0o600)
+
+
+def _tidy_rows(done: StudyResults) -> Iterator[list[str | float | None]]:
+    yield [*_HEADER.split(",")]
     for scenario, results in done.results.items():
+        is_real = table_of(done.study.scenarios[scenario]) is not None
         for design, result in results.items():
-            rows = [(metric, "", estimate.mean, estimate.error) for metric, estimate in result.totals.items()]
-            rows += [("overdose_rate", group, rate.mean, rate.error) for group, rate in result.subgroups.items()]
-            rows += [(f"dose_quantile_{share:g}", "", result.dose_quantile(share), math.nan) for share in DOSE_SHARES]
             run = done.study.trials, int(result.so_far.rounds[-1]), done.study.seed, __version__
-            for metric, group, *numbers in rows:
-                yield scenario, design, metric, group, *(None if math.isnan(n) else n for n in numbers), *run
+            for metric, group, *numbers in _figures(result):
+                if result.efficacy_stated or not is_real or metric not in ("efficacy", "regret"):
+                    names = map(printable, (scenario, design, metric, group))
+                    yield [*names, *(None if math.isnan(number) else number for number in numbers), *run]
 
 
-def exceeds(rate: Estimate, design: Design) -> bool:
-    """Whether a rate is above delta by more than Monte Carlo error explains."""
-    return rate.mean - 2 * (0.0 if math.isnan(rate.error) else rate.error) > config_of(design).delta
-
-
-def _most_effective_safe(results: Mapping[str, Result]) -> str | None:
-    safe = [name for name, result in results.items() if not exceeds(result.overdose_rate, result.design)]
-    real = [name for name in safe if not isinstance(results[name].design, Oracle)]
-    return max(real, key=lambda name: results[name].efficacy.mean, default=None)
-
-
-def _in_words(data: Plain) -> str:
-    """A description on one line, in the form in which it would be typed."""
-    if isinstance(data, list):
-        return f"[{', '.join(map(_in_words, data))}]"
-    if not isinstance(data, dict):
-        return f"{data:g}" if isinstance(data, float) else str(data)
-    if "sha256" in data:
-        return f"data {_in_words(data['shape'])} #{str(data['sha256'])[:8]}"
-    if data.get("kind") == "numeric" and (data["centre"], data["scale"]) == (0, 1):
-        return str(data["name"])
-    fields = [
-        f"{name} = {_in_words(item)}" for name, item in data.items() if name != "kind" and item not in (None, [], {})
-    ]
-    return str(data.get("kind", "")) + (f"({', '.join(fields)})" if fields else "")
+def _figures(result: Result) -> Iterator[tuple[str, str, float, float]]:
+    yield from ((metric, "", total.mean, total.error) for metric, total in result.totals.items())
+    yield from (("overdose_rate", group, rate.mean, rate.error) for group, rate in result.subgroups.items())
+    yield from ((f"dose_quantile_{share:g}", "", result.dose_quantile(share), math.nan) for share in DOSE_SHARES)
+    for visits, figures in visit_rows(result).items():
+        yield from ((metric, f"visit {visits}", each.mean, each.error) for metric, each in figures.items())
+    for band in result.by_dose:
+        yield "share_of_patients", f"dose {band}", band.share, math.nan
+        yield "overdose_rate", f"dose {band}", band.overdose_rate, math.nan
 
 
 def _page(done: StudyResults) -> str:
     with needs("report"):
         import jinja2
 
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    study = done.study
+    units = Units(*(f" {unit}" if unit else "" for unit in (study.dose_unit, study.toxicity_unit)))
+    pages = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda shown: printable(shown) if type(shown) is str else shown,
+    )
     template = pages.from_string(resources.files("hpcdose.reports").joinpath("report.html").read_text(encoding="utf-8"))
+    figures = {name: image_of(plot(row, dose_unit=study.dose_unit), "png") for name, row in done.results.items()}
     return template.render(
-        study=done.study,
+        study=study,
         results=done.results,
+        too_few=done.too_few,
+        any_efficacy=any(result.efficacy_stated for row in done.results.values() for result in row.values()),
         version=__version__,
-        best={name: _most_effective_safe(results) for name, results in done.results.items()},
-        figures={
-            name: base64.b64encode(image_of(plot(results), "png")).decode() for name, results in done.results.items()
-        },
-        exceeds=exceeds,
+        disclaimer=DISCLAIMER,
+        units=units,
+        timing=timing(study.cohort, parse_delay(study.delay, "delay"), units),
+        figures={name: base64.b64encode(image).decode() for name, image in figures.items()},
+        judging=judging,
         promise=promise,
         config_of=config_of,
-        in_words=lambda thing: _in_words(describe(thing, hash_data=True)),
+        design_rows=design_rows,
+        scenario_rows=scenario_rows,
+        visit_rows=visit_rows,
+        table_of=table_of,
+        stretch=lambda result: int(np.diff(result.by_round.rounds, prepend=0).max()),
+        rest=lambda share: Estimate(mean=1 - share.mean, error=share.error),
         isnan=math.isnan,
     )

@@ -1,5 +1,6 @@
 """What each design promises, in the words that the command line and the report both use."""
 
+import re
 from typing import assert_never
 
 from ..policy.config import Config
@@ -8,7 +9,12 @@ from ..simulation.designs import Custom, Design, FixedDose, InExpectation, Oracl
 DISCLAIMER = "Research software, not a medical device."
 
 
-def promise(design: Design) -> str:
+def printable(text: str) -> str:
+    """A user's text, with its control characters spelt out."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda found: repr(found[0])[1:-1], text)
+
+
+def promise(design: Design, dose_unit: str = "") -> str:
     match design:
         case Config():
             return design.guarantee.promise
@@ -17,7 +23,7 @@ def promise(design: Design) -> str:
         case Oracle():
             return "A baseline that knows the truth. No real trial can run it."
         case FixedDose():
-            return f"A baseline that gives everyone {design.dose:g}. It promises nothing."
+            return f"A baseline that gives everyone {design.dose:g}{dose_unit}. It promises nothing."
         case Custom():
             return "Your own policy. hpcdose promises nothing for it."
         case _:

@@ -86,7 +86,7 @@ def _crossing(values: Floats, grid: Floats, room: float) -> Floats:
     low = np.maximum(high - 1, 0)
     rise = np.where(high > 0, values[rows, high] - values[rows, low], np.inf)
     doses = grid[low] + (room - values[rows, low]) / rise * (grid[high] - grid[low])
-    return np.where(over.any(axis=1), doses, grid[-1])
+    return np.asarray(np.where(over.any(axis=1), doses, grid[-1]), float)
 
 
 def _search(toxicity: OfDose, row: int, room: float, maximum: float, levels: Floats) -> float:

@@ -98,6 +98,9 @@ class DoseBand:
     share: float
     overdose_rate: float
 
+    def __str__(self) -> str:
+        return f"{self.high:g}" if self.low == self.high else f"{self.low:g} to {self.high:g}"
+
 
 @attrs.frozen(kw_only=True, eq=False)
 class EveryRound:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 
@@ -11,9 +11,9 @@ import attrs
 import numpy as np
 
 from ..errors import ConfigError
-from ..files import PathLike, make_folder, replacing
+from ..files import PathLike, as_path, make_folder, replacing
 from ..policy.state_files import checksum
-from ..settings.checks import checked, one_of, parsed, text, up_to
+from ..settings.checks import checked, each, one_of, parsed, text, up_to
 from ..settings.plain import describe
 from ..settings.seeds import parse_seed
 from .designs import Design
@@ -37,6 +37,10 @@ def _scenarios(given: object, name: str) -> dict[str, Scenario]:
     return {text(label, "a scenario's name"): parse_scenario(scenario, name) for label, scenario in given.items()}
 
 
+def _absolute(given: object, name: str) -> Path:
+    return as_path(given).absolute()
+
+
 def _delay(given: object, name: str) -> Delay | int:
     return given if isinstance(given, Delay) else parse_delay(given, name).patients
 
@@ -56,6 +60,7 @@ class Study:
         delay: How many more patients are dosed before an outcome arrives.
         dose_unit: The unit of a dose, such as "mg", for the report.
         toxicity_unit: That of toxicity, such as "ng/mL".
+        inputs: Files that the report must never replace. `read_study` lists the tables that it read.
     """
 
     title: str = attrs.field(default="Design study", metadata=parsed(text))
@@ -68,6 +73,7 @@ class Study:
     delay: Delay | int = attrs.field(default=0, metadata=parsed(_delay))
     dose_unit: str | None = attrs.field(default=None, metadata=parsed(text))
     toxicity_unit: str | None = attrs.field(default=None, metadata=parsed(text))
+    inputs: Sequence[PathLike] = attrs.field(default=(), eq=False, metadata=parsed(each(_absolute)))
 
     def __attrs_post_init__(self) -> None:
         self.plans()

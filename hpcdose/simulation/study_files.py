@@ -70,7 +70,7 @@ def _scenario(data: object, where: str, designs: Mapping[str, Design], folder: P
 
 def study_from(data: Mapping[str, object], folder: Path) -> Study:
     for name in data:
-        known(name, attrs.fields_dict(Study) | {"shared": None}, "")
+        known(name, dict.fromkeys([*(field for field in attrs.fields_dict(Study) if field != "inputs"), "shared"]), "")
     shared = _section(data.get("shared", {}), "shared")
     listed = {
         name: _section(item, f"designs.{name}") for name, item in _section(data.get("designs", {}), "designs").items()
@@ -87,9 +87,8 @@ def study_from(data: Mapping[str, object], folder: Path) -> Study:
 
     designs = {name: configs.get(name) or baseline(item, f"designs.{name}") for name, item in listed.items()}
 
-    scenarios = {
-        name: _scenario(item, f"scenarios.{name}", designs, folder)
-        for name, item in _section(data.get("scenarios", {}), "scenarios").items()
-    }
+    sections = _section(data.get("scenarios", {}), "scenarios")
+    scenarios = {name: _scenario(item, f"scenarios.{name}", designs, folder) for name, item in sections.items()}
+    tables = tuple(folder / item["path"] for item in sections.values() if isinstance(item, dict) and "path" in item)
     settings = {name: item for name, item in data.items() if name != "shared"}
-    return build(Study, settings | {"designs": designs, "scenarios": scenarios})
+    return build(Study, settings | {"designs": designs, "scenarios": scenarios, "inputs": tables})

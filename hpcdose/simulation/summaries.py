@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..kernels.backend.compile import Floats, Ints
-from ..settings.doses import Doses
 from ..settings.plain import describe
 from . import tally
-from .designs import Design, config_of
+from .designs import Design, FixedDose, config_of
 from .dosers import joined
 from .plan import Plan
 from .protocols import Scenario
@@ -58,8 +57,9 @@ def _by_visit(sums: Floats, trials: int, ends: Ints) -> Course | None:
     return Course(rounds=ends[:seen], **series) if seen else None
 
 
-def _by_dose(bins: Floats, doses: Doses) -> tuple[DoseBand, ...]:
+def _by_dose(bins: Floats, design: Design) -> tuple[DoseBand, ...]:
     """A band for each level, or about ten over the doses given. Bins that any task pooled stay together."""
+    doses = config_of(design).doses
     edges, used = tally.dose_edges(doses), np.flatnonzero(bins[:, 0])
     on_levels = len(doses.levels) <= tally.MOST_LISTED_LEVELS and np.isin(edges[used], [0, *doses.levels]).all()
     width = 1 if on_levels else math.ceil((used[-1] - used[used > 0].min() + 1) / _BANDS)
@@ -69,10 +69,15 @@ def _by_dose(bins: Floats, doses: Doses) -> tuple[DoseBand, ...]:
     for first, last in zip([0, *(last + 1 for last in lasts)], lasts, strict=False):
         patients, total, overdoses = bins[first : last + 1, :3].sum(axis=0).tolist()
         if patients:
+            low, high = edges[max(first - 1, 0)], edges[last]
+            if on_levels:  # a pooled run of bins starts and ends at doses that were given
+                low = edges[first]
+            elif isinstance(design, FixedDose):
+                low = high = design.dose
             bands.append(
                 DoseBand(
-                    low=float(edges[first if on_levels else max(first - 1, 0)]),
-                    high=float(edges[last]),
+                    low=float(low),
+                    high=float(high),
                     mean=total / patients,
                     share=patients / float(bins[:, 0].sum()),
                     overdose_rate=overdoses / patients,
@@ -120,7 +125,7 @@ def _result(plan: Plan, design: Design, groups: tuple[str, ...], sums: Tally, ke
         so_far=so_far,
         by_round=by_round,
         by_visit=by_visit,
-        by_dose=_by_dose(sums.doses, config_of(design).doses),
+        by_dose=_by_dose(sums.doses, design),
         dose_values=doses / patients,
         dose_shares=patients / patients.sum(),
         record=_every_round(plan, kept) if kept else None,

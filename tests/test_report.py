@@ -1,0 +1,120 @@
+"""A study's report, and what it may say of real patients."""
+
+import csv
+import html
+import re
+
+import attrs
+import numpy as np
+import pytest
+from helpers import MODELS, config
+
+import hpcdose as hd
+from hpcdose.simulation.visits import Visits
+
+DESIGN = config(hd.Calibrated(dim=1, start_dose=7), threshold=1.2, doses=hd.DoseRange(70))
+
+
+def study_of(scenario, designs=None, **options):
+    designs = designs or {"oracle": hd.Oracle(DESIGN)}
+    return hd.Study(designs=designs, scenarios={"s": scenario}, **{"trials": 1} | options)
+
+
+def table(size, **options):
+    return hd.Replay(contexts=np.zeros((size, 1)), toxicity=np.linspace(1.5, 12, size), **options)
+
+
+def text_of(study, folder):
+    hd.write_report(hd.run_study(study), folder)
+    page = (folder / "report.html").read_text(encoding="utf-8").partition("<body>")[2]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
+
+
+@pytest.mark.parametrize(("trials", "visits"), [(1, 1), (50, 1), (1, 4)])
+def test_a_replayed_table_has_ten_people_to_a_point(trials, visits, tmp_path):
+    sites = {"site: a": np.arange(47) < 1, "site: b": np.arange(47) >= 24}
+    sites["site: c"] = ~sites["site: a"] & ~sites["site: b"]
+    scenario = table(47, groups=sites | {"nearly all": np.arange(47) > 0})
+    study = study_of(scenario if visits == 1 else Visits(scenario, visits=visits), trials=trials)
+    result = hd.run_study(study, checkpoints=tmp_path).results["s"]["oracle"]
+    stretches = np.split(np.repeat(np.arange(47), visits), result.so_far.rounds[:-1])
+    assert min(len(set(people)) for people in stretches) == 10
+    assert min(*result.dose_shares, *(band.share for band in result.by_dose)) >= 10 / 47
+    assert [name for name in result.subgroups if "visit" not in name] == ["site: b", "site: all others"]
+    assert result.dose.mean == pytest.approx(np.mean(70 * 1.2 / scenario.toxicity))
+
+    (checkpoint,) = tmp_path.iterdir()
+    assert checkpoint.stat().st_mode & 0o077 == 0
+    with np.load(checkpoint) as saved:
+        assert len(saved["moments_0"]) == len(stretches)
+        assert np.count_nonzero(saved["doses_0"][:, :3].any(axis=1)) <= 4
+
+
+def test_many_shuffled_trials_keep_every_cohort():
+    study = study_of(table(200, shuffle=True), trials=100, rounds=30, cohort=3)
+    assert hd.run_study(study).results["s"]["oracle"].so_far.rounds.tolist() == [*range(3, 31, 3)]
+
+
+@pytest.mark.parametrize(("dose", "is_shown"), [(7.5, False), (35, True)])
+def test_the_size_of_a_few_peoples_overdoses_is_withheld(dose, is_shown):
+    study = study_of(table(47), {"fixed": hd.FixedDose(DESIGN, dose=dose)}, trials=100)
+    result = hd.run_study(study).results["s"]["fixed"]
+    assert result.overdose_rate.mean > 0
+    assert np.isfinite(result.overdose_size.mean) == is_shown
+
+
+def test_fewer_than_ten_people_get_no_checkpoint_and_a_private_report(tmp_path):
+    done = hd.run_study(study_of(table(6)), checkpoints=tmp_path)
+    assert not list(tmp_path.iterdir())
+    assert done.results["s"]["oracle"].so_far.rounds.tolist() == [6]
+    hd.write_report(done, tmp_path)
+    assert [file.stat().st_mode & 0o077 for file in tmp_path.iterdir()] == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["results.csv", "report.html"])
+def test_only_an_earlier_report_is_replaced_unasked(name, tmp_path):
+    done, theirs = hd.run_study(study_of(table(20))), tmp_path / name
+    theirs.write_text("age,toxicity\n")
+    with pytest.raises(hd.FileError, match="did not make"):
+        hd.write_report(done, tmp_path)
+    with pytest.raises(hd.FileError, match="an input"):
+        hd.write_report(attrs.evolve(done, study=attrs.evolve(done.study, inputs=[theirs])), tmp_path, overwrite=True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["age,toxicity\n"]
+    hd.write_report(done, tmp_path, overwrite=True)
+    hd.write_report(done, tmp_path)
+    assert "oracle" in theirs.read_text(encoding="utf-8")
+
+
+def test_a_bad_first_cohort_is_marked_and_costs_the_star(tmp_path):
+    def starting_at(dose):
+        return attrs.evolve(DESIGN, model=hd.Calibrated(dim=1, start_dose=dose), doses=hd.DoseLevels([1, 2, 4, 10, 70]))
+
+    designs = {"bold\x00": starting_at(10), "timid": hd.FixedDose(starting_at(1), dose=1)}
+    options = {"trials": 300, "rounds": 90, "cohort": 3, "dose_unit": "mg", "toxicity_unit": "ng/mL"}
+    study = study_of(table(200, shuffle=True), designs, **options)
+    bold, text = hd.run_study(study).results["s"]["bold\x00"], text_of(study, tmp_path)
+    assert bold.overdose_rate.mean < 0.05 < 0.16 < bold.worst_cohort.mean
+    assert f"▲ {bold.worst_cohort.mean:.1%}" in text
+    for words in ("★ 1 mg", "Starting dose 10 mg", "toxicity above 1.2 ng/mL", "1, 2, 4, 10, 70 mg", r"bold\x00"):
+        assert words in text
+    assert not re.search("efficacy|regret", text, re.IGNORECASE)
+    rows = csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines())
+    assert not {"efficacy", "regret"} & {row["metric"] for row in rows}
+
+
+def test_chance_alone_does_not_mark_a_cohort(tmp_path):
+    oracle = hd.Oracle(attrs.evolve(DESIGN, model=hd.Calibrated(dim=0, start_dose=7)))
+    text = text_of(study_of(hd.LogNormal(dim=0), {"oracle": oracle}, trials=3, rounds=500), tmp_path)
+    assert not re.search(r"▲ \d", text)
+
+
+def test_every_models_assumptions_are_in_words(tmp_path):
+    designs = {name: config(model) for name, model in MODELS.items() if name != "calibrated"}
+    scenario = hd.Sphere(dim=3, noise=hd.TwoPoint(0.1), response=hd.Response(assay_noise=0.01))
+    baselines = {name: hd.Oracle(design) for name, design in designs.items()}  # which need no compiling
+    done = hd.run_study(study_of(scenario, baselines, rounds=5))
+    hd.write_report(attrs.evolve(done, study=attrs.evolve(done.study, designs=designs)), tmp_path)
+    text = re.sub("<[^>]*>", " ", (tmp_path / "report.html").read_text(encoding="utf-8").partition("<body>")[2])
+    assert "sub-Gaussian, with constant 0.1" in text
+    assert "a jump of 1, with a chance of 10%" in text
+    assert not re.search(r"[_=\[{]|None", text)
