@@ -16,10 +16,14 @@ from .errors import (
 )
 from .kernels.codes import Reason, Source
 from .models import Fit, Model
-from .models.calibrated.model import Calibrated, CalibratedFit, Scale
-from .models.finite.model import Candidates, Finite, FiniteFit
-from .models.linear.model import Linear, LinearFit, Optimism, Thompson
-from .models.smooth.model import RBF, Matern, Smooth, SmoothFit
+from .models.calibrated.fit import CalibratedFit
+from .models.calibrated.model import Calibrated, Scale
+from .models.finite.fit import FiniteFit
+from .models.finite.model import Candidates, Finite
+from .models.linear.fit import LinearFit
+from .models.linear.model import Linear, Optimism, Thompson
+from .models.smooth.fit import SmoothFit
+from .models.smooth.model import RBF, Matern, Smooth
 from .policy.batch import decide_many, update_many
 from .policy.calls import decide, update
 from .policy.config import Brake, Config
@@ -46,10 +50,13 @@ from .simulation.scenarios import Assumed, Bump, LogNormal, Replay, Sphere
 from .simulation.simulating import simulate
 from .simulation.study import Study, StudyResults, run_study
 from .simulation.study_files import read_study
+from .simulation.visits import Visits
 from .tables.reading import read_table
 from .tables.table import Table
 from .trials.auditing import Audit, Finding, Verdict, audit
 from .trials.recommending import Recommendation, recommend
+from .trials.trial import Trial
+from .trials.visit import Visit
 from .version import __version__
 
 __all__ = [
@@ -123,9 +130,12 @@ __all__ = [
     "TableError",
     "Thompson",
     "Tight",
+    "Trial",
     "TwoPoint",
     "Uniform",
     "Verdict",
+    "Visit",
+    "Visits",
     "__version__",
     "audit",
     "decide",

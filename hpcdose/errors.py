@@ -72,7 +72,8 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
     ),
     Status.OUTCOME_WITHOUT_DOSE: (
         OutcomeError,
-        "a zero dose came with a non-zero outcome; subtract the baseline, so that outcomes measure the drug alone",
+        "a zero dose came with a non-zero outcome; subtract the baseline, so that outcomes measure the drug alone, "
+        "and state any assay_noise",
     ),
     Status.EFFICACY_MISSING: (OutcomeError, "this model needs an efficacy outcome; pass one, or use Calibrated"),
     Status.TOXICITY_WITHOUT_LOG: (
@@ -87,6 +88,11 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
         "the smooth model has no room for another dosed patient; thaw with a larger size (10,000 at most), "
         "or use Linear or Calibrated",
     ),
+    Status.TOO_MANY_GROUPS: (
+        LimitError,
+        "a column of Config.groups has more different values than can be protected; merge some, or give cuts",
+    ),
+    Status.HISTORY: (ContextError, "a history must be one row of jit.histories(learner, patients); pass that"),
     Status.BOUND_NOT_A_NUMBER: (
         ContextError,
         "the model's bound for this context is not a number; rescale the covariates and outcomes",

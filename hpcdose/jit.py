@@ -19,89 +19,209 @@ from numba.extending import overload, register_jitable
 
 from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
-from .kernels.backend.compile import BUILD, Floats, allocating, cached
+from .kernels.backend.compile import BUILD, Floats, cached
+from .kernels.backend.inlining import inline
+from .kernels.backend.records import part
 from .kernels.backend.simd import compiles_to
 from .kernels.codes import Reason, Source, Status
-from .kernels.entries import Decided, decide_plainly
-from .kernels.rule import Choice, rule_of
+from .kernels.entries import Decided, plainly
+from .kernels.guards import LIMITS_SIZE, limits_of
+from .kernels.messages import Choice, Patient
+from .kernels.rule import rule_of
 from .kernels.step import Learner, block_of
 from .policy.batch import owned
 from .policy.config import Config, fresh_buffer
-from .policy.inputs import growing, parse_number, refuse_if_rescaled
-from .policy.state import State, state_of
-from .settings.checks import floats, one_of
+from .policy.inputs import parse_number
+from .policy.state import State, settled
+from .settings.checks import Real, count, floats, one_of
 
-__all__ = ["Choice", "Learner", "decide", "freeze", "thaw", "update"]
+__all__ = ["Choice", "Learner", "decide", "freeze", "histories", "thaw", "update"]
 
+MOST_PATIENTS = 100_000_000
 # The learner's type names this build, so that your own cached function recompiles after an upgrade.
-_STAMP = np.dtype(
-    [(f"build_{BUILD}_{zlib.crc32(resources.files('hpcdose').joinpath('jit.py').read_bytes())}", np.uint32)]
-)
+_SOURCE = b"".join(file.read_bytes() for file in resources.files("hpcdose").iterdir() if file.name.startswith("jit."))
+_STAMP = np.dtype([(f"build_{BUILD}_{zlib.crc32(_SOURCE)}", np.uint32)])
 _inlined = functools.partial(cached, forceinline=True)
+_jitable = register_jitable(forceinline=True, fastmath=False, error_model="numpy")
 
 
 def thaw(state: State, size: int | tuple[int, int] | None = None) -> Learner:
     """A mutable copy of a state.
 
-    `Smooth` needs a `size`: the most dosed patients that it will hold. So does a fresh `Finite`:
-    the number of candidates, or a pair of numbers for efficacy and toxicity.
+    Args:
+        state: What has been learnt so far. Its covariates must have no centre, scale or range.
+        size: For `Smooth`, the most dosed patients that it will hold. For a fresh `Finite`, the number of
+            candidates, or a pair of numbers for efficacy and toxicity.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
+        >>> learner, x = hd.jit.thaw(hd.init(config)), np.array([70.0])
+        >>> hd.jit.update(learner, x, hd.jit.decide(learner, x).dose, None, 0.3)
+        >>> hd.jit.freeze(config, learner).counts.patients
+        1
     """
-    config = one_of(state, "state", State).config
-    refuse_if_rescaled(config)
-    model = growing(config)
-    buffer, scratch = owned(state._buffer if model is None else model.reserve(state._buffer, size))
-    return Learner(buffer, config.model.kernel(block_of(buffer), scratch), np.array([_fingerprint(config)], _STAMP))
+    kit = one_of(state, "state", State)._kit
+    if not kit.takes_any_array:
+        raise ContextError(
+            "a learner takes bare arrays, so it cannot rescale covariates or check their ranges; pass values by name "
+            "to a Trial, or do both yourself and remove centre, scale, low and high from the config"
+        )
+    buffer, scratch = owned(state._buffer if kit.growing is None else kit.growing.reserve(state._buffer, size))
+    return Learner(
+        buffer, kit.storage.kernel_type(block_of(buffer), scratch), np.array([_fingerprint(state.config)], _STAMP)
+    )
 
 
 def freeze(config: Config, learner: Learner) -> State:
-    """An immutable copy of a learner. The config must be the one that it was thawed with."""
+    """An immutable copy of a learner.
+
+    Args:
+        config: The design that it was thawed with.
+        learner: The learner, which still works afterwards.
+    """
     stamp = one_of(learner, "learner", Learner).stamp
     if stamp is None or stamp.item() != (_fingerprint(one_of(config, "config", Config)),):
         raise ConfigError("this learner was thawed with another config; pass that one")
-    model, buffer = growing(config), learner.buffer.copy()
+    buffer = learner.buffer.copy()
     block_of(buffer)[:] = learner.model.block  # copying or pickling a learner parts the two
-    return state_of(config, buffer if model is None else model.trim(buffer))
+    return settled(config, buffer)
+
+
+def histories(learner: Learner, patients: int) -> Floats:
+    """Empty histories for patients who will come back. Pass a patient's own row to `decide` and `update`.
+
+    Args:
+        learner: The learner that will use them.
+        patients: How many rows to make.
+    """
+    size = LIMITS_SIZE + rule_of(one_of(learner, "learner", Learner).buffer).past_size
+    return np.zeros((count(patients, "patients", MOST_PATIENTS, 0), size))
 
 
 # Called from Python, these two run as Python, around kernels that trade in plain numbers: Numba's own
 # conversion of a generator, an enum or a returned named tuple crashes on Ctrl-C, or loses it.
-@allocating
-def decide(learner: Learner, x: Floats, rng: np.random.Generator | None = None) -> Choice:
-    """Choose a dose. Returns a named tuple with the fields of `Decision`."""
+@_jitable
+def decide(
+    learner: Learner, x: Floats, rng: np.random.Generator | None = None, history: Floats | None = None
+) -> Choice:
+    """Choose a dose. Returns a named tuple with the fields of `Decision`.
+
+    Args:
+        learner: From `thaw`.
+        x: The context.
+        rng: The generator that Thompson sampling draws from.
+        history: This patient's row of `histories`, if they may come back. Report each visit before their next.
+    """
     draw = math.nan
     if rng is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
         if rule_of(learner.buffer).needs_draw:
             draw = rng.standard_normal()
-    status, dose, safe, efficacy, toxicity, reason = _decide(learner, _flat(x), draw)
+    status, dose, safe, efficacy, toxicity, reason, _ = _decide(learner, _flat(x), draw, _history(history, learner))
     if status:
         _refuse(status)
     return Choice(dose, safe, efficacy, toxicity, _reason(reason))
 
 
-@allocating
+@_jitable
 def update(
-    learner: Learner, x: Floats, dose: float, efficacy: float | None, toxicity: float, source: Source = Source.POLICY
+    learner: Learner,
+    x: Floats,
+    dose: Real,
+    efficacy: Real | None,
+    toxicity: Real,
+    source: Source = Source.POLICY,
+    history: Floats | None = None,
 ) -> None:
-    """Learn one patient's outcome, in place. For `Calibrated`, efficacy may be None."""
-    own, status = source == Source.POLICY, Status.SOURCE.value
-    if own or source == Source.EXTERNAL:
+    """Learn one patient's outcome, in place and in dosing order.
+
+    Args:
+        learner: From `thaw`.
+        x: The context.
+        dose: The dose that was really given.
+        efficacy: The benefit at that dose. For `Calibrated` it may be None.
+        toxicity: The reading at that dose.
+        source: `Source.EXTERNAL` for history and overrides.
+        history: This patient's row of `histories`, if they may come back. It is updated too.
+    """
+    status = Status.SOURCE.value
+    if _is_source(source):
         benefit = 0.0 if efficacy is None else _number(efficacy, "efficacy")
-        given, harm = _number(dose, "dose"), _number(toxicity, "toxicity")
-        status = _update(learner, _flat(x), given, benefit, harm, own, efficacy is not None)
+        outcome = _number(dose, "dose"), benefit, _number(toxicity, "toxicity"), _is_own(source), efficacy is not None
+        status = _update(learner, _flat(x), outcome, _history(history, learner))
     if status:
         _refuse(status)
 
 
-@_inlined
-def _decide(learner: Learner, x: Floats, draw: float) -> Decided:
-    return decide_plainly(learner, x, draw)
+@inline
+def _fits(learner: Learner, history: Floats) -> bool:
+    return len(history) == 0 or len(history) == LIMITS_SIZE + rule_of(learner.buffer).past_size
+
+
+@inline
+def _patient(x: Floats, draw: float, history: Floats) -> Patient:
+    return step.named(x, draw, history, len(history) > 0 and limits_of(history).visits > 0)
+
+
+@inline
+def _decide_for(learner: Learner, x: Floats, draw: float, history: Floats) -> Decided:
+    if not _fits(learner, history):
+        return Status.HISTORY.value, 0.0, 0.0, 0.0, 0.0, 0, 0
+    return plainly(step.decide(learner, _patient(x, draw, history)))
+
+
+@inline
+def _update_for(learner: Learner, x: Floats, outcome: tuple[float, float, float, bool, bool], history: Floats) -> int:
+    if not _fits(learner, history):
+        return Status.HISTORY.value
+    dose, efficacy, toxicity, own, measured = outcome
+    status = step.update(learner, _patient(x, math.nan, history), dose, efficacy, toxicity, own, measured)
+    if status == Status.OK and len(history):
+        limits_of(history).visits += 1
+    return status.value
 
 
 @_inlined
-def _update(
-    learner: Learner, x: Floats, dose: float, efficacy: float, toxicity: float, own: bool, measured: bool
-) -> int:
-    return step.update(learner, x, dose, efficacy, toxicity, own, measured).value
+def _decide(learner: Learner, x: Floats, draw: float, history: Floats) -> Decided:
+    return _decide_for(learner, x, draw, history)
+
+
+@_inlined
+def _update(learner: Learner, x: Floats, outcome: tuple[float, float, float, bool, bool], history: Floats) -> int:
+    return _update_for(learner, x, outcome, history)
+
+
+def _history(given: Floats | None, learner: Learner) -> Floats:
+    """The history itself, an empty one for None, or else one that fits no learner."""
+    is_row = type(given) is np.ndarray and given.ndim == 1 and given.dtype == np.float64 and given.flags.carray
+    return given if given is not None and is_row and len(given) else np.zeros(0 if given is None else 1)
+
+
+@overload(_history, jit_options={"forceinline": True})
+def _compiled_history(given, learner):  # type: ignore[no-untyped-def]
+    if isinstance(given, types.NoneType | types.Omitted):
+        return lambda given, learner: part(learner.buffer, 0, 0)
+    if given == types.float64[::1]:
+        return lambda given, learner: given
+    return lambda given, learner: part(learner.buffer, 0, 1)
+
+
+def _is_source(given: object) -> bool:
+    return isinstance(given, Source)
+
+
+@overload(_is_source, jit_options={"forceinline": True})
+def _compiled_is_source(given):  # type: ignore[no-untyped-def]
+    answer = getattr(given, "instance_class", None) is Source
+    return lambda given: answer
+
+
+def _is_own(source: Source) -> bool:
+    return source is Source.POLICY
+
+
+@overload(_is_own, jit_options={"forceinline": True})
+def _compiled_is_own(source):  # type: ignore[no-untyped-def]
+    return (lambda source: source == Source.POLICY) if isinstance(source, types.IntEnumMember) else lambda source: False
 
 
 def _flat(x: Floats) -> Floats:
@@ -121,7 +241,7 @@ def _compiled_flat(x):  # type: ignore[no-untyped-def]
     return lambda x: x.astype(np.float64)
 
 
-def _number(given: float, name: str) -> float:
+def _number(given: Real, name: str) -> float:
     return given if type(given) is float else parse_number(given, name)
 
 
@@ -136,7 +256,7 @@ def _reason(code: int) -> Reason:
 
 
 def _fingerprint(config: Config) -> int:
-    return zlib.crc32(fresh_buffer(config).data, zlib.crc32(repr(config.covariates).encode()))
+    return zlib.crc32(fresh_buffer(config).data, zlib.crc32(repr((config.covariates, config.groups)).encode()))
 
 
 class _Refusal(Exception):

@@ -15,7 +15,7 @@ def report(state, overdoses, **options):
 
 @pytest.mark.parametrize("delta", [0.01, 0.05, 0.4])
 def test_it_fires_exactly_when_the_evidence_reaches_a_thousand(delta):
-    state, evidence, p = hd.init(config(delta=delta)), 0.0, min(4 * delta, (1 + delta) / 2)
+    state, evidence, p = hd.init(config(linear(noise=1.0), delta=delta)), 0.0, min(4 * delta, (1 + delta) / 2)
     for n, overdosed in enumerate(np.random.default_rng(0).random(3000) < p, 1):
         evidence = (evidence + 1 / (n * (n + 1))) * (p / delta if overdosed else (1 - p) / (1 - delta))
         state = report(state, [overdosed])
@@ -26,7 +26,7 @@ def test_it_fires_exactly_when_the_evidence_reaches_a_thousand(delta):
 
 
 def test_it_stops_dosing_says_why_and_stays_on():
-    state = report(report(hd.init(config()), [True] * 10), [False] * 5000)
+    state = report(report(hd.init(config(linear(noise=1.0))), [True] * 10), [False] * 5000)
     decision = hd.decide(state, X)
     assert (decision.dose, decision.max_safe_dose, decision.reason) == (0, 0, hd.Reason.BRAKE)
     assert "start a new state" in decision.reason.explanation
@@ -46,7 +46,11 @@ def test_it_catches_noise_ten_times_too_large():
 
 
 def test_it_seldom_fires_at_exactly_the_allowed_rate():
-    fresh, rng, contexts = hd.init(config(linear(1), delta=0.01)), np.random.default_rng(0), np.ones((2000, 1))
+    fresh, rng, contexts = (
+        hd.init(config(linear(1, noise=1.0), delta=0.01)),
+        np.random.default_rng(0),
+        np.ones((2000, 1)),
+    )
     outcomes = (1.0 * (rng.random(2000) < 0.01) for _ in range(20_000))
     stops = sum(hd.update_many(fresh, contexts, dose=1, efficacy=0, toxicity=toxicity).braked for toxicity in outcomes)
     assert stats.binomtest(stops, 20_000, 0.001, alternative="greater").pvalue > 0.01

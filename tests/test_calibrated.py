@@ -1,3 +1,4 @@
+import attrs
 import numpy as np
 import pytest
 import reference
@@ -55,7 +56,7 @@ def test_no_outcomes_break_the_count_bound(stretches, delta, doses, delay, cohor
 
 
 def test_an_adversary_who_overdoses_everyone_meets_the_bound():
-    state, withheld = hd.init(design(dim=0)), 0
+    state, withheld = hd.init(attrs.evolve(design(dim=0), brake=None)), 0
     for patients in range(1, 1001):
         decision = hd.decide(state, [])
         withheld += decision.reason is hd.Reason.WITHHELD

@@ -46,8 +46,8 @@ def forgets_to_check(state, context, *, rng=None):
         (wrapper(float, decide=forgets_to_check), config(), "holds nan"),
         (wrapper(lambda dose: dose and max(dose, 0.3)), config(linear(2)), "is unsafe"),
         (wrapper(float, update=as_history), config(), "despite the brake"),
-        (wrapper(float, update=as_history), config(MODELS["calibrated"]), "past the bound"),
-        (wrapper(lambda dose: 0.25), config(MODELS["calibrated"]), "past the bound"),
+        (wrapper(float, update=as_history), config(MODELS["calibrated"], brake=None), "past the bound"),
+        (wrapper(lambda dose: 0.25), config(MODELS["calibrated"], brake=None), "past the bound"),
     ],
 )
 def test_a_broken_wrapper_fails_with_a_short_counterexample(policy, design, complaint):

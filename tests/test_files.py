@@ -43,7 +43,8 @@ def test_a_fresh_state_and_every_option_survive(model, tmp_path):
 def test_a_file_of_every_format_version_still_opens(version, name):
     folder = Path(__file__).parent / "data" / f"format-{version}"
     state = hd.load(folder / f"{name}.json", config=config(MODELS[name]) if "finite" in name else None)
-    assert (state.config, state.counts.patients) == (config(MODELS[name]), 12)
+    curve = hd.Proportional() if version == 1 else None  # no curve was learnt then
+    assert (state.config, state.counts.patients) == (config(MODELS[name], curve=curve), 12)
     bounds = json.loads((folder / "toxicity-bounds.json").read_text())
     assert hd.decide(state, [0.6, 0, 0.8], rng=np.random.default_rng(0)).toxicity_bound == pytest.approx(bounds[name])
 
@@ -70,7 +71,7 @@ def test_functions_are_asked_for_again_and_the_rest_is_checked(tmp_path):
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: "[1, 2]", "not a state file"),
         (lambda text: text.replace('"threshold": 0.5', '"threshold": 5.5'), "checksum"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 99'), "upgrade hpcdose"),
+        (lambda text: text.replace(f'"format_version": {FORMAT_VERSION}', '"format_version": 99'), "upgrade hpcdose"),
     ],
 )
 def test_a_damaged_or_later_file_is_a_typed_error(tmp_path, damage, message):

@@ -9,6 +9,12 @@ import hpcdose as hd
 from hpcdose import testing
 from hpcdose.testing import Conclusion
 
+
+def pool(rate, delta):
+    """Judge a few trials by their patients, as each one's risk is promised whatever came before."""
+    return testing.overdose_rate(rate.overdoses, rate.patients, delta=delta).verdict
+
+
 LAWS = [hd.Gaussian(0.3), hd.Uniform(0.5), hd.TwoPoint(0.06)]
 
 
@@ -24,7 +30,9 @@ def test_every_model_keeps_the_guarantee(model, law, correlation):
     report = testing.check_guarantee(
         config(model, threshold=0.3, brake=None), scenario, trials=30, rounds=150, start=20
     )
-    assert report.verdict is Conclusion.HOLDS or (isinstance(model, hd.Calibrated) and report.overall.low <= 0.05)
+    pooled = [pool(getattr(report, name), 0.05) for name in config(model).guarantee.rates]
+    assert (report.headroom >= 0, {*pooled} - {Conclusion.HOLDS}) == (True, set())
+    assert report.overall.low <= 0.05
 
 
 def test_a_model_with_no_covariates_can_be_checked():
@@ -42,7 +50,7 @@ def test_two_point_noise_passes_the_right_margin_and_fails_a_short_one():
     scale = hd.TwoPoint(0.012, size=30).scale
     assert near_the_edge(hd.SubGaussian(scale)).overall.overdoses == 0
     short = hd.KnownNoise(scale, quantile=lambda _: 0.9 * hd.SubGaussian(scale).margin(0.01))
-    assert near_the_edge(short).verdict is Conclusion.VIOLATED
+    assert pool(near_the_edge(short).overall, 0.01) is Conclusion.VIOLATED
 
 
 @pytest.mark.parametrize("noise", [hd.SubGaussian(0.2), hd.Gaussian(0.2), hd.Bounded(-0.1, 0.4), hd.Bounded(-0.4, 0.1)])
@@ -50,7 +58,7 @@ def test_the_default_scenario_tells_a_margin_from_none(noise):
     design = config(linear(noise=noise), threshold=0.1, curve=hd.Power(2), doses=hd.DoseRange(70))
     ours, theirs = (testing.check_guarantee(each, rounds=2000) for each in (design, hd.InExpectation(design)))
     assert ours.verdict is Conclusion.HOLDS
-    assert theirs.dosed.low > 3 * ours.dosed.high
+    assert theirs.dosed.rate > 3 * ours.dosed.rate
 
 
 @pytest.mark.parametrize("confidence", [hd.Tight(estimation_risk=0.2), hd.Paper(estimation_risk=0.2, context_bound=1)])

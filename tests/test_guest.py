@@ -18,6 +18,8 @@ OPTIONAL = (
     "distributed",
     "hypothesis",
     "python_calamine",
+    "openpyxl",
+    "pyarrow",
     "pandas",
     "polars",
 )
@@ -92,6 +94,28 @@ def test_it_works_with_nowhere_to_write(copy):
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(copy / "py.typed" / "cache"))
     assert run_python(FIRST_DOSE, cwd=copy.parent, **nowhere) == run_python(FIRST_DOSE)
     assert not list(copy.parent.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("damaged", ["*.nbi", "*.nbc"])
+def test_an_emptied_cache_file_is_replaced(tmp_path, damaged):
+    expected = run_python(FIRST_DOSE, NUMBA_CACHE_DIR=str(tmp_path))
+    files = list(tmp_path.rglob(damaged))
+    for file in files:
+        file.write_bytes(b"")
+    assert run_python(FIRST_DOSE, NUMBA_CACHE_DIR=str(tmp_path)) == expected
+    assert min(file.stat().st_size for file in files) > 0
+
+
+def test_it_works_when_the_cache_cannot_be_written(tmp_path):
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n"
+    assert run_python(full_disk + FIRST_DOSE, NUMBA_CACHE_DIR=str(tmp_path)) == run_python(FIRST_DOSE)
+
+
+def test_it_works_from_a_zip_with_nowhere_to_write(copy):
+    archive = shutil.make_archive(copy.parent / "library", "zip", copy.parent, "hpcdose")
+    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), f"{archive}/cache")
+    code = f"sys.path.insert(0, {archive!r})\n{FIRST_DOSE}; assert '.zip' in hd.__file__"
+    assert run_python(code, **nowhere) == run_python(FIRST_DOSE)
 
 
 def test_a_second_process_compiles_nothing_and_an_upgrade_runs_no_stale_code(copy):

@@ -34,18 +34,16 @@ def test_the_same_inputs_give_the_same_answer(model):
     assert len(hd.recommend(design, record(0), NEW).decisions) == 4
 
 
-def test_a_confidence_set_learns_up_to_the_first_pending_row():
-    design, table = config(covariates=NAMES), record(toxicity={5: None}, efficacy={8: ""})
+def test_every_model_learns_up_to_the_first_pending_row(model):
+    design, table = config(model, covariates=NAMES), record(toxicity={5: None, 8: ""})
     advice = hd.recommend(design, table, NEW)
     assert (list(advice.waiting_for), list(advice.held_back)) == ([5, 8], [6, 7, 9, 10, 11])
     assert advice.state == learnt_from(design, table, range(5))
 
 
-def test_the_calibrated_model_uses_every_outcome():
-    design, table = config(MODELS["calibrated"], covariates=NAMES), record(toxicity={5: None})
-    advice = hd.recommend(design, {name: table[name] for name in table if name != "efficacy"}, NEW)
-    assert (list(advice.waiting_for), list(advice.held_back)) == ([5], [])
-    assert advice.state == learnt_from(design, table, [*range(5), *range(6, 12)])
+def test_only_the_calibrated_model_does_without_efficacy(model):
+    advice = hd.recommend(config(model, covariates=NAMES), record(efficacy={8: ""}), NEW)
+    assert list(advice.waiting_for) == ([] if isinstance(model, hd.Calibrated) else [8])
 
 
 def test_zero_doses_lost_outcomes_and_sources():

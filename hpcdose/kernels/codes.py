@@ -16,9 +16,15 @@ class Reason(IntEnum):
     STEP_LIMITED = 7
     WITHHELD = 8
     LOWEST_LEVEL_TOXIC = 9
+    TARGET = 10
+    ZERO_READINGS = 11
+    AFTER_OVERDOSE = 12
+    AWAITING_OUTCOME = 13
+    RECORDED = 14
 
     @property
     def explanation(self) -> str:
+        """The reason in words, with the remedy."""
         return _EXPLANATIONS[self]
 
     def __str__(self) -> str:
@@ -37,8 +43,8 @@ _EXPLANATIONS = {
         "Add history (rows whose source is external) or a lower level."
     ),
     Reason.BRAKE: (
-        "No dose: overdoses were too frequent for the stated noise and norm bound. Correct them, and start a new "
-        "state with the patients so far as history (rows whose source is external)."
+        "No dose: the outcomes refute the design's assumptions. Correct any slip; or correct the design, and "
+        "start a new state with the patients so far as history (rows whose source is external)."
     ),
     Reason.START_DOSE: "This is the starting dose: too few outcomes are known to go higher.",
     Reason.STEP_LIMITED: "The dose is capped at one step above the highest dose tolerated so far.",
@@ -46,19 +52,32 @@ _EXPLANATIONS = {
         "No dose: overdoses have run ahead of delta. Keep reporting every patient, and dosing will resume."
     ),
     Reason.LOWEST_LEVEL_TOXIC: "No dose: the lowest level proved too toxic after three restarts. Add a lower level.",
+    Reason.TARGET: "This dose is expected to reach the target, and is less than the highest safe one.",
+    Reason.ZERO_READINGS: (
+        "The dose goes no higher on readings of zero alone. Leave an outcome blank while it is pending, "
+        "or state the assay's detection_limit."
+    ),
+    Reason.AFTER_OVERDOSE: "This patient was overdosed, so their dose is cut at least in proportion.",
+    Reason.AWAITING_OUTCOME: "The dose is not raised until this patient's last outcome, and all before it, are in.",
+    Reason.RECORDED: "This dose comes from a record, which does not say why it was given.",
 }
 
 
 class Source(IntEnum):
-    """Who chose a dose. An external dose teaches the model, but no guarantee or brake counts it."""
+    """Who chose a dose: the `POLICY`, or someone `EXTERNAL`, as in history and overrides.
+
+    An external dose teaches the model, but counts towards no guarantee and no overdose rate.
+    """
 
     POLICY = 0
     EXTERNAL = 1
 
 
 class Status(IntEnum):
-    """What a kernel made of its input. With any status but OK, it changed nothing."""
+    """What a kernel made of its input. Above OK are refusals, which change nothing; below it, alarms."""
 
+    IMPOSSIBLE_EFFICACY = -2
+    IMPOSSIBLE_TOXICITY = -1
     OK = 0
     CONTEXT_LENGTH = 1
     CONTEXT_VALUE = 2
@@ -75,3 +94,5 @@ class Status(IntEnum):
     RNG_MISSING = 13
     FULL = 14
     BOUND_NOT_A_NUMBER = 15
+    TOO_MANY_GROUPS = 16
+    HISTORY = 17

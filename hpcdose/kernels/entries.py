@@ -1,6 +1,7 @@
 """The compiled doors from Python into `step`: one patient or many, for one model.
 
-Arguments are bare arrays and scalars, since a named tuple costs a microsecond to pass.
+Arguments are bare arrays and scalars, since a named tuple costs a microsecond to pass. Each door
+closes over the model's class alone: Numba can cache that, but not a closure over a function.
 """
 
 import functools
@@ -8,73 +9,82 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from numba import types
 
 from . import step
-from .backend.compile import Codes, Flags, Floats, allocating, cached, exactly, inline, kernel
-from .backend.records import part
+from .backend.compile import Codes, Flags, Floats, Ints, borrowing, exactly
+from .backend.inlining import allocating, inline
 from .codes import Status
-from .rule import rule_of, uncapped, watch
-from .step import KernelType, Learner, block_start
+from .messages import Choice
+from .rule import rule_of
+from .step import KernelType, Learner, block_of, unnamed
 
-Decided: TypeAlias = tuple[int, float, float, float, float, int]
-DecideOne: TypeAlias = Callable[[Floats, Floats, float], Decided]
-UpdateOne: TypeAlias = Callable[[Floats, Floats, float, float, float, bool, bool], int]
-Choices: TypeAlias = tuple[Floats, Floats, Floats, Floats, Codes]
-DecideRows: TypeAlias = Callable[[Floats, Floats, Floats, Floats, Floats, Choices], tuple[int, int]]
-UpdateRows: TypeAlias = Callable[..., tuple[int, int]]
-
-_BUFFER = types.Array(types.float64, 1, "C")
-_CONTEXT = types.Array(types.float64, 1, "C", readonly=True)
-
-
-@allocating
-def _learner(kernel_type: KernelType, buffer: Floats) -> Learner:
-    start = block_start(buffer)
-    return Learner(
-        buffer, kernel_type(part(buffer, start, len(buffer) - start), np.zeros(rule_of(buffer).scratch_size)), None
-    )
+# The status, the fields of `Choice`, and the cause.
+Decided: TypeAlias = tuple[int, float, float, float, float, int, int]
+Choices: TypeAlias = tuple[Floats, Floats, Floats, Floats, Codes, Ints]
+# The status, and the row that it is about.
+RowsDone: TypeAlias = tuple[int, int]
 
 
 @inline
-def decide_plainly(learner: Learner, x: Floats, draw: float) -> Decided:
-    """The status and the choice, as plain numbers."""
-    status, (dose, safe, efficacy, toxicity, reason) = step.decide(learner, x, draw)
-    return status.value, dose, safe, efficacy, toxicity, reason.value
+def learner_of(kernel_type: KernelType, buffer: Floats, scratch: Floats) -> Learner:
+    return Learner(buffer, kernel_type(block_of(buffer), scratch), None)
+
+
+@inline
+def plainly(decided: tuple[Status, Choice, int]) -> Decided:
+    status, choice, cause = decided
+    return status.value, choice[0], choice[1], choice[2], choice[3], choice.reason.value, cause
+
+
+@inline
+def write_choice(out: Choices, row: int, choice: Choice, cause: int) -> None:
+    doses, safe_doses, efficacy, toxicity, reasons, causes = out
+    doses[row], safe_doses[row], efficacy[row], toxicity[row], reasons[row] = choice
+    if cause:
+        causes[row] = cause
+
+
+@inline
+def _decide_in(kernel_type: KernelType, buffer: Floats, scratch: Floats, x: Floats, draw: float) -> Decided:
+    return plainly(step.decide(learner_of(kernel_type, buffer, scratch), unnamed(x, draw, buffer)))
+
+
+@inline
+def _update_in(
+    kernel_type: KernelType, buffer: Floats, scratch: Floats, x: Floats, outcome: tuple[float, float, float, bool, bool]
+) -> int:
+    dose, efficacy, toxicity, own, measured = outcome
+    learner = learner_of(kernel_type, buffer, scratch)
+    return step.update(learner, unnamed(x, np.nan, buffer), dose, efficacy, toxicity, own, measured).value
 
 
 @allocating
 def _decide(kernel_type: KernelType, buffer: Floats, x: Floats, draw: float) -> Decided:
-    return decide_plainly(_learner(kernel_type, buffer), x, draw)
+    return _decide_in(kernel_type, buffer, np.zeros(rule_of(buffer).scratch_size), x, draw)
 
 
 @allocating
 def _update(kernel_type: KernelType, buffer: Floats, x: Floats, outcome: tuple[float, float, float, bool, bool]) -> int:
-    return step.update(_learner(kernel_type, buffer), x, *outcome).value
+    return _update_in(kernel_type, buffer, np.zeros(rule_of(buffer).scratch_size), x, outcome)
 
 
 class Entries:
-    """One model's entry points. Each is compiled, or read from the cache, when first used.
-
-    They close over the model's class alone: Numba can cache that, but not a closure over a function.
-    They count no references, which makes their array arguments cheaper to pass.
-    """
+    """One model's doors. Each is compiled, or read from the cache, when first used."""
 
     def __init__(self, kernel_type: KernelType) -> None:
-        self.kernel_type = kernel_type
-        self.variant = f"_{kernel_type.__name__}"
+        self.kernel_type, self.variant = kernel_type, f"_{kernel_type.__name__}"
 
     @functools.cached_property
-    def decide(self) -> DecideOne:
+    def decide(self) -> Callable[[Floats, Floats, float], Decided]:
         kernel_type = self.kernel_type
 
         def decide(buffer: Floats, x: Floats, draw: float) -> Decided:
             return _decide(kernel_type, buffer, x, draw)
 
-        return exactly(cached(decide, self.variant, _nrt=False), _BUFFER, _CONTEXT, types.float64)
+        return exactly(decide, self.variant)
 
     @functools.cached_property
-    def update(self) -> UpdateOne:
+    def update(self) -> Callable[[Floats, Floats, float, float, float, bool, bool], int]:
         kernel_type = self.kernel_type
 
         def update(
@@ -82,66 +92,48 @@ class Entries:
         ) -> int:
             return _update(kernel_type, buffer, x, (dose, efficacy, toxicity, own, measured))
 
-        number, flag = types.float64, types.boolean
-        return exactly(cached(update, self.variant, _nrt=False), _BUFFER, _CONTEXT, number, number, number, flag, flag)
+        return exactly(update, self.variant)
 
     @functools.cached_property
-    def decide_rows(self) -> DecideRows:
-        """Fills `out`. Returns the status, and the row it is about."""
+    def decide_rows(self) -> Callable[[Floats, Floats, Floats, Floats, Choices, int], RowsDone]:
+        """Fills `out`, in which the bounds of the first `bounded` rows are already known."""
         kernel_type = self.kernel_type
 
         def decide_rows(
-            buffer: Floats, scratch: Floats, work: Floats, rows: Floats, draws: Floats, out: Choices
-        ) -> tuple[int, int]:
-            model = kernel_type(buffer[block_start(buffer) :], scratch)
-            doses, safe_doses, efficacy, toxicity, reasons = out
-            done = step.bound_rows(model, rows, draws, efficacy, toxicity, work)
-            for row in range(done):
-                status, choice = step.settle(buffer, uncapped(efficacy[row], toxicity[row]))
+            buffer: Floats, scratch: Floats, rows: Floats, draws: Floats, out: Choices, bounded: int
+        ) -> RowsDone:
+            for row in range(bounded):
+                status, choice, cause = step.choose_on_curve(buffer, out[2][row], out[3][row])
                 if status != Status.OK:
                     return status.value, row
-                doses[row], safe_doses[row], _, _, reasons[row] = choice
-            for row in range(done, len(rows)):
-                status, choice = step.decide(
-                    Learner(buffer, model, None), rows[row], draws[row] if len(draws) else np.nan
-                )
+                write_choice(out, row, choice, cause)
+            learner = learner_of(kernel_type, buffer, scratch)
+            for row in range(bounded, len(rows)):
+                patient = unnamed(rows[row], draws[row] if len(draws) else np.nan, buffer)
+                status, choice, cause = step.decide(learner, patient)
                 if status != Status.OK:
                     return status.value, row
-                doses[row], safe_doses[row], efficacy[row], toxicity[row], reasons[row] = choice
+                write_choice(out, row, choice, cause)
             return Status.OK.value, 0
 
-        return cached(decide_rows, self.variant, nogil=True, _nrt=False)
+        return borrowing(decide_rows, self.variant, nogil=True)
 
     @functools.cached_property
-    def update_rows(self) -> UpdateRows:
-        """Returns the status, and the row it is about."""
+    def update_rows(self) -> Callable[[Floats, Floats, Floats, tuple[Floats, Floats, Floats, Flags], bool], RowsDone]:
         kernel_type = self.kernel_type
 
         def update_rows(
-            buffer: Floats,
-            scratch: Floats,
-            rows: Floats,
-            dose: Floats,
-            efficacy: Floats,
-            toxicity: Floats,
-            own: Flags,
-            measured: bool,
-        ) -> tuple[int, int]:
-            learner = Learner(buffer, kernel_type(buffer[block_start(buffer) :], scratch), None)
+            buffer: Floats, scratch: Floats, rows: Floats, columns: tuple[Floats, Floats, Floats, Flags], measured: bool
+        ) -> RowsDone:
+            dose, efficacy, toxicity, own = columns
             for row in range(len(rows)):
-                status = step.update(learner, rows[row], dose[row], efficacy[row], toxicity[row], own[row], measured)
-                if status != Status.OK:
-                    return status.value, row
+                outcome = dose[row], efficacy[row], toxicity[row], own[row], measured
+                status = _update_in(kernel_type, buffer, scratch, rows[row], outcome)
+                if status:
+                    return status, row
             return Status.OK.value, 0
 
-        return cached(update_rows, self.variant, nogil=True, _nrt=False)
+        return borrowing(update_rows, self.variant, nogil=True)
 
 
 entries_for = functools.cache(Entries)
-
-
-@kernel
-def watch_all(buffer: Floats, overdosed: Flags) -> None:
-    """Run the brake over a list of the policy's own doses."""
-    for row in range(len(overdosed)):
-        watch(rule_of(buffer), overdosed[row])

@@ -1,13 +1,16 @@
-"""The dose rule and the steps after it. They exist here only, and serve every model."""
+"""The dose rule on a known curve, and the dose levels. They exist here only, and serve every model."""
 
 import math
-from typing import NamedTuple
 
-from .backend.compile import Floats, inline
+from .backend.compile import Floats
+from .backend.inlining import inline
 from .backend.records import record
 from .codes import Reason, Status
+from .messages import NO_CAUSE, Bounds, Report
 
 ROUNDING_GUARD = 1.0 + 1e-12
+# A dose that is printed to six digits is off by less than this share.
+PRINTING_ERROR = 1e-5
 LARGEST_COVARIATE = 1e50
 LARGEST_OUTCOME = 1e100
 
@@ -21,62 +24,38 @@ class Rule:
     saturation: float
     level_count: int
     scratch_size: int
+    past_size: int
     needs_efficacy: bool
     needs_draw: bool
     brake_limit: float
     brake_rise: float
     brake_fall: float
+    # From a guarantee for each patient's risk, and else 0:
+    efficacy_noise: float
+    toxicity_noise: float
+    efficacy_assay_noise: float
+    assay_noise: float
+    margin: float
+    log_inverse_risk: float
     # Learnt:
     patients: int
     dosed: int
     policy_dosed: int
     overdoses: int
+    brake_count: int
     brake_evidence: float
+    # The outcome that fired the brake, if one did:
+    impossible_patient: int
+    impossible_is_efficacy: bool
+    impossible_reading: float
 
 
 rule_of, RULE_SIZE = record(Rule)
 
 
-class Bounds(NamedTuple):
-    """A model's answer about one patient, at full dose. It may also cap the dose, and say why."""
-
-    status: Status
-    efficacy: float
-    toxicity: float
-    cap: float
-    cap_reason: Reason
-    no_level_reason: Reason
-
-
-class Choice(NamedTuple):
-    """A decision, inside compiled code: it has the fields of `Decision`."""
-
-    dose: float
-    max_safe_dose: float
-    efficacy_bound: float
-    toxicity_bound: float
-    reason: Reason
-
-
-class Outcome(NamedTuple):
-    """A dosed patient. Efficacy and toxicity are scaled to full dose, by dividing by `effect`."""
-
-    dose: float
-    effect: float
-    efficacy: float
-    toxicity: float
-    overdosed: bool
-    own: bool
-
-
-@inline
-def uncapped(efficacy: float, toxicity: float) -> Bounds:
-    return Bounds(Status.OK, efficacy, toxicity, math.inf, Reason.TOXICITY_LIMITED, Reason.NO_SAFE_LEVEL)
-
-
 @inline
 def refused(status: Status) -> Bounds:
-    return Bounds(status, 0.0, math.inf, 0.0, Reason.TOXICITY_LIMITED, Reason.NO_SAFE_LEVEL)
+    return Bounds(status, 0.0, math.inf, 0.0, Reason.TOXICITY_LIMITED, Reason.NO_SAFE_LEVEL, NO_CAUSE)
 
 
 @inline
@@ -108,10 +87,70 @@ def fraction_for(effect: float, exponent: float, saturation: float) -> float:
 
 
 @inline
+def effect_at(rule: Rule, dose: float) -> float:
+    return effect_of(dose / rule.maximum, rule.exponent, rule.saturation)
+
+
+@inline
+def dose_for(rule: Rule, effect: float) -> float:
+    return rule.maximum * fraction_for(effect, rule.exponent, rule.saturation)
+
+
+@inline
+def _assay_margin(rule: Rule) -> float:
+    """The part of the margin that does not shrink with the dose. The two parts add as squares."""
+    return rule.margin * rule.assay_noise / math.hypot(rule.toxicity_noise, rule.assay_noise)
+
+
+@inline
+def upper_reading(rule: Rule, toxicity_bound: float, effect: float) -> float:
+    """The bound on a reading, from the bound at full dose."""
+    if rule.assay_noise == 0.0:
+        return effect * toxicity_bound
+    noise = math.hypot(effect * rule.toxicity_noise, rule.assay_noise)
+    return effect * (toxicity_bound - rule.margin) + _assay_margin(rule) * noise / rule.assay_noise
+
+
+@inline
 def safe_effect(threshold: float, toxicity_bound: float) -> float:
     """The dose rule: τ / max(τ, bound). A NaN bound gives NaN, never a full dose."""
     guarded = toxicity_bound * ROUNDING_GUARD
     return 1.0 if guarded <= threshold else threshold / guarded
+
+
+@inline
+def _effect_with_assay_noise(rule: Rule, toxicity_bound: float) -> float:
+    """The effect at which `upper_reading` reaches τ: the root of a quadratic, in a form that does not cancel."""
+    fixed, mean = _assay_margin(rule), toxicity_bound * ROUNDING_GUARD - rule.margin
+    room = (rule.threshold - fixed) * (rule.threshold + fixed)
+    scaled = fixed * rule.toxicity_noise / rule.assay_noise
+    return room / (rule.threshold * mean + math.hypot(scaled * math.sqrt(room), fixed * mean))
+
+
+@inline
+def on_curve(rule: Rule, efficacy: float, toxicity_bound: float) -> Bounds:
+    """The answer of a model that takes the stated curve as known."""
+    effect = safe_effect(rule.threshold, toxicity_bound)
+    if rule.assay_noise > 0.0 and effect < 1.0:
+        effect = min(_effect_with_assay_noise(rule, toxicity_bound), effect)
+    reason = Reason.FULL_DOSE if effect == 1.0 else Reason.TOXICITY_LIMITED
+    return Bounds(Status.OK, efficacy, toxicity_bound, dose_for(rule, effect), reason, Reason.NO_SAFE_LEVEL, NO_CAUSE)
+
+
+@inline
+def weight_of(noise: float, assay_noise: float, effect: float) -> float:
+    """How much a reading counts. Times the root of this, its noise at full dose has the constant `noise` again."""
+    if assay_noise == 0.0:
+        return 1.0
+    ratio = assay_noise / noise / effect
+    return 1.0 / (1.0 + ratio * ratio)
+
+
+@inline
+def shared_weight(rule: Rule, report: Report) -> float:
+    """For two signals that share one factor."""
+    efficacy = weight_of(rule.efficacy_noise, rule.efficacy_assay_noise, report.effect)
+    return min(efficacy, weight_of(rule.toxicity_noise, rule.assay_noise, report.effect))
 
 
 @inline
@@ -134,34 +173,11 @@ def round_down(dose: float, levels: Floats) -> float:
 
 
 @inline
-def braked(rule: Rule) -> bool:
-    return rule.brake_evidence >= rule.brake_limit
-
-
-@inline
-def watch(rule: Rule, overdosed: bool) -> None:
-    """Count one of the policy's own doses, and test sequentially that the overdose rate is at most δ."""
-    rule.policy_dosed += 1
-    rule.overdoses += overdosed
-    if not braked(rule):  # later outcomes never release the brake
-        stake = 1.0 / (rule.policy_dosed * (rule.policy_dosed + 1.0))
-        rule.brake_evidence = (rule.brake_evidence + stake) * (rule.brake_rise if overdosed else rule.brake_fall)
-
-
-@inline
-def choose(rule: Rule, levels: Floats, bounds: Bounds) -> Choice:
-    """Bounds to dose: the rule, the curve, the unit, the model's cap, the levels, the brake."""
-    effect = safe_effect(rule.threshold, bounds.toxicity)
-    safe = rule.maximum * fraction_for(effect, rule.exponent, rule.saturation)
-    reason = Reason.FULL_DOSE if effect == 1.0 else Reason.TOXICITY_LIMITED
-    if bounds.cap <= safe and bounds.cap < rule.maximum:
-        safe, reason = bounds.cap, bounds.cap_reason
-
-    dose = round_down(safe, levels)
-    if len(levels) > 0 and dose == 0.0 and bounds.cap > 0.0:
-        reason = Reason.NEEDS_HISTORY if rule.dosed == 0 else bounds.no_level_reason
-    if not bounds.efficacy >= 0.0:
-        dose, reason = 0.0, Reason.NO_BENEFIT
-    if braked(rule):
-        dose, safe, reason = 0.0, 0.0, Reason.BRAKE
-    return Choice(dose, safe, bounds.efficacy, bounds.toxicity, reason)
+def as_given(dose: float, maximum: float, levels: Floats) -> float:
+    """A recorded dose that is a level, or the maximum, but for how it was printed, is that level or maximum."""
+    if len(levels) == 0:
+        return maximum if maximum < dose <= maximum * (1.0 + PRINTING_ERROR) else dose
+    above = min(count_up_to(levels, dose), len(levels) - 1)
+    lower, upper = levels[max(above - 1, 0)], levels[above]
+    nearest = lower if dose - lower <= upper - dose else upper
+    return nearest if abs(dose - nearest) <= PRINTING_ERROR * nearest else dose

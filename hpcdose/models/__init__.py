@@ -1,11 +1,34 @@
-"""The models. Each holds the statistical assumptions, and yields the two bounds."""
+"""The models. Each holds the statistical assumptions, and says how much is safe. This is their one list."""
 
-from typing import TypeAlias
+from typing import TypeAlias, assert_never
 
-from .calibrated.model import Calibrated, CalibratedFit
-from .finite.model import Finite, FiniteFit
-from .linear.model import Linear, LinearFit
-from .smooth.model import Smooth, SmoothFit
+from .calibrated.fit import CalibratedFit
+from .calibrated.model import Calibrated
+from .calibrated.storage import CalibratedStorage
+from .finite.fit import FiniteFit
+from .finite.model import Finite
+from .finite.storage import FiniteStorage
+from .interface import Storage
+from .linear.fit import LinearFit
+from .linear.model import Linear
+from .linear.storage import LinearStorage
+from .smooth.fit import SmoothFit
+from .smooth.model import Smooth
+from .smooth.storage import SmoothStorage
 
 Model: TypeAlias = Linear | Finite | Smooth | Calibrated
 Fit: TypeAlias = LinearFit | FiniteFit | SmoothFit | CalibratedFit
+
+
+def storage_for(model: Model) -> Storage:
+    match model:
+        case Linear():
+            return LinearStorage(model)
+        case Finite():
+            return FiniteStorage(model)
+        case Smooth():
+            return SmoothStorage(model)
+        case Calibrated():
+            return CalibratedStorage(model)
+        case _:
+            assert_never(model)

@@ -1,9 +1,14 @@
 """What a model promises. Each kind of guarantee owns its wording, and the checks that hold a policy to it."""
 
 import math
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias
 
 import attrs
+
+from ..errors import ConfigError
+from ..kernels.rule import Rule
+from ..settings.assumptions import Confidence, log_inverse_risk
+from ..settings.noise import Noise, tail_bound
 
 # The count bound's constant: δ/η overdoses use up the level, and one more may follow.
 SLACK = 11
@@ -13,17 +18,30 @@ SLACK = 11
 class EachRisk:
     """While the assumptions hold, each patient is overdosed with probability at most delta.
 
-    `margin` is what the noise may add to toxicity at full dose, and `log_inverse_risk` is ln(1/δ′).
+    Attributes:
+        threshold: The config's threshold.
+        delta: The config's delta.
+        efficacy_noise: The sub-Gaussian constant of efficacy at full dose.
+        toxicity_noise: The same for toxicity.
+        efficacy_assay_noise: The constant of the error in an efficacy reading, at any dose.
+        assay_noise: The same for toxicity.
+        margin: What both noises may add to toxicity at full dose.
+        log_inverse_risk: ln(1/δ′), for the chance δ′ that a confidence set ever loses the truth.
+        context_bound: A bound on every context's norm, if the model needs one.
     """
 
     # The overdose rates that it bounds, by their names in a `GuaranteeReport`.
     rates: ClassVar[tuple[str, ...]] = ("overall", "start", "dosed")
     needs_efficacy: ClassVar[bool] = True
+    # Whether each group needs a count of its own. What holds for each patient holds for any group.
+    counts_groups: ClassVar[bool] = False
 
     threshold: float
     delta: float
     efficacy_noise: float
     toxicity_noise: float
+    efficacy_assay_noise: float
+    assay_noise: float
     margin: float
     log_inverse_risk: float
     context_bound: float = math.inf
@@ -39,6 +57,11 @@ class EachRisk:
         """The most that any data can bring. Bad luck has no limit."""
         return math.inf
 
+    def arm(self, rule: Rule) -> None:
+        """Give the kernels these assumptions."""
+        for name in attrs.fields_dict(EachRisk).keys() & Rule.__annotations__.keys():
+            setattr(rule, name, getattr(self, name))
+
 
 @attrs.frozen(kw_only=True)
 class OverdoseCount:
@@ -46,7 +69,9 @@ class OverdoseCount:
 
     rates: ClassVar[tuple[str, ...]] = ()
     needs_efficacy: ClassVar[bool] = False
+    counts_groups: ClassVar[bool] = True
     margin: ClassVar[None] = None
+    assay_noise: ClassVar[float] = 0.0
     context_bound: ClassVar[float] = math.inf
 
     delta: float
@@ -55,12 +80,39 @@ class OverdoseCount:
     def promise(self) -> str:
         return (
             f"Calibrated bounds a count, not each patient's risk: for any data, at most {self.delta:g}·n + {SLACK} "
-            "of the first n patients are overdosed, plus the most outcomes ever pending at once."
+            "of the first n patients are overdosed, plus the most outcomes ever pending at once; and so in each group."
         )
 
     def most_overdoses(self, patients: int, pending: int) -> float:
         """Among this many patients, if at most `pending` outcomes were ever awaited at once."""
         return self.delta * patients + SLACK + pending
 
+    def arm(self, rule: Rule) -> None:
+        """It has no assumptions to give the kernels."""
+
 
 Guarantee: TypeAlias = EachRisk | OverdoseCount
+
+
+class Noisy(Protocol):
+    @property
+    def noise(self) -> Noise: ...
+    @property
+    def assay_noise(self) -> float: ...
+
+
+def each_risk(efficacy: Noisy, toxicity: Noisy, confidence: Confidence, threshold: float, delta: float) -> EachRisk:
+    assay_noise, scale = toxicity.assay_noise, toxicity.noise.scale
+    if tail_bound(assay_noise, delta) >= threshold:
+        raise ConfigError("the assay's noise alone passes the threshold more often than delta allows; check all three")
+    return EachRisk(
+        threshold=threshold,
+        delta=delta,
+        efficacy_noise=efficacy.noise.scale,
+        toxicity_noise=scale,
+        efficacy_assay_noise=efficacy.assay_noise,
+        assay_noise=assay_noise,
+        # A quantile of one noise says nothing of the sum of two.
+        margin=tail_bound(math.hypot(scale, assay_noise), delta) if assay_noise else toxicity.noise.margin(delta),
+        log_inverse_risk=log_inverse_risk(confidence, delta),
+    )

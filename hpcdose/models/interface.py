@@ -1,4 +1,4 @@
-"""What the policy asks of a model. Every model's module follows this order."""
+"""What the policy asks of a model: a value that users see, and a storage that lays out its buffer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
@@ -8,65 +8,86 @@ import numpy as np
 from ..errors import ContextError, FileError
 from ..kernels.backend.compile import Floats
 from ..kernels.step import KernelType
-from ..settings.assumptions import Confidence, log_inverse_risk
 from ..settings.checks import floats
 from ..settings.doses import Shape
-from ..settings.noise import Noise
-from .guarantees import EachRisk, Guarantee
+from .guarantees import Guarantee
 
 Learnt: TypeAlias = Mapping[str, Floats]
 Truth: TypeAlias = Callable[[Floats], Floats]
 
 
-class Terms(NamedTuple):
-    """What a model needs to know of the config."""
-
-    threshold: float
-    delta: float
-    levels: Sequence[float]
-    shape: Shape
-
-
-class Start(NamedTuple):
-    """A model that has seen nobody."""
-
-    block: Floats
-    scratch_size: int
-
-
 class ModelInterface(Protocol):
-    kernel: ClassVar[KernelType]
-
     @property
     def dim(self) -> int | None:
-        """The length of a context, if the model knows it."""
+        """The number of covariates in a context, if the model knows it."""
 
     @property
     def is_random(self) -> bool:
         """Whether a decision needs a random draw."""
 
-    def start(self, terms: Terms) -> Start:
-        """Refuse terms that the model cannot keep; else lay out its block."""
-
     def guarantee(self, threshold: float, delta: float) -> Guarantee:
         """What it promises on these terms."""
-
-    def learnt(self, buffer: Floats) -> Learnt:
-        """Everything learnt, by name: what a state file holds."""
-
-    def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
-        """The inverse of `learnt`, from a fresh buffer that it may write to."""
-
-    def fit(self, buffer: Floats) -> object:
-        """What was learnt, for a person to read."""
 
     def plausible(self, rng: np.random.Generator, contexts: Floats) -> tuple[Truth, Truth]:
         """A random mean efficacy and mean toxicity that meet the assumptions, for contexts like these."""
 
 
+class Grouping(NamedTuple):
+    """Entries of the context that put each patient in one of several groups.
+
+    Several entries are a category's 0/1 entries, with all zeros for the reference. One entry is cut at
+    the `cuts`, each of which starts a group; with none, each of its values is a group.
+    """
+
+    start: int
+    size: int
+    cuts: tuple[float, ...] = ()
+
+
+class Terms(NamedTuple):
+    """What a model needs to know of the config. A context may have entries past `dim`, which only name groups."""
+
+    threshold: float
+    delta: float
+    levels: Sequence[float]
+    shape: Shape
+    known_curve: bool
+    groupings: Sequence[Grouping]
+
+
+class Start(NamedTuple):
+    """A model that has seen nobody, and the room that it needs for its work and for each named patient."""
+
+    block: Floats
+    scratch_size: int
+    past_size: int = 0
+
+
+class Storage(Protocol):
+    """Built from the model. A buffer is a whole state's: `block_of` gives the model's part."""
+
+    kernel_type: ClassVar[KernelType]
+    # Whether it learns the curve when the config states none.
+    learns_curve: ClassVar[bool]
+    # Whether it takes a context of zeros to have no toxicity.
+    needs_intercept: ClassVar[bool]
+
+    def start(self, terms: Terms) -> Start:
+        """Refuse terms that the model cannot keep; else lay out its block."""
+
+    def learnt(self, buffer: Floats) -> Learnt:
+        """Everything learnt, by name: what a state file holds."""
+
+    def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
+        """The inverse of `learnt`, from a fresh buffer that it may write to. It takes earlier formats' fields too."""
+
+    def fit(self, buffer: Floats) -> object:
+        """What was learnt, for a person to read."""
+
+
 @runtime_checkable
 class Growing(Protocol):
-    """A model whose buffer has no fixed size. Each call returns a new buffer, or its own if that will do."""
+    """A storage whose buffer has no fixed size. Each call returns a new buffer, or its own if that will do."""
 
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
         """A buffer that can learn from `room` more patients, and the kernel's x for these contexts."""
@@ -75,22 +96,35 @@ class Growing(Protocol):
         """A buffer for `jit.thaw`, of the size that the user asked for."""
 
     def trim(self, buffer: Floats) -> Floats:
-        """A buffer with no room to spare."""
+        """A buffer fit for a `State`, with little room to spare."""
 
 
-def each_risk(efficacy: Noise, toxicity: Noise, confidence: Confidence, threshold: float, delta: float) -> EachRisk:
-    return EachRisk(
-        threshold=threshold,
-        delta=delta,
-        efficacy_noise=efficacy.scale,
-        toxicity_noise=toxicity.scale,
-        margin=toxicity.margin(delta),
-        log_inverse_risk=log_inverse_risk(confidence, delta),
-    )
+@runtime_checkable
+class Batching(Protocol):
+    """A storage that can bound many patients faster than one at a time. Its model doses on the stated curve."""
+
+    def bound_rows(self, buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, /) -> int:
+        """Write the bounds of some leading rows, stopping short of any that is refused. Returns how many."""
 
 
-def fields_of(record: object, names: tuple[str, ...]) -> dict[str, Floats]:
-    return {name: np.array(getattr(record, name), dtype=np.float64) for name in names}
+class Fields(NamedTuple):
+    """The learnt parts of a buffer: some of a record's scalars, and views of arrays."""
+
+    record: object
+    scalars: Sequence[str]
+    arrays: Mapping[str, Floats] = {}
+
+    def read(self) -> dict[str, Floats]:
+        return {name: np.array(getattr(self.record, name), dtype=np.float64) for name in self.scalars} | {**self.arrays}
+
+    def write(self, learnt: Learnt) -> None:
+        for name in self.scalars:
+            saved, is_count = float(field(learnt, name)), isinstance(getattr(self.record, name), int)
+            if is_count and not 0 <= saved < 2**53:
+                raise FileError(f"the saved count {name!r} is out of range; use an intact copy")
+            setattr(self.record, name, int(saved) if is_count else saved)
+        for name, array in self.arrays.items():
+            array[...] = field(learnt, name, array.shape)
 
 
 def field(learnt: Learnt, name: str, shape: tuple[int, ...] = ()) -> Floats:
@@ -98,14 +132,6 @@ def field(learnt: Learnt, name: str, shape: tuple[int, ...] = ()) -> Floats:
     if name not in learnt or learnt[name].size != np.prod(shape) or not np.isfinite(learnt[name]).all():
         raise FileError(f"the saved field {name!r} is missing or does not fit the config; use an intact copy")
     return learnt[name].reshape(shape)
-
-
-def restore_fields(record: object, names: tuple[str, ...], learnt: Learnt) -> None:
-    for name in names:
-        saved, is_count = float(field(learnt, name)), isinstance(getattr(record, name), int)
-        if is_count and not 0 <= saved < 2**53:
-            raise FileError(f"the saved count {name!r} is out of range; use an intact copy")
-        setattr(record, name, int(saved) if is_count else saved)
 
 
 def vector(given: object, name: str, dim: int | None) -> Floats:

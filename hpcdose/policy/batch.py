@@ -6,16 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import ContextError, refusal
-from ..kernels.backend.compile import Flags, Floats, read_only
+from ..kernels.backend.compile import Floats, read_only
 from ..kernels.backend.lanes import aligned_zeros
 from ..kernels.codes import Source
+from ..kernels.entries import Choices
+from ..kernels.messages import STOPPED
 from ..kernels.rule import rule_of
-from ..models.linear.rows import work_size
 from ..settings.checks import one_of
+from .causes import cause_of, why_braked
 from .config import Config
 from .decision import Decisions
 from .inputs import (
-    ENTRIES,
     Rows,
     Tabular,
     draws_from,
@@ -26,7 +27,7 @@ from .inputs import (
     parse_sources,
     rows_at_once,
 )
-from .state import State, state_of
+from .state import State, settled
 
 NO_DRAWS = read_only(np.empty(0))
 
@@ -38,7 +39,7 @@ def owned(buffer: Floats) -> tuple[Floats, Floats]:
     return copy, aligned_zeros(rule_of(buffer).scratch_size)
 
 
-def _sized(config: Config, buffer: Floats, rows: Rows, room: int) -> Floats:
+def sized(config: Config, buffer: Floats, rows: Rows, room: int) -> Floats:
     """A buffer that fits these rows, and can learn from `room` of them."""
     model = growing(config)
     return buffer if model is None or not len(rows.contexts) else model.prepare(buffer, rows.contexts[:1], room)[0]
@@ -63,22 +64,54 @@ def pieces(config: Config, buffer: Floats, rows: Rows) -> Iterator[tuple[slice, 
         yield span, read_only(x)
 
 
+def empty_choices(count: int) -> Choices:
+    dose, safe, efficacy, toxicity = np.empty((4, count))
+    return dose, safe, efficacy, toxicity, np.empty(count, np.int8), np.zeros(count, np.int64)
+
+
+def part_of(out: Choices, span: slice) -> Choices:
+    return out[0][span], out[1][span], out[2][span], out[3][span], out[4][span], out[5][span]
+
+
+def decisions_of(config: Config, buffer: Floats, rows: Rows, out: Choices) -> Decisions:
+    dose, safe, efficacy, toxicity, reasons, codes = out
+    causes: dict[int, str] = {}
+    if len(codes) and codes[0] == STOPPED:
+        causes = dict.fromkeys(range(len(codes)), why_braked(buffer))
+    elif np.count_nonzero(codes):
+        for row in np.flatnonzero(codes).tolist():
+            causes[row] = cause_of(config, buffer, int(codes[row]), rows.contexts[row], rows.table, row)
+    return Decisions(
+        dose=dose, max_safe_dose=safe, efficacy_bound=efficacy, toxicity_bound=toxicity, reason=reasons, causes=causes
+    )
+
+
 def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | None = None) -> Decisions:
-    """`decide` for each row of an array, a data frame or a file, all from the same state."""
-    config = one_of(state, "state", State).config
+    """`decide` for many patients, all from the same state.
+
+    Args:
+        state: What has been learnt so far.
+        contexts: A row for each patient: an array, a data frame, a dict of columns, or a file's path.
+        rng: The generator that Thompson sampling draws from.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05, covariates=["age"])
+        >>> hd.decide_many(hd.init(config), {"age": [55, 70]}).dose
+        array([0.1, 0.1])
+    """
+    config, kit = one_of(state, "state", State).config, state._kit
     rows = parse_rows(config, opened(contexts, config))
     count = len(rows.contexts)
     draws = read_only(rng.standard_normal(count)) if rng is not None and draws_from(config, rng) else NO_DRAWS
-    (dose, safe, efficacy, toxicity), reasons = np.empty((4, count)), np.empty(count, np.int8)
-    work = aligned_zeros(work_size(config.model.dim or 0))
-    buffer, scratch = owned(_sized(config, state._buffer, rows, 0))
-    decide_rows = ENTRIES[type(config.model)].decide_rows
+    out, buffer = empty_choices(count), sized(config, state._buffer, rows, 0)
+    scratch = np.zeros(rule_of(buffer).scratch_size)
     for span, x in pieces(config, buffer, rows):
-        out = dose[span], safe[span], efficacy[span], toxicity[span], reasons[span]
-        status, row = decide_rows(buffer, scratch, work, x, draws[span], out)
+        piece = out if len(x) == count else part_of(out, span)
+        bounded = 0 if kit.batching is None else kit.batching.bound_rows(buffer, x, draws[span], piece[2], piece[3])
+        status, row = kit.entries.decide_rows(buffer, scratch, x, draws[span], piece, bounded)
         if status:
             raise refusal(status, rows.where(span.start + row))
-    return Decisions(dose=dose, max_safe_dose=safe, efficacy_bound=efficacy, toxicity_bound=toxicity, reason=reasons)
+    return decisions_of(config, buffer, rows, out)
 
 
 def update_many(
@@ -88,35 +121,35 @@ def update_many(
     dose: ArrayLike | str,
     toxicity: ArrayLike | str,
     efficacy: ArrayLike | str | None = None,
-    source: Source | Sequence[Source] | str = Source.POLICY,
+    source: Source | Sequence[Source] | str | None = None,
 ) -> State:
     """`update` for each row in turn. If any row is refused, none is learnt.
 
-    With a data frame or a file, each other argument may be the name of one of its columns.
+    Each argument after `contexts` is one value for all, a value for each row, or the name of one of the
+    table's columns. A pandas Series is matched to a frame by its index.
+
+    Args:
+        state: What has been learnt so far.
+        contexts: A row for each patient, in dosing order: an array, a data frame, a dict of columns, or a file's path.
+        dose: The doses that were really given.
+        toxicity: The readings.
+        efficacy: The benefits. Only `Calibrated` can do without them.
+        source: Who chose the doses. By default, what the table's `source` column says, or else the policy.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
+        >>> hd.update_many(hd.init(config), [[55], [70]], dose=0.1, toxicity=[0.2, 0.3]).counts.patients
+        2
     """
-    config = one_of(state, "state", State).config
-    rows = parse_rows(config, opened(contexts, config, (dose, toxicity, efficacy)))
-    return learn_rows(
-        state,
-        rows,
-        parse_column(dose, "dose", rows),
-        None if efficacy is None else parse_column(efficacy, "efficacy", rows),
-        parse_column(toxicity, "toxicity", rows),
-        parse_sources(source, rows),
-    )
-
-
-def learn_rows(state: State, rows: Rows, dose: Floats, efficacy: Floats | None, toxicity: Floats, own: Flags) -> State:
-    """`hpcdose.update_many`, once its arguments are parsed."""
-    config, measured = state.config, efficacy is not None
-    columns = [
-        read_only(column) for column in (dose, np.zeros_like(dose) if efficacy is None else efficacy, toxicity, own)
-    ]
-    buffer, scratch = owned(_sized(config, state._buffer, rows, int(np.count_nonzero(dose))))
-    update_rows = ENTRIES[type(config.model)].update_rows
+    config, measured = one_of(state, "state", State).config, efficacy is not None
+    rows = parse_rows(config, opened(contexts, config, (dose, toxicity, efficacy)), deciding=False)
+    doses, own = read_only(parse_column(dose, "dose", rows)), read_only(parse_sources(source, rows))
+    benefits = read_only(parse_column(efficacy if measured else 0.0, "efficacy", rows))
+    harms = read_only(parse_column(toxicity, "toxicity", rows))
+    buffer, scratch = owned(sized(config, state._buffer, rows, int(np.count_nonzero(doses))))
     for span, x in pieces(config, buffer, rows):
-        status, row = update_rows(buffer, scratch, x, *(column[span] for column in columns), measured)
+        columns = doses[span], benefits[span], harms[span], own[span]
+        status, row = state._kit.entries.update_rows(buffer, scratch, x, columns, measured)
         if status:
             raise refusal(status, rows.where(span.start + row))
-    model = growing(config)
-    return state_of(config, buffer if model is None else model.trim(buffer))
+    return settled(config, buffer)

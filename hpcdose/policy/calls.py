@@ -5,64 +5,86 @@ import math
 import numpy as np
 
 from ..errors import DosingError, refusal
+from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source, Status
-from ..settings.checks import one_of
+from ..settings.checks import Real, one_of
+from .causes import cause_of
+from .config import Config
 from .decision import Decision, decision_of
-from .inputs import ENTRIES, GROWING, Context, draws_from, parse_context, parse_number
+from .inputs import Context, check_length, draws_from, parse_context, parse_number
 from .state import State, state_of
 
-_FLOAT64, _ARRAY, _PACKED = np.dtype(np.float64), np.ndarray, (8,)
+FLOAT64, ARRAY, PACKED = np.dtype(np.float64), np.ndarray, (8,)
 _POLICY, _EXTERNAL = Source.POLICY, Source.EXTERNAL
 _NO_DRAW = math.nan
 
 
 def decide(state: State, context: Context, *, rng: np.random.Generator | None = None) -> Decision:
-    """Choose a dose for one patient. Changes nothing; only Thompson sampling needs `rng`, and draws from it.
+    """Choose a dose for one patient. It changes nothing.
 
-    The context is a list or array, or a named row if the config names its covariates.
+    Args:
+        state: What has been learnt so far.
+        context: The patient's covariates: a list or array, or a named row if the config names them.
+        rng: The generator that Thompson sampling draws from. Nothing else needs one.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
+        >>> decision = hd.decide(hd.init(config), [70])
+        >>> print(decision.dose, decision.reason)
+        0.1 start_dose
     """
     if type(state) is not State:
         one_of(state, "state", State)
-    config, buffer = state.config, state._buffer
-    kind = type(config.model)
-    if type(context) is _ARRAY and context.dtype is _FLOAT64 and context.strides == _PACKED and not config.covariates:
+    kit, buffer = state._kit, state._buffer
+    if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and kit.takes_any_array:
         x = context
     else:
-        x = parse_context(config, context)
-    if kind in GROWING:
-        buffer, rows = config.model.prepare(buffer, x[None], 0)  # type: ignore[union-attr]
-        x = rows[0]
+        x = parse_context(state.config, context, True)
+    if kit.growing is not None:
+        buffer, (x,) = kit.growing.prepare(buffer, _as_rows(state.config, x), 0)
 
-    draw = rng.standard_normal() if rng is not None and draws_from(config, rng) else _NO_DRAW
-    status, dose, safe, efficacy, toxicity, reason = ENTRIES[kind].decide(buffer, x, draw)
+    draw = rng.standard_normal() if rng is not None and draws_from(state.config, rng) else _NO_DRAW
+    status, dose, safe, efficacy, toxicity, reason, cause = kit.entries.decide(buffer, x, draw)
     if status:
-        raise _refusal(status, state, context)
-    return decision_of(dose, safe, efficacy, toxicity, reason)
+        raise refusal_of(status, state.config, context)
+    words = cause_of(state.config, buffer, cause, x, context) if cause else ""
+    return decision_of(dose, safe, efficacy, toxicity, reason, words)
 
 
 def update(
     state: State,
     context: Context,
     *,
-    dose: float,
-    toxicity: float,
-    efficacy: float | None = None,
+    dose: Real,
+    toxicity: Real,
+    efficacy: Real | None = None,
     source: Source = Source.POLICY,
 ) -> State:
-    """The state after one more patient, who was really given `dose`. The old state still works.
+    """The state after one more patient. The old state still works.
 
-    Report every patient, zero doses too, in the order in which they were dosed: hold an outcome back
-    while an earlier one is pending, or late high toxicities will bias the bounds. `Calibrated` takes
-    outcomes in any order, and needs no efficacy. Mark history and overrides as `Source.EXTERNAL`.
+    Report every patient, zero doses too, in the order in which they were dosed. If results can come
+    late, or patients come back, use a `Trial`, which sees to that.
+
+    Args:
+        state: What has been learnt so far.
+        context: The patient's covariates, as for `decide`.
+        dose: The dose that was really given.
+        toxicity: The reading at that dose.
+        efficacy: The benefit at that dose. Only `Calibrated` can do without it.
+        source: `Source.EXTERNAL` for history and overrides.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
+        >>> hd.update(hd.init(config), [70], dose=0.1, toxicity=0.3).counts.patients
+        1
     """
     if type(state) is not State:
         one_of(state, "state", State)
-    config, buffer = state.config, state._buffer
-    kind = type(config.model)
-    if type(context) is _ARRAY and context.dtype is _FLOAT64 and context.strides == _PACKED and not config.covariates:
+    kit, buffer = state._kit, state._buffer
+    if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and kit.takes_any_array:
         x = context
     else:
-        x = parse_context(config, context)
+        x = parse_context(state.config, context, False)
     if not isinstance(dose, float):
         dose = parse_number(dose, "dose")
     if not isinstance(toxicity, float):
@@ -73,18 +95,26 @@ def update(
     if source is not _POLICY and source is not _EXTERNAL:
         raise refusal(Status.SOURCE)
 
-    grows = kind in GROWING
-    if grows:
-        buffer, rows = config.model.prepare(buffer, x[None], int(dose != 0.0))  # type: ignore[union-attr]
-        x = rows[0]
+    growing = kit.growing
+    if growing is not None:
+        buffer, (x,) = growing.prepare(buffer, _as_rows(state.config, x), int(dose != 0.0))
     if buffer is state._buffer:
         buffer = buffer.copy()
-    status = ENTRIES[kind].update(buffer, x, dose, efficacy, toxicity, source is _POLICY, measured)
+    status = kit.entries.update(buffer, x, dose, efficacy, toxicity, source is _POLICY, measured)
     if status:
-        raise _refusal(status, state, context, f"dose {dose:g}, efficacy {efficacy:g}, toxicity {toxicity:g}")
-    return state_of(config, config.model.trim(buffer) if grows else buffer)  # type: ignore[union-attr]
+        raise refusal_of(status, state.config, context, (dose, efficacy, toxicity))
+    return state_of(state.config, buffer if growing is None else growing.trim(buffer), kit)
 
 
-def _refusal(status: int, state: State, context: Context, outcome: str = "") -> DosingError:
-    parse_context(state.config, context)  # its errors give the details
-    return refusal(status, outcome if Status.DOSE_RANGE <= status <= Status.TOXICITY_WITHOUT_LOG else "")
+def _as_rows(config: Config, x: Floats) -> Floats:
+    check_length(config, len(x))
+    return x[None]
+
+
+def refusal_of(
+    status: int, config: Config, context: object, outcome: tuple[float, float, float] | None = None
+) -> DosingError:
+    if context is not None:
+        parse_context(config, context, False)  # its errors give the details
+    is_outcome = outcome is not None and Status.DOSE_RANGE <= status <= Status.TOXICITY_WITHOUT_LOG
+    return refusal(status, "dose {:g}, efficacy {:g}, toxicity {:g}".format(*outcome or ()) if is_outcome else "")

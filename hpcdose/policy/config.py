@@ -1,62 +1,110 @@
 """What a policy promises, and under which assumptions."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import attrs
 import numpy as np
 
-from ..errors import ConfigError
+from ..errors import ConfigError, shown
 from ..kernels.backend.compile import Floats
 from ..kernels.backend.lanes import padded
 from ..kernels.rule import RULE_SIZE, rule_of
-from ..models import Model
+from ..models import Model, storage_for
 from ..models.guarantees import Guarantee
-from ..models.interface import ModelInterface, Terms
-from ..models.linear.model import Linear
-from ..settings.checks import checked, parsed, positive, probability
-from ..settings.covariates import Covariate, can_be_zero, column_names, is_rescaled, parse_covariates, width
+from ..models.interface import Terms
+from ..settings.checks import checked, each, number, parsed, positive, probability, text
+from ..settings.covariates import Covariate, Numeric, can_be_zero, column_names, parse_covariates, width
 from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
+from ..tables.groups import By
+from ..tables.table import key
+from .kit import Kit
+
+# The curve of a model that cannot learn one, when none is stated. Evolved to a model that can, it is learnt again.
+_UNSTATED = Proportional()
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Brake:
-    """Stops dosing when overdoses are too frequent for the assumptions to be true.
+    """Stops dosing for good when overdoses are too frequent, or an outcome impossible, under the assumptions.
 
-    While they are true, it stops at most a share `false_alarm` of all runs, however long.
+    Args:
+        false_alarm: While each patient's risk is at most delta, the chance that the brake ever fires is at most
+            this. A confidence set that loses the truth can fire it too, so in all the chance is at most this plus
+            twice the estimation risk δ′, one for each signal.
     """
 
     false_alarm: float = attrs.field(default=0.001, metadata=parsed(probability))
 
 
+def _groups(given: object, name: str) -> dict[str, tuple[float, ...]]:
+    listed = (
+        given
+        if isinstance(given, Mapping)
+        else dict.fromkeys(each(text)([given] if isinstance(given, str) else given, name))
+    )
+    groups = {
+        text(column, name): () if cuts is None else tuple(sorted(set(each(number)(cuts, f"the cuts of {column}"))))
+        for column, cuts in listed.items()
+    }
+    if len(set(map(key, groups))) < len(groups):
+        raise ConfigError(f"{name} lists a column twice; remove one")
+    return groups
+
+
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Config:
-    """Keep each patient's toxicity at or under `threshold` with probability at least 1 − `delta`.
+    """A design: what to promise, and what to assume. Its `guarantee` says exactly what is promised.
 
-    `Calibrated` promises a bound on the count of overdoses instead, and ignores `brake`.
-    Naming the `covariates` lets every call take named rows and tables.
+    Args:
+        model: `Calibrated` for real patients. `Linear`, `Finite` or `Smooth` where you know the noise.
+        threshold: A toxicity above this is an overdose.
+        delta: The overdose risk allowed.
+        doses: The doses that exist, in your own unit.
+        curve: How outcomes grow with the dose. With None, `Calibrated` learns it, and the others take it as
+            proportional.
+        brake: Stops dosing when the outcomes refute the design. None is for experiments.
+        covariates: The columns that make up a context. With them, every call takes named rows and tables.
+        groups: More groups to protect: columns whose values are the groups, or a dict from each column to the
+            points at which to cut it. Each category of a covariate, and each side of a 0/1 one, already is one.
+        patient: The column that says who each row is about, if patients can come back.
+
+    Example:
+        >>> config = hd.Config(
+        ...     model=hd.Calibrated(dim=2, start_dose=7),
+        ...     threshold=1.2,
+        ...     delta=0.05,
+        ...     doses=hd.DoseLevels([7, 14, 21, 28]),
+        ...     covariates=["age", hd.Categorical("sex", ["F", "M"])],
+        ... )
+        >>> hd.Trial(config).decide({"age": 64, "sex": "F"}).dose
+        7.0
     """
 
     model: Model
     threshold: float = attrs.field(metadata=parsed(positive))
     delta: float = attrs.field(metadata=parsed(probability))
     doses: Doses = attrs.field(factory=DoseRange)
-    curve: Curve = attrs.field(factory=Proportional)
+    curve: Curve | None = None
     brake: Brake | None = attrs.field(factory=Brake)
     covariates: Sequence[Covariate | str] = attrs.field(default=(), metadata=parsed(parse_covariates))
+    groups: By = attrs.field(default=(), hash=False, metadata=parsed(_groups))
+    patient: str | None = attrs.field(default=None, metadata=parsed(text))
 
     def __attrs_post_init__(self) -> None:
-        size = width(named_covariates(self))
-        if self.covariates and self.model.dim not in (None, size):
+        storage, covariates = storage_for(self.model), named_covariates(self)
+        if self.curve is None or self.curve is _UNSTATED:
+            object.__setattr__(self, "curve", None if storage.learns_curve else _UNSTATED)
+        if covariates and self.model.dim not in (None, size := width(covariates)):
             raise ConfigError(
                 f"the covariates make a context of {size} values but dim is {self.model.dim}; set dim={size}"
             )
-        if isinstance(self.model, Linear) and self.covariates and all(map(can_be_zero, named_covariates(self))):
-            raise ConfigError(
-                "every covariate is centred or categorical, so a linear model would take an ordinary patient to "
-                'have no toxicity; add an intercept: Intercept(), or { kind = "intercept" } in a design file'
-            )
+        if storage.needs_intercept and covariates and all(map(can_be_zero, covariates)):
+            raise ConfigError(f"every covariate is centred or categorical, so {NEEDS_INTERCEPT}")
+        if self.patient is not None and key(self.patient) in map(key, context_columns(self)):
+            raise ConfigError(f"{shown(self.patient)} names the patient, so it is no covariate or group; remove it")
         fresh_buffer(self)  # the model refuses terms that it cannot keep
 
     @property
@@ -64,48 +112,78 @@ class Config:
         """What this design promises. Its `promise` says so in words."""
         return self.model.guarantee(self.threshold, self.delta)
 
+    @property
+    def stated_curve(self) -> Curve:
+        """The curve, or `Proportional()` if it is left to be learnt."""
+        return self.curve or Proportional()
+
+    @functools.cached_property
+    def _kit(self) -> Kit:
+        return Kit(self.model, named_covariates(self), cuts_of(self) if self.guarantee.counts_groups else {})
+
+
+NEEDS_INTERCEPT = (
+    "a linear model would take an ordinary patient to have no toxicity; "
+    'add an intercept: Intercept(), or { kind = "intercept" } in a design file'
+)
+
 
 def named_covariates(config: Config) -> tuple[Covariate, ...]:
     """The covariates as stored, where a bare name has become `Numeric`."""
     return cast("tuple[Covariate, ...]", config.covariates)
 
 
+def cuts_of(config: Config) -> dict[str, tuple[float, ...]]:
+    """The groups as stored: each column's cuts, or none if its values are the groups."""
+    return cast("dict[str, tuple[float, ...]]", config.groups)
+
+
 def covariate_columns(config: Config) -> list[str]:
     return column_names(named_covariates(config))
 
 
+def context_columns(config: Config) -> list[str]:
+    """The covariates' columns, and those of the groups that the model counts."""
+    return [column.name for column, _ in config._kit.encoding.columns if hasattr(column, "name")]
+
+
 def context_length(config: Config) -> int | None:
     """None for a finite model with no named covariates."""
-    if config.model.dim is not None:
-        return config.model.dim
-    return width(named_covariates(config)) or None
-
-
-def rescales(config: Config) -> bool:
-    return any(map(is_rescaled, config.covariates))
+    return config._kit.length
 
 
 def for_encoded_contexts(config: Config) -> Config:
-    """The config for a policy that gets simulated contexts, which need no rescaling."""
-    return attrs.evolve(config, covariates=()) if rescales(config) else config
+    """The same design, for a policy that gets simulated contexts, which are already checked and rescaled."""
+    if config._kit.takes_any_array:
+        return config
+    covariates = [Numeric(each.name) if isinstance(each, Numeric) else each for each in named_covariates(config)]
+    scales = {key(numeric.name): numeric for numeric, _ in config._kit.encoding.numerics}
+    groups = {
+        name: [(cut - by.centre) / by.scale for cut in cuts] if (by := scales.get(key(name))) else cuts
+        for name, cuts in cuts_of(config).items()
+    }
+    return attrs.evolve(config, covariates=covariates, groups=groups)
 
 
 def shape(config: Config) -> Shape:
-    return shape_of(config.curve, config.doses.maximum)
+    return shape_of(config.stated_curve, config.doses.maximum)
 
 
 def fresh_buffer(config: Config) -> Floats:
-    model: ModelInterface = config.model
-    levels, delta = config.doses.levels, config.delta
-    start = model.start(Terms(config.threshold, delta, levels, shape(config)))
+    kit, levels, delta, guarantee = config._kit, tuple(config.doses.levels), config.delta, config.guarantee
+    start = kit.storage.start(
+        Terms(config.threshold, delta, levels, shape(config), config.curve is not None, kit.groupings)
+    )
     buffer = np.concatenate([np.zeros(RULE_SIZE + padded(len(levels))), start.block])
     buffer[RULE_SIZE : RULE_SIZE + len(levels)] = levels
 
     rule = rule_of(buffer)
-    rule.threshold, rule.level_count, rule.scratch_size = config.threshold, len(levels), start.scratch_size
+    rule.threshold, rule.level_count = config.threshold, len(levels)
+    rule.scratch_size, rule.past_size = start.scratch_size, start.past_size
     rule.maximum, rule.exponent, rule.saturation = shape(config)
-    rule.needs_efficacy, rule.needs_draw = config.guarantee.needs_efficacy, model.is_random
-    if config.brake is None or not config.guarantee.needs_efficacy:
+    rule.needs_efficacy, rule.needs_draw = guarantee.needs_efficacy, config.model.is_random
+    guarantee.arm(rule)
+    if config.brake is None:
         rule.brake_limit = math.inf  # and the evidence stays 0
     else:
         rule.brake_limit = min(1 / config.brake.false_alarm, 1e300)

@@ -1,6 +1,7 @@
 """What the policy says about a patient."""
 
-from collections.abc import Iterator
+import types
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 
@@ -10,13 +11,22 @@ from ..kernels.codes import Reason
 _REASONS = tuple(Reason)
 
 
-@attrs.frozen(kw_only=True, weakref_slot=False)
-class Decision:
-    """A dose, in the config's unit, and why.
+class _Caused:
+    """Room for words that few decisions need, so that the rest pay nothing for them."""
 
-    `max_safe_dose` is the highest dose that the policy would allow, before rounding to a level and
-    whether or not the drug helps. The bounds are at full dose: `efficacy_bound` is optimistic, and
-    `toxicity_bound` is pessimistic and includes the margin for noise.
+    __slots__ = ("_cause",)
+
+
+@attrs.frozen(kw_only=True, weakref_slot=False, repr=False)
+class Decision(_Caused):
+    """A dose, and why.
+
+    Attributes:
+        dose: The dose to give, in the config's unit.
+        max_safe_dose: The most that the policy would allow, before rounding to a level and whether or not it helps.
+        efficacy_bound: An optimistic efficacy, at the full dose.
+        toxicity_bound: A pessimistic toxicity, at the full dose, with the margin for noise.
+        reason: Why this dose. `explanation` says it in words.
     """
 
     dose: float
@@ -25,8 +35,25 @@ class Decision:
     toxicity_bound: float
     reason: Reason
 
+    @property
+    def cause(self) -> str:
+        """Which outcome fired the brake, or which group withheld the dose. Otherwise it is empty."""
+        return getattr(self, "_cause", "")
 
-class _Draft:
+    @property
+    def explanation(self) -> str:
+        """The reason in words, with its cause and its remedy."""
+        return self.reason.explanation + f" The cause: {self.cause}." * bool(self.cause)
+
+    def __repr__(self) -> str:
+        shown = attrs.asdict(self) | ({"cause": self.cause} if self.cause else {})
+        return f"Decision({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+    def __reduce__(self) -> tuple[Callable[..., "Decision"], tuple[object, ...]]:
+        return decision_of, (*attrs.astuple(self), self.cause)
+
+
+class _Draft(_Caused):
     """A mutable twin of `Decision`. Filling it and changing its class is far quicker than a frozen constructor."""
 
     __slots__ = ("dose", "efficacy_bound", "max_safe_dose", "reason", "toxicity_bound")
@@ -37,25 +64,35 @@ class _Draft:
     reason: Reason
 
 
-def decision_of(
-    dose: float, max_safe_dose: float, efficacy_bound: float, toxicity_bound: float, reason: int
-) -> Decision:
+def decision_of(dose: float, safe: float, efficacy: float, toxicity: float, reason: int, cause: str) -> Decision:
     draft = _Draft()
-    draft.dose, draft.max_safe_dose, draft.reason = dose, max_safe_dose, _REASONS[reason]
-    draft.efficacy_bound, draft.toxicity_bound = efficacy_bound, toxicity_bound
+    draft.dose, draft.max_safe_dose, draft.reason = dose, safe, _REASONS[reason]
+    draft.efficacy_bound, draft.toxicity_bound = efficacy, toxicity
+    if cause:
+        draft._cause = cause  # type: ignore[attr-defined]
     draft.__class__ = Decision  # type: ignore[assignment]
     return draft  # type: ignore[return-value]
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class Decisions:
-    """The fields of `Decision`, as arrays. `reason == Reason.BRAKE` works on the array; indexing gives a `Decision`."""
+    """Decisions as arrays. Indexing or iterating gives each `Decision`.
+
+    Attributes:
+        dose: The doses to give.
+        max_safe_dose: The most that the policy would allow.
+        efficacy_bound: An optimistic efficacy, at the full dose.
+        toxicity_bound: A pessimistic toxicity, at the full dose.
+        reason: Integers that compare equal to a `Reason`, as in `reason == Reason.BRAKE`.
+        causes: The `cause` of each row that has one.
+    """
 
     dose: Floats
     max_safe_dose: Floats
     efficacy_bound: Floats
     toxicity_bound: Floats
     reason: Codes
+    causes: Mapping[int, str] = types.MappingProxyType({})
 
     def __len__(self) -> int:
         return len(self.dose)
@@ -66,4 +103,4 @@ class Decisions:
     def __getitem__(self, row: int) -> Decision:
         numbers = self.dose, self.max_safe_dose, self.efficacy_bound, self.toxicity_bound
         dose, safe, efficacy, toxicity = (column.item(row) for column in numbers)
-        return decision_of(dose, safe, efficacy, toxicity, self.reason.item(row))
+        return decision_of(dose, safe, efficacy, toxicity, self.reason.item(row), self.causes.get(row % len(self), ""))

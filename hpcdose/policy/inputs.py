@@ -3,34 +3,28 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias, get_args
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import ConfigError, ContextError, OutcomeError, refusal, shown
+from ..errors import ConfigError, ContextError, OutcomeError, TableError, refusal, shown
 from ..files import PathLike
 from ..kernels.backend.compile import Flags, Floats
 from ..kernels.codes import Source, Status
-from ..kernels.entries import entries_for
-from ..models import Model
 from ..models.interface import Growing
 from ..settings.checks import floats
-from ..settings.covariates import encode, encode_exact
 from ..tables.reading import read_table
-from ..tables.table import Frame, Table, as_row, as_table
-from .config import Config, context_length, covariate_columns, named_covariates, rescales
+from ..tables.table import Frame, Table, as_column, as_table
+from .config import NEEDS_INTERCEPT, Config, context_columns
 
 Context: TypeAlias = ArrayLike | Mapping[str, object]
 Contexts: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
 Tabular: TypeAlias = Contexts | PathLike
 
-ENTRIES = {model: entries_for(model.kernel) for model in get_args(Model)}
-GROWING = frozenset(model for model in get_args(Model) if issubclass(model, Growing))
-
 
 def growing(config: Config) -> Growing | None:
-    return config.model if type(config.model) in GROWING else None  # type: ignore[return-value]
+    return config._kit.growing
 
 
 class Rows(NamedTuple):
@@ -43,57 +37,92 @@ class Rows(NamedTuple):
         return f"row {index}" if self.table is None else self.table.where(index)
 
 
-def refuse_if_rescaled(config: Config) -> None:
-    if rescales(config):
+def check_length(config: Config, length: int) -> None:
+    if (wanted := config._kit.length) not in (None, length):
+        extras = (
+            ""
+            if config.model.dim in (None, wanted)
+            else f" and a number for each of {context_columns(config)[config.model.dim - wanted :]}"
+        )
+        raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={config.model.dim or wanted}{extras}")
+
+
+def _check_bare(config: Config, rows: Floats) -> None:
+    encoding = config._kit.encoding
+    if encoding.rescales:
         raise ContextError(
             "the config centres or scales its covariates, and a bare array does not say whether that has been done; "
             "pass values by name, or rescale them yourself and remove centre and scale from the config"
         )
+    check_length(config, rows.shape[1])
+    for name, at, low, high in encoding.ranges:
+        if (outside := (rows[:, at] < low) | (rows[:, at] > high)).any():
+            where = f"row {outside.argmax()}: " * (len(rows) > 1)
+            raise ContextError(f"{where}{shown(name)} is outside its range of {low:g} to {high:g}; check its unit")
 
 
-def check_length(config: Config, length: int) -> None:
-    if (dim := context_length(config)) not in (None, length):
-        raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={dim}")
+def _check_named(config: Config) -> None:
+    if not config._kit.reads_names:
+        raise TableError(
+            "the columns have names, but the config has no covariates to match them to; "
+            "set Config(covariates=[...]), or pass a plain array"
+        )
 
 
-def parse_context(config: Config, context: object) -> Floats:
-    if type(context) is dict and (exact := encode_exact(named_covariates(config), context)) is not None:
-        return exact
-    if not isinstance(context, list) and (row := as_row(context)) is not None:
-        return encode(named_covariates(config), row).ravel()
+def _refuse_unanchored(where: str) -> NoReturn:
+    raise TableError(f"{where}: every covariate that is neither centred nor categorical is 0, so {NEEDS_INTERCEPT}")
+
+
+def parse_raw(config: Config, context: object, deciding: bool) -> Floats:
+    """One context, before it is rescaled."""
+    kit = config._kit
+    if not isinstance(context, list) and (raw := kit.encoding.raw_row(context)) is not None:
+        if not kit.reads_names:
+            _check_named(config)
+        if deciding and kit.anchors and not any(map(raw.item, kit.anchors)):
+            _refuse_unanchored("the context")
+        return raw
     x = floats(context, "the context", ContextError)
     if x.ndim != 1:
         raise ContextError(f"a context is one flat list of numbers, not shape {x.shape}; for rows, use the batch calls")
-    refuse_if_rescaled(config)
-    check_length(config, len(x))
+    if not kit.takes_any_array or len(x) != kit.length:
+        _check_bare(config, x[None])
     return x
+
+
+def parse_context(config: Config, context: object, deciding: bool) -> Floats:
+    return config._kit.encoding.rescaled(parse_raw(config, context, deciding))
 
 
 def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
     if type(table) is np.ndarray or not isinstance(table, str | os.PathLike):
         return table
-    covariates = covariate_columns(config) if isinstance(config, Config) else []
+    covariates = context_columns(config) if isinstance(config, Config) else []
     return read_table(table, expect=[*covariates, *(name for name in columns if isinstance(name, str))])
 
 
-def parse_rows(config: Config, contexts: object) -> Rows:
-    table = as_table(contexts)
+def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Rows:
+    kit, table = config._kit, as_table(contexts)
     if table is not None:
-        blank = config.model.dim == 0
-        return Rows(np.empty((len(table), 0)) if blank else encode(named_covariates(config), table), table)
+        _check_named(config)
+        rows = kit.encoding.table(table)
+        if deciding and kit.anchors and not (anchored := rows[:, kit.anchors].any(axis=1)).all():
+            _refuse_unanchored(table.where(int(anchored.argmin())))
+        return Rows(rows, table)
     rows = floats(contexts, "the contexts", ContextError)
     if rows.shape == (0,):
-        return Rows(rows.reshape(0, config.model.dim or 0), None)
+        return Rows(rows.reshape(0, kit.length or 0), None)
     if rows.ndim != 2:
         raise ContextError(f"the contexts need one row for each patient, not shape {rows.shape}")
-    refuse_if_rescaled(config)
-    check_length(config, rows.shape[1])
+    _check_bare(config, rows)
     return Rows(rows, None)
 
 
 def parse_number(given: object, name: str) -> float:
     if type(given) is int and abs(given) < 1e300:
         return float(given)
+    if isinstance(given, np.float32 | np.float16):  # 1.2 means 1.2, as it does in a table
+        return float(str(given))
     number = floats(given, name, OutcomeError)
     if number.ndim != 0:
         raise OutcomeError(f"{name} must be one number, not {shown(given)}; for many, use update_many")
@@ -104,10 +133,12 @@ def parse_column(given: object, name: str, rows: Rows) -> Floats:
     """A number for each row: an array, one number for all, or the name of one of the table's columns."""
     if isinstance(given, str) and rows.table is not None:
         return rows.table.numbers(given)
-    column = floats(given, name, OutcomeError)
+    given = given if rows.table is None else rows.table.aligned(given, name)
+    is_narrow = hasattr(given, "dtype") and (array := np.asarray(given)).ndim == 1 and array.dtype.char in "ef"
+    column = floats(as_column(given) if is_narrow else given, name, OutcomeError)
     if column.shape not in ((), (len(rows.contexts),)):
         raise OutcomeError(f"{name} has shape {column.shape} for {len(rows.contexts)} patients; give one value each")
-    return column if column.ndim else np.full(len(rows.contexts), column)
+    return column if column.ndim else np.full(len(rows.contexts), parse_number(given, name))
 
 
 def _is_source(code: object) -> bool:
@@ -117,11 +148,15 @@ def _is_source(code: object) -> bool:
 
 
 def parse_sources(given: object, rows: Rows) -> Flags:
-    """Which rows had the policy's own dose."""
+    """Which rows had the policy's own dose. With None, a table's `source` column says, if it has one."""
+    if given is None:
+        given = "source" if rows.table is not None and "source" in rows.table else Source.POLICY
     if isinstance(given, Source):
         return np.full(len(rows.contexts), given is Source.POLICY)
-    if isinstance(given, str) and rows.table is not None:
-        return np.equal(rows.table.categories(given, ("policy", "external", "history", "override"), blank=0), 0)
+    if rows.table is not None:
+        if isinstance(given, str):
+            return rows.table.own_doses(given)
+        given = rows.table.aligned(given, "source")
     codes = np.array([*given] if isinstance(given, Iterable) else [], dtype=object)
     if codes.shape != (len(rows.contexts),) or not all(map(_is_source, codes)):
         raise refusal(Status.SOURCE, "for all rows, or for each")

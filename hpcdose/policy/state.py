@@ -1,24 +1,43 @@
 """A config, and everything learnt under it."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Self, cast
 
 import attrs
 import numpy as np
 
 from ..kernels.backend.compile import Floats
-from ..kernels.rule import braked, rule_of
+from ..kernels.guards import braked
+from ..kernels.rule import rule_of
 from ..models import Fit
-from ..models.interface import Learnt, fields_of, restore_fields
+from ..models.interface import Fields, Learnt
 from ..settings.checks import one_of
 from .config import Config, fresh_buffer
+from .kit import Kit
 
-_TALLIES = ("patients", "dosed", "policy_dosed", "overdoses", "brake_evidence")
+_TALLIES = (
+    "patients",
+    "dosed",
+    "policy_dosed",
+    "overdoses",
+    "brake_count",
+    "brake_evidence",
+    "impossible_patient",
+    "impossible_is_efficacy",
+    "impossible_reading",
+)
 
 
 @attrs.frozen(kw_only=True)
 class Counts:
-    """Patients reported, those given a dose, those given the policy's own, and the overdoses among these."""
+    """The patients whose outcomes a state has taken in.
+
+    Attributes:
+        patients: All of them.
+        dosed: Those who were given a dose.
+        policy_dosed: Those who were given the policy's own.
+        overdoses: The overdoses among the last.
+    """
 
     patients: int
     dosed: int
@@ -28,23 +47,29 @@ class Counts:
 
 @attrs.frozen(init=False, eq=False, repr=False, getstate_setstate=False, weakref_slot=False)
 class State:
-    """An immutable policy. Get one from `init`, `update` or `load`."""
+    """An immutable policy. Get one from `init`, `update`, `load` or a `Trial`.
+
+    Attributes:
+        config: The design that it follows.
+    """
 
     config: Config
     _buffer: Floats
+    _kit: Kit
 
     def __init__(self) -> None:
         raise TypeError("get a State from hpcdose.init(config), update or load")
 
     @property
     def counts(self) -> Counts:
+        """How many patients it has taken in."""
         rule = rule_of(self._buffer)
         return Counts(**{name: int(getattr(rule, name)) for name in attrs.fields_dict(Counts)})
 
     @property
     def fit(self) -> Fit:
         """The model's estimates and their uncertainty. Its arrays are copies."""
-        return self.config.model.fit(self._buffer)
+        return cast(Fit, self._kit.storage.fit(self._buffer))
 
     @property
     def braked(self) -> bool:
@@ -80,29 +105,40 @@ class State:
 class _Draft:
     """A mutable twin of `State`, for the same reason as `Decision`'s."""
 
-    __slots__ = ("_buffer", "config")
+    __slots__ = ("_buffer", "_kit", "config")
     config: Config
     _buffer: Floats
+    _kit: Kit
 
 
-def state_of(config: Config, buffer: Floats) -> State:
+def state_of(config: Config, buffer: Floats, kit: Kit) -> State:
     """Wrap a buffer that nobody will write to again."""
     draft = _Draft()
-    draft.config, draft._buffer = config, buffer
+    draft.config, draft._buffer, draft._kit = config, buffer, kit
     draft.__class__ = State  # type: ignore[assignment]
     return draft  # type: ignore[return-value]
 
 
 def init(config: Config) -> State:
-    """The state that has seen no patient."""
-    return state_of(one_of(config, "config", Config), fresh_buffer(config))
+    """The state that has seen no patient.
+
+    Args:
+        config: The design to follow.
+    """
+    return state_of(one_of(config, "config", Config), fresh_buffer(config), config._kit)
 
 
 def learnt(state: State) -> Learnt:
-    return {**fields_of(rule_of(state._buffer), _TALLIES), **state.config.model.learnt(state._buffer)}
+    return {**Fields(rule_of(state._buffer), _TALLIES).read(), **state._kit.storage.learnt(state._buffer)}
 
 
 def restore(config: Config, fields: Learnt) -> State:
-    buffer = config.model.restore(fresh_buffer(config), fields)
-    restore_fields(rule_of(buffer), _TALLIES, fields)
-    return state_of(config, buffer)
+    buffer = config._kit.storage.restore(fresh_buffer(config), fields)
+    Fields(rule_of(buffer), _TALLIES).write(fields)
+    return state_of(config, buffer, config._kit)
+
+
+def settled(config: Config, buffer: Floats) -> State:
+    """Wrap a buffer that was worked on, and that nobody will write to again."""
+    kit = config._kit
+    return state_of(config, buffer if kit.growing is None else kit.growing.trim(buffer), kit)

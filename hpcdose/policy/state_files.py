@@ -4,17 +4,20 @@ import hashlib
 import json
 from pathlib import Path
 
+import attrs
 import numpy as np
 
 from ..errors import ConfigError, FileError, shown
 from ..files import PathLike, as_path, reading, replacing
+from ..kernels.backend.compile import Floats
 from ..settings.checks import one_of
-from ..settings.plain import Plain, build, describe, holds_code
+from ..settings.doses import Proportional
+from ..settings.plain import Plain, build, describe, difference, holds_code
 from ..version import __version__
 from .config import Config
 from .state import State, learnt, restore
 
-FORMAT, FORMAT_VERSION = "hpcdose state", 1
+FORMAT, FORMAT_VERSION = "hpcdose state", 2
 LARGEST_FILE = 2 * 2**30
 
 
@@ -23,7 +26,12 @@ def checksum(content: Plain) -> str:
 
 
 def save(state: State, path: PathLike) -> None:
-    """Write a state file. If this is interrupted, the file is the old one or the new one, whole."""
+    """Write a state file. If this is interrupted, the file is the old one or the new one, whole.
+
+    Args:
+        state: What to keep. To keep a `Trial`, with its pending visits and its patients, save its `record`.
+        path: The file to write. A new one is readable by you alone.
+    """
     config = one_of(state, "state", State).config
     content: dict[str, Plain] = {
         "config": describe(config),
@@ -38,28 +46,34 @@ def save(state: State, path: PathLike) -> None:
 def load(path: PathLike, *, config: Config | None = None) -> State:
     """Read a state file.
 
-    A file holds no functions, so a state built on yours (`Finite`, `KnownNoise`) needs its `config`
-    again. That is checked against the file, apart from the candidate functions themselves.
+    Args:
+        path: A file that `save` wrote, in this version or an earlier one.
+        config: The design again, if it holds your own functions (`Finite`, `KnownNoise`), which no file does.
+            It is checked against the file, apart from the candidate functions themselves.
     """
     file = as_path(path)
-    content = _read(file)
+    version, content = _read(file)
     saved = content["config"]
     if config is None and holds_code(saved):
         raise FileError(f"{file} was built on your own functions, which no file holds; use load(path, config=config)")
     if config is not None:
-        difference = _difference(saved, describe(one_of(config, "config", Config)), "config")
-        if difference or not np.isclose(_margin(config), content["margin"], rtol=1e-9, atol=0):  # type: ignore[arg-type]
+        if version == 1 and one_of(config, "config", Config).curve is None:  # no curve was learnt then
+            config = attrs.evolve(config, curve=Proportional())
+        changed = difference(saved, one_of(config, "config", Config), "config")
+        if changed or not np.isclose(_margin(config), content["margin"], rtol=1e-9, atol=0):  # type: ignore[arg-type]
             raise ConfigError(
-                f"{difference or 'the noise quantile'} differs from {file}; pass the config that it was saved with"
+                f"{changed or 'the noise quantile'} differs from {file}; pass the config that it was saved with"
             )
     try:
         fields = {name: np.array(item, dtype=np.float64) for name, item in content["learnt"].items()}  # type: ignore[union-attr]
+        if version == 1:
+            fields = _from_format_1(fields)
         return restore(config or build(Config, saved), fields)
-    except (ValueError, TypeError, AttributeError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise FileError(f"{file} is damaged: {error}") from None
 
 
-def _read(file: Path) -> dict[str, Plain]:
+def _read(file: Path) -> tuple[int, dict[str, Plain]]:
     with reading(file, LARGEST_FILE):
         text = file.read_text(encoding="utf-8-sig")
     try:
@@ -68,22 +82,21 @@ def _read(file: Path) -> dict[str, Plain]:
         raise FileError(f"{file} is damaged, or not a state file ({error}); use an intact copy") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FileError(f"{file} is not a state file; pass one that hpcdose.save wrote")
-    if (version := document.get("format_version")) != FORMAT_VERSION:
+    if (version := document.get("format_version")) not in range(1, FORMAT_VERSION + 1) or not isinstance(version, int):
         raise FileError(
-            f"{file} has format version {shown(version)}, and this hpcdose reads {FORMAT_VERSION}; upgrade hpcdose"
+            f"{file} has format version {shown(version)}, and this reads up to {FORMAT_VERSION}; upgrade hpcdose"
         )
     content = {name: document.get(name) for name in ("config", "margin", "learnt")}
     if document.get("sha256") != checksum(content):
         raise FileError(f"{file} is damaged or was edited: its checksum does not match; use an intact copy")
-    return content
+    return version, content
 
 
 def _margin(config: Config) -> float:
     return config.guarantee.margin or 0.0
 
 
-def _difference(saved: Plain, given: Plain, where: str) -> str:
-    """The first setting that differs, or nothing."""
-    if isinstance(saved, dict) and isinstance(given, dict):
-        return next(filter(None, (_difference(saved[name], given.get(name), f"{where}.{name}") for name in saved)), "")
-    return "" if saved == given else where
+def _from_format_1(fields: dict[str, Floats]) -> dict[str, Floats]:
+    """Add what the step has since come to keep. Each model's `restore` sees to its own fields."""
+    impossible = dict.fromkeys(("impossible_patient", "impossible_is_efficacy", "impossible_reading"), np.zeros(()))
+    return fields | impossible | {"brake_count": fields["policy_dosed"]}

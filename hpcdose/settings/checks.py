@@ -4,16 +4,19 @@ import enum
 import math
 import numbers
 import typing
-from collections.abc import Callable, Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias, TypeVar
 
 import attrs
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import ConfigError, DosingError, LimitError, shown
 from ..kernels.backend.compile import Floats
 
 T = TypeVar("T")
+Real: TypeAlias = float | np.floating | np.integer
+Numbers: TypeAlias = Sequence[float] | NDArray[np.floating] | NDArray[np.integer]
 
 # Within this range no product of settings overflows, and none vanishes.
 SMALLEST, LARGEST = 1e-30, 1e30
@@ -23,11 +26,19 @@ def checked(cls: type, fields: "list[attrs.Attribute[object]]") -> "list[attrs.A
     """A field transformer. It gives each field the parser in its metadata, or else a check of its annotated class."""
 
     def with_check(field: "attrs.Attribute[object]") -> "attrs.Attribute[object]":
-        parse, name = field.metadata.get("parse"), f"{cls.__name__}.{field.name}"
-        if parse is None:
-            return field.evolve(converter=lambda given: one_of(given, name, field.type))
-        optional = field.default is None
-        return field.evolve(converter=lambda given: None if optional and given is None else parse(given, name))
+        parse, name, default = field.metadata.get("parse"), f"{cls.__name__}.{field.name}", field.default
+        if not field.init:
+            return field
+
+        def convert(given: object) -> object:
+            if parse is None:
+                return one_of(given, name, field.type)
+            return None if given is None and default is None else parse(given, name)
+
+        # So that `help()` shows the true type and default.
+        convert.__annotations__ = {"given": field.type}
+        factory = getattr(default, "factory", None)
+        return field.evolve(converter=convert, default=factory() if factory else default)
 
     return [with_check(field) for field in fields]
 
@@ -69,6 +80,10 @@ def between(low: float, high: float) -> Callable[[object, str], float]:
 
 def positive(given: object, name: str) -> float:
     return number(given, name, SMALLEST)
+
+
+def not_negative(given: object, name: str) -> float:
+    return 0.0 if number(given, name, 0.0) == 0 else positive(given, name)
 
 
 def probability(given: object, name: str) -> float:

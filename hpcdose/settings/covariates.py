@@ -1,25 +1,38 @@
-"""Covariates by name, and how a table's columns become contexts."""
+"""Covariates by name."""
 
 import numbers
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias, assert_never
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import attrs
-import numpy as np
 
-from ..errors import ConfigError, TableError, shown
+from ..errors import ConfigError, shown
 from ..kernels.backend.compile import Floats
 from ..tables.table import Table, category_key, key
-from .checks import LARGEST, checked, each, number, one_of, parsed, positive, text
+from .checks import checked, each, number, one_of, parsed, positive, text
 
 
 @attrs.frozen(field_transformer=checked)
 class Numeric:
-    """A column of numbers, which enters the context as (value − centre) / scale."""
+    """A column of numbers, which enters the context as (value − centre) / scale.
+
+    Args:
+        name: The column's name. Letter case does not count.
+        centre: An ordinary value.
+        scale: An ordinary distance from the centre.
+        low: A value below this is refused, as a slip or a wrong unit.
+        high: So is a value above this.
+    """
 
     name: str = attrs.field(metadata=parsed(text))
     centre: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(number))
     scale: float = attrs.field(kw_only=True, default=1.0, metadata=parsed(positive))
+    low: float | None = attrs.field(kw_only=True, default=None, metadata=parsed(number))
+    high: float | None = attrs.field(kw_only=True, default=None, metadata=parsed(number))
+
+    def __attrs_post_init__(self) -> None:
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ConfigError(f"{shown(self.name)} has its low above its high; swap them")
 
 
 def _category(given: object, name: str) -> str:
@@ -30,10 +43,15 @@ def _category(given: object, name: str) -> str:
 
 @attrs.frozen(field_transformer=checked)
 class Categorical:
-    """A column of categories. The first is the reference, and each other adds a 0/1 entry to the context."""
+    """A column of categories. The first is the reference, and each other adds a 0/1 entry to the context.
+
+    Args:
+        name: The column's name. Letter case does not count.
+        categories: Every value that it may hold.
+    """
 
     name: str = attrs.field(metadata=parsed(text))
-    categories: Sequence[str] = attrs.field(metadata=parsed(each(_category)))
+    categories: Sequence[str | float] = attrs.field(metadata=parsed(each(_category)))
 
     def __attrs_post_init__(self) -> None:
         if not 2 <= len(self.categories) == len({category_key(category) for category in self.categories}):
@@ -63,10 +81,6 @@ def column_names(covariates: Sequence[Covariate]) -> list[str]:
     return [covariate.name for covariate in covariates if not isinstance(covariate, Intercept)]
 
 
-def is_rescaled(covariate: Covariate | str) -> bool:
-    return isinstance(covariate, Numeric) and (covariate.centre, covariate.scale) != (0, 1)
-
-
 def can_be_zero(covariate: Covariate) -> bool:
     """Whether an ordinary patient's entries are 0: one at the centre, or in the reference category."""
     return isinstance(covariate, Categorical) or (isinstance(covariate, Numeric) and covariate.centre != 0)
@@ -78,52 +92,6 @@ def width(covariates: Sequence[Covariate]) -> int:
 
 
 def encode(covariates: Sequence[Covariate], table: Table) -> Floats:
-    """One context for each row. An error lists the problems of every column at once."""
-    if not covariates:
-        raise TableError(
-            "the columns have names, but the config has no covariates to match them to; "
-            "set Config(covariates=[...]), or pass a plain array"
-        )
-    contexts = np.empty((width(covariates), len(table)))
-    problems, at = [], 0
-    for covariate in covariates:
-        try:
-            _fill(contexts[at:], covariate, table)
-        except TableError as problem:
-            problems.append(str(problem))
-        at += width([covariate])
-    if problems:
-        raise TableError("\n".join(problems[:20]))
-    return np.ascontiguousarray(contexts.T)
+    from .encoding import Encoding
 
-
-def encode_exact(covariates: Sequence[Covariate], row: Mapping[object, object]) -> Floats | None:
-    """A shortcut for a row that needs no cleaning: exactly these names, numbers and categories. Else None."""
-    entries: list[float] = []
-    unread = len(row)
-    for covariate in covariates:
-        if isinstance(covariate, Intercept):
-            entries.append(1.0)
-            continue
-        cell, unread = row.get(covariate.name), unread - 1
-        if isinstance(covariate, Numeric) and isinstance(cell, float | int) and abs(cell) <= LARGEST:
-            entries.append((cell - covariate.centre) / covariate.scale)
-        elif isinstance(covariate, Categorical) and isinstance(cell, str) and cell in covariate.categories:
-            entries.extend(cell == category for category in covariate.categories[1:])
-        else:
-            return None
-    return None if unread or not entries else np.array(entries, dtype=np.float64)
-
-
-def _fill(entries: Floats, covariate: Covariate, table: Table) -> None:
-    match covariate:
-        case Numeric():
-            with np.errstate(over="ignore"):  # the model refuses what overflows
-                entries[0] = (table.numbers(covariate.name) - covariate.centre) / covariate.scale
-        case Categorical():
-            others = np.arange(1, len(covariate.categories))
-            entries[: len(others)] = others[:, None] == table.categories(covariate.name, covariate.categories)
-        case Intercept():
-            entries[0] = 1.0
-        case _:
-            assert_never(covariate)
+    return Encoding(covariates).table(table)

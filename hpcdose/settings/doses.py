@@ -1,27 +1,54 @@
 """Which doses exist, in the user's unit, and how their effect grows."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias, assert_never
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, assert_never
 
 import attrs
+import numpy as np
 
 from ..errors import ConfigError, LimitError
-from ..kernels.rule import effect_of
-from .checks import between, checked, each, parsed, positive
+from ..kernels.backend.compile import Floats
+from ..kernels.rule import PRINTING_ERROR, as_given, effect_of
+from .checks import Numbers, between, checked, each, parsed, positive
 
 MOST_LEVELS = 100_000
 _exponent = between(0.05, 50)
 
 
+class _Snapping:
+    __slots__ = ()
+    if TYPE_CHECKING:
+
+        @property
+        def maximum(self) -> float: ...
+        @property
+        def levels(self) -> Numbers: ...
+
+    def snapped(self, recorded: Floats) -> Floats:
+        """The `recorded` doses, with any that is a level or the maximum, but for how it was printed, made exact."""
+        values, index = np.unique(recorded, return_inverse=True)
+        levels = np.array(self.levels, dtype=np.float64)
+        anchors = levels if len(levels) else np.array([self.maximum])
+        near = np.searchsorted(anchors, values * (1 - 2 * PRINTING_ERROR)) < np.searchsorted(
+            anchors, values * (1 + 2 * PRINTING_ERROR)
+        )
+        values[near] = [as_given(dose, self.maximum, levels) for dose in values[near]]
+        return values[index]
+
+
 @attrs.frozen(field_transformer=checked)
-class DoseRange:
-    """Any dose from zero to `maximum`."""
+class DoseRange(_Snapping):
+    """Any dose from zero up.
+
+    Args:
+        maximum: The full dose, in your own unit.
+    """
 
     maximum: float = attrs.field(default=1.0, metadata=parsed(positive))
 
     @property
     def levels(self) -> tuple[float, ...]:
+        """A range has none."""
         return ()
 
 
@@ -37,14 +64,19 @@ def _levels(given: object, name: str) -> tuple[float, ...]:
 
 
 @attrs.frozen(field_transformer=checked)
-class DoseLevels:
-    """Zero, or one of these doses. The highest is the full dose, and rounding is always down."""
+class DoseLevels(_Snapping):
+    """Zero, or one of these doses. The highest is the full dose, and rounding is always down.
 
-    levels: Sequence[float] = attrs.field(metadata=parsed(_levels))
+    Args:
+        levels: The doses that exist, in order and in your own unit.
+    """
+
+    levels: Numbers = attrs.field(metadata=parsed(_levels))
 
     @property
     def maximum(self) -> float:
-        return self.levels[-1]
+        """The highest level."""
+        return float(self.levels[-1])
 
 
 Doses: TypeAlias = DoseRange | DoseLevels
@@ -57,14 +89,23 @@ class Proportional:
 
 @attrs.frozen(field_transformer=checked)
 class Power:
-    """Outcomes grow as dose to the power `exponent`."""
+    """Outcomes grow as a power of the dose.
+
+    Args:
+        exponent: The power, from 0.05 to 50.
+    """
 
     exponent: float = attrs.field(metadata=parsed(_exponent))
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Hill:
-    """Outcomes saturate, and reach half their plateau at `half_dose`. An exponent of 1 is the Emax curve."""
+    """Outcomes that level off.
+
+    Args:
+        half_dose: The dose at which they reach half their plateau.
+        exponent: The steepness. With 1, this is the Emax curve.
+    """
 
     half_dose: float = attrs.field(metadata=parsed(positive))
     exponent: float = attrs.field(default=1.0, metadata=parsed(_exponent))

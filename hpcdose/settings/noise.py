@@ -24,47 +24,70 @@ def normal_quantile(delta: float) -> float:
 
 @attrs.frozen(field_transformer=checked)
 class SubGaussian:
-    """Any noise with E exp(tξ) ≤ exp(t²·scale²/2). For skewed noise, `scale` exceeds the standard deviation."""
+    """Any noise with E exp(tξ) ≤ exp(t²·scale²/2).
+
+    Args:
+        scale: The sub-Gaussian constant. For skewed noise, it exceeds the standard deviation.
+    """
 
     scale: float = attrs.field(metadata=parsed(positive))
 
     def margin(self, delta: float) -> float:
+        """What the noise exceeds with probability at most `delta`."""
         return tail_bound(self.scale, delta)
 
 
 @attrs.frozen(field_transformer=checked)
 class Gaussian:
-    """Normal noise with standard deviation `scale`. The margin is its exact quantile."""
+    """Normal noise. The margin is its exact quantile.
+
+    Args:
+        scale: The standard deviation.
+    """
 
     scale: float = attrs.field(metadata=parsed(positive))
 
     def margin(self, delta: float) -> float:
+        """What the noise exceeds with probability at most `delta`."""
         return self.scale * normal_quantile(delta)
 
 
 @attrs.frozen(field_transformer=checked)
 class Bounded:
-    """Any noise with mean zero that lies between `low` and `high`."""
+    """Any noise with mean zero that lies between `low` and `high`.
+
+    Args:
+        low: The least that it can be, which is below zero.
+        high: The most that it can be.
+    """
 
     low: float = attrs.field(metadata=parsed(between(-LARGEST, -SMALLEST)))
     high: float = attrs.field(metadata=parsed(positive))
 
     @property
     def scale(self) -> float:
+        """Its sub-Gaussian constant."""
         return (self.high - self.low) / 2
 
     def margin(self, delta: float) -> float:
+        """What the noise exceeds with probability at most `delta`."""
         return min(self.high, tail_bound(self.scale, delta))
 
 
 @attrs.frozen(field_transformer=checked)
 class KnownNoise:
-    """Your own noise, with mean zero: a sub-Gaussian `scale`, and a `quantile` function such as SciPy's `ppf`."""
+    """Your own noise, with mean zero.
+
+    Args:
+        scale: Its sub-Gaussian constant.
+        quantile: Its quantile function, such as a SciPy distribution's `ppf`.
+    """
 
     scale: float = attrs.field(metadata=parsed(positive))
     quantile: Callable[[float], float] = attrs.field(kw_only=True, metadata=parsed(function))
 
     def margin(self, delta: float) -> float:
+        """What the noise exceeds with probability at most `delta`."""
         ceiling = tail_bound(self.scale, delta)
         if delta < 1e-9:  # 1 − δ would lose too many of δ's digits
             return ceiling

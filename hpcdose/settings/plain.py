@@ -41,9 +41,38 @@ def describe(thing: object, *, hash_data: bool = False) -> Plain:
     if isinstance(thing, np.ndarray):
         digest = hashlib.sha256(np.ascontiguousarray(thing).data).hexdigest() if hash_data else None
         return {"kind": "array", "shape": list(thing.shape), "sha256": digest}
-    if attrs.has(cls := type(thing)) and cls.__module__.startswith("hpcdose."):
-        return {"kind": kind_of(cls)} | {field.name: part(getattr(thing, field.name)) for field in attrs.fields(cls)}
+    if cls := _our_class(type(thing)):
+        return {"kind": kind_of(cls)} | {name: part(getattr(thing, name)) for name in settings_of(cls)}
     return FUNCTION
+
+
+def _our_class(cls: type) -> type | None:
+    """The class, if it is one of our values. A subclass that adds nothing counts as its parent."""
+    if cls.__module__.startswith("hpcdose."):
+        return cls if attrs.has(cls) else None
+    adds_nothing = len(cls.__bases__) == 1 and all(name.startswith("__") for name in vars(cls))
+    return _our_class(cls.__bases__[0]) if adds_nothing else None
+
+
+def settings_of(cls: type) -> "dict[str, attrs.Attribute[object]]":
+    """The fields that a user gives."""
+    return {field.name: field for field in attrs.fields(cls) if field.init}
+
+
+def difference(saved: Plain, thing: object, where: str) -> str:
+    """The first setting in which a value differs from a description, or nothing. One left out has its default."""
+    cls = _our_class(type(thing))
+    if cls and isinstance(saved, dict) and saved.get("kind") == kind_of(cls):
+        fields = settings_of(cls)
+        if unknown := set(saved) - {"kind", *fields}:
+            return f"{where}.{min(unknown)}"
+        parts = [(saved.get(n, describe(field.default)), getattr(thing, n), f".{n}") for n, field in fields.items()]
+    elif isinstance(thing, tuple) and isinstance(saved, list) and len(saved) == len(thing):
+        parts = [(*pair, f"[{at}]") for at, pair in enumerate(zip(saved, thing, strict=True))]
+    else:
+        described = describe(thing)
+        return "" if saved == described or (saved in ([], {}) and described in ([], {})) else where
+    return next(filter(None, (difference(old, new, where + step) for old, new, step in parts)), "")
 
 
 def holds_code(data: Plain) -> bool:
@@ -83,7 +112,7 @@ def build_any(annotation: object, data: object, where: str) -> object:
         else _infer(kinds, given, where)
     )
 
-    fields = attrs.fields_dict(cls)
+    fields = settings_of(cls)
     arguments = {
         name: build_any(fields[known(name, fields, where)].type, item, f"{where}.{name}")
         for name, item in given.items()
@@ -107,7 +136,8 @@ def _shorthand(kinds: Mapping[str, type], data: object) -> object:
     """A bare number or list is the positional argument of the first kind that takes one."""
     for kind, cls in kinds.items():
         for field in attrs.fields(cls)[:1]:
-            if not field.kw_only and (typing.get_origin(field.type) is Sequence) == isinstance(data, list):
+            takes_list = typing.get_origin(members(field.type)[0]) is Sequence
+            if not field.kw_only and takes_list == isinstance(data, list):
                 return {"kind": kind, field.name: data}
     return data
 
@@ -115,10 +145,10 @@ def _shorthand(kinds: Mapping[str, type], data: object) -> object:
 def _infer(kinds: Mapping[str, type], given: Mapping[str, object], where: str) -> type:
     """The first kind that takes exactly these keys."""
     for cls in kinds.values():
-        if _required(cls) <= set(given) <= set(attrs.fields_dict(cls)):
+        if _required(cls) <= set(given) <= set(settings_of(cls)):
             return cls
     for name in given:
-        known(name, {field: cls for cls in kinds.values() for field in attrs.fields_dict(cls)}, where)
+        known(name, {field: cls for cls in kinds.values() for field in settings_of(cls)}, where)
     if len(kinds) > 1:
         raise ConfigError(f"{_at(where)}say which kind this is, with kind = one of {', '.join(kinds)}")
     return next(iter(kinds.values()))
@@ -126,7 +156,7 @@ def _infer(kinds: Mapping[str, type], given: Mapping[str, object], where: str) -
 
 @functools.cache
 def _required(cls: type) -> frozenset[str]:
-    return frozenset(field.name for field in attrs.fields(cls) if field.default is attrs.NOTHING)
+    return frozenset(name for name, field in settings_of(cls).items() if field.default is attrs.NOTHING)
 
 
 def _at(where: str) -> str:

@@ -1,6 +1,6 @@
 """Each kind of design, as something that doses a block of simulated patients."""
 
-import functools
+import math
 import numbers
 from collections.abc import Callable
 from typing import Protocol, assert_never, cast
@@ -9,17 +9,21 @@ import numpy as np
 
 from ..errors import OutcomeError, refusal, shown
 from ..kernels.backend.compile import Floats, read_only
-from ..kernels.codes import Reason, Source, Status
-from ..policy.batch import NO_DRAWS, owned, pieces
+from ..kernels.codes import Reason, Source
+from ..kernels.entries import RowsDone
+from ..kernels.ledger import rewind
+from ..policy.batch import NO_DRAWS, pieces
 from ..policy.config import Config, for_encoded_contexts, fresh_buffer
-from ..policy.inputs import Rows, check_length, growing
+from ..policy.inputs import Rows, check_length
+from ..trials.book import Book
 from .designs import Custom, Design, FixedDose, InExpectation, Oracle
-from .loop import QUEUES, Block, Log, compiled_play, play
+from .loop import Block, Laboratory, Log, Setting, compiled_play, play, send
 from .outcomes import Computed, Tabulated, give, part_of
 from .plan import Plan
 from .protocols import Patients, Policy
 
 NO_REASON = -1
+_NOBODY = read_only(np.empty(0, np.int64))
 
 
 class Doser(Protocol):
@@ -35,14 +39,11 @@ def doser_for(design: Design, plan: Plan, rng: np.random.Generator, check: Calla
         case InExpectation():
             return _ModelDoser(design.unguarded(), plan, rng, check)
         case Custom():
-            loop = _Loop(design.config, plan, functools.partial(play, _PolicyPlayer(design, rng, check)))
-            return lambda patients, truth, oracle, played: loop.run(
-                Block(patients.contexts, NO_DRAWS, len(oracle)), truth, played
-            )
+            return _PolicyDoser(design, plan, rng, check)
         case FixedDose():
-            return lambda _, truth, oracle, played: _given(np.full_like(oracle, design.dose), truth)
+            return lambda _, truth, oracle, __: _given(np.full_like(oracle, design.dose), truth)
         case Oracle():
-            return lambda _, truth, oracle, played: _given(oracle, truth)
+            return lambda _, truth, oracle, __: _given(oracle, truth)
         case _:
             assert_never(design)
 
@@ -56,10 +57,6 @@ def joined(logs: list[Log]) -> Log:
     return logs[0] if len(logs) == 1 else Log(*map(np.concatenate, zip(*logs, strict=True)))
 
 
-def _tail(log: Log, first: int) -> Log:
-    return Log(log.dose[first:], log.efficacy[first:], log.toxicity[first:], log.reason[first:])
-
-
 def _given(doses: Floats, truth: Tabulated | Computed) -> Log:
     log = _empty_log(len(doses))
     log.dose[:] = doses
@@ -67,73 +64,119 @@ def _given(doses: Floats, truth: Tabulated | Computed) -> Log:
     return log
 
 
-class _Loop:
-    """Runs `play` block after block, carrying over the patients whose outcomes are still pending."""
+def _laboratory(config: Config, plan: Plan) -> Laboratory:
+    delay = plan.delay
+    above = config.threshold / 2 if delay.above is None else delay.above
+    most_open = min(delay.patients + delay.extra + plan.cohort, plan.rounds)
+    waiting = np.zeros((1 << (most_open - 1).bit_length(), 3))
+    return Laboratory(
+        plan.cohort, delay.patients, delay.patients + delay.extra, above if delay.extra else math.inf, waiting
+    )
 
-    def __init__(self, config: Config, plan: Plan, play_block: Callable[..., tuple[int, int]]) -> None:
-        self.schedule, self.play_block = plan.schedule(config), play_block
-        self.heads = np.zeros(QUEUES, np.int64)
-        self.pending: tuple[Floats, Log] | None = None
 
-    def run(self, block: Block, truth: Tabulated | Computed, played: int) -> Log:
-        size, log = len(block.x), _empty_log(len(block.x))
-        if self.pending is not None:
-            block = block._replace(x=read_only(np.concatenate([self.pending[0], block.x])))
-            log = joined([self.pending[1], log])
-        status, row = self.play_block(self.schedule, truth, block, log, self.heads, played)
-        if status:
-            raise refusal(status, f"patient {(played + row) % self.schedule.rounds + 1} of a simulated trial")
-        first = self.heads.min() if self.schedule.any_order else self.heads[0]
-        self.heads -= first
-        self.pending = (block.x[first:].copy(), _tail(log, first)) if first < len(block.x) else None
-        return _tail(log, -size)
+def _is_prompt(laboratory: Laboratory) -> bool:
+    return laboratory.cohort == 1 and laboratory.late_wait == 0
+
+
+def _refuse_if_failed(done: RowsDone) -> None:
+    if done[0]:
+        raise refusal(done[0], f"patient {done[1] + 1} of a simulated trial")
 
 
 class _ModelDoser:
+    """Runs the compiled loop or, where outcomes are a user's functions, plays in the Python one."""
+
     def __init__(self, config: Config, plan: Plan, rng: np.random.Generator, check: Callable[[], None]) -> None:
-        self.config, self.plan, self.rng, self.check = config, plan, rng, check
-        self.fresh = fresh_buffer(config)
-        self.loop: _Loop | None = None
+        self.config, self.rounds, self.rng, self.check = config, plan.rounds, rng, check
+        self.fresh, self.laboratory = fresh_buffer(config), _laboratory(config, plan)
+        self.book = Book(config, self.fresh, keeps=False)
+        self.prompt: bool | None = None
 
     def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
         check_length(self.config, patients.contexts.shape[1])
-        rows, logs = Rows(patients.contexts, None), []
-        self.loop = self.loop or self._start(rows)
-        for span, x in pieces(self.config, self.fresh, rows):
+        book, who, logs = self.book, _NOBODY if patients.patient is None else patients.patient, []
+        if self.prompt is None:
+            self._start(patients, isinstance(truth, Tabulated))
+        elif self.prompt and (len(who) or isinstance(truth, Computed)):
+            raise OutcomeError("the scenario's blocks differ; name the patients, or use functions, in all or in none")
+        book.seat(int(who.max(initial=-1)) + 1)
+        for span, x in pieces(self.config, self.fresh, Rows(patients.contexts, None)):
             self.check()
             draws = read_only(self.rng.standard_normal(len(x))) if self.config.model.is_random else NO_DRAWS
-            block = Block(x, draws, len(x))
-            logs.append(self.loop.run(block, part_of(truth, span), (played + span.start) % self.plan.rounds))
+            logs.append(_empty_log(len(x)))
+            work = Block(x, draws, who[span]), part_of(truth, span), logs[-1], (played + span.start) % self.rounds
+            if isinstance(truth, Computed):
+                _refuse_if_failed(play(self, *work, self.rounds))
+            else:
+                loop = compiled_play(self.config._kit.storage.kernel_type, prompt=bool(self.prompt))
+                _refuse_if_failed(loop(Setting(book.arrays, self.fresh, self.laboratory), *work, self.rounds))
         return joined(logs)
 
-    def _start(self, rows: Rows) -> _Loop:
-        if model := growing(self.config):
-            self.fresh = model.prepare(self.fresh, rows.contexts[:1], self.plan.rounds)[0]
-        buffer, scratch = owned(self.fresh)
-        play_block = functools.partial(compiled_play(self.config.model.kernel), buffer, self.fresh, scratch)
-        return _Loop(self.config, self.plan, play_block)
-
-
-class _PolicyPlayer:
-    def __init__(self, design: Custom, rng: np.random.Generator, check: Callable[[], None]) -> None:
-        self.config, self.rng, self.check = design.config, rng, check
-        self.policy = cast(Policy[object], design.policy)
+    def _start(self, patients: Patients, is_compiled: bool) -> None:
+        first = patients.contexts[:1]
+        if growing := self.config._kit.growing:
+            self.fresh, first = growing.prepare(self.fresh, first, self.rounds)
+            self.book.adopt(self.fresh.copy())
+        self.prompt = is_compiled and patients.patient is None and _is_prompt(self.laboratory)
+        self.book.make_room(len(self.laboratory.waiting), first.shape[1])
 
     def begin(self) -> None:
-        self.state = self.policy.init(for_encoded_contexts(self.config))
+        buffer, scratch, *_, histories = self.book.arrays
+        buffer[:], scratch[:], histories[:] = self.fresh, 0.0, 0.0
+        rewind(self.book.clock)
 
-    def choose(self, x: Floats, draw: float) -> tuple[Status, float, int]:
+    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+        status, dose, *_, reason, _ = self.book.doors.admit(self.book.arrays, x, draw, who)
+        return status, dose, reason
+
+    def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
+        return send(self, self.laboratory, now, outcome)
+
+    def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
+        return self.book.doors.settle(self.book.arrays, row, dose, efficacy, toxicity, True, True, False)
+
+
+class _PolicyDoser:
+    """Plays a user's policy, which has only `update`, and so gets each outcome in its turn."""
+
+    def __init__(self, design: Custom, plan: Plan, rng: np.random.Generator, check: Callable[[], None]) -> None:
+        self.config, self.rounds, self.rng, self.check = for_encoded_contexts(design.config), plan.rounds, rng, check
+        self.policy, self.maximum = cast(Policy[object], design.policy), design.config.doses.maximum
+        self.laboratory = _laboratory(design.config, plan)
+        self.prompt = _is_prompt(self.laboratory)
+
+    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
+        log = _empty_log(len(oracle))
+        play(self, Block(patients.contexts, NO_DRAWS, _NOBODY), truth, log, played, self.rounds)
+        return log
+
+    def begin(self) -> None:
+        self.state, self.head = self.policy.init(self.config), 0
+        self.contexts: dict[int, Floats] = {}
+        self.arrived: dict[int, tuple[float, float, float]] = {}
+
+    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
         self.check()
         decision = self.policy.decide(self.state, x, rng=self.rng)
         dose, reason = getattr(decision, "dose", None), getattr(decision, "reason", None)
-        if not isinstance(dose, numbers.Real) or not 0 <= float(dose) <= self.config.doses.maximum:
+        if not (type(dose) is float or isinstance(dose, numbers.Real)) or not 0 <= float(dose) <= self.maximum:
             raise OutcomeError(
                 f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(decision)}"
             )
-        return Status.OK, float(dose), reason if isinstance(reason, Reason) else NO_REASON
+        return 0, float(dose), reason if type(reason) is Reason else NO_REASON
 
-    def observe(self, x: Floats, dose: float, efficacy: float, toxicity: float) -> Status:
-        self.state = self.policy.update(
-            self.state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=Source.POLICY
-        )
-        return Status.OK
+    def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
+        self.contexts[now] = x if self.prompt else x.copy()  # a scenario may refill its block
+        if self.prompt or outcome[0] == 0:
+            self.report(now, *outcome)
+        return (0, 0) if self.prompt else send(self, self.laboratory, now, outcome)
+
+    def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
+        self.arrived[row] = dose, efficacy, toxicity
+        while self.head in self.arrived:
+            (dose, efficacy, toxicity), x = self.arrived.pop(self.head), self.contexts.pop(self.head)
+            self.state = self.policy.update(
+                self.state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=Source.POLICY
+            )
+            self.head += 1
+        return 0

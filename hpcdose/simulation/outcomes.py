@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from ..errors import OutcomeError, shown
-from ..kernels.backend.compile import Floats, inline, kernel, method
+from ..kernels.backend.compile import Floats, kernel
+from ..kernels.backend.inlining import inline, method
 from ..kernels.rule import count_up_to, effect_of
 
 OfDose: TypeAlias = Callable[[int, float], float]

@@ -9,13 +9,11 @@ import numpy as np
 
 from ..errors import ConfigError, LimitError
 from ..kernels.backend.compile import Ints
-from ..policy.config import Config
 from ..settings.checks import checked, count, number, one_of, parsed, text, up_to
 from ..settings.plain import Plain, describe
 from ..settings.seeds import parse_seed
 from ..version import __version__
 from .designs import Design, config_of
-from .loop import Schedule
 from .protocols import Scenario
 from .visits import parse_scenario
 
@@ -100,20 +98,6 @@ class Plan:
         stride = self.cohort * math.ceil(self.rounds / (self.cohort * MOST_POINTS))
         rounds = np.minimum(np.arange(stride, self.rounds + stride, stride), self.rounds)
         return Points(rounds, np.arange(1, min(self.rounds, MOST_POINTS) + 1))
-
-    def schedule(self, config: Config) -> Schedule:
-        delay = self.delay
-        above = config.threshold / 2 if delay.above is None else delay.above
-        # A model with a confidence set must learn in dosing order. Without delays, all orders are that one.
-        any_order = not config.guarantee.needs_efficacy and delay.patients + delay.extra > 0
-        return Schedule(
-            self.rounds,
-            self.cohort,
-            delay.patients,
-            delay.patients + delay.extra,
-            above if delay.extra else math.inf,
-            any_order,
-        )
 
     def settings(self) -> dict[str, Plain]:
         """All but the designs, as plain data."""

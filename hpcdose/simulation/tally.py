@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.backend.compile import Flags, Floats, Ints, inline, kernel
+from ..kernels.backend.compile import Flags, Floats, Ints, kernel
+from ..kernels.backend.inlining import inline
 from ..kernels.codes import Reason
 from ..settings.doses import Doses
 from .loop import Log

@@ -5,7 +5,8 @@ from typing import cast
 import attrs
 import numpy as np
 
-from ..models.linear.model import Linear, LinearFit
+from ..models.linear.fit import LinearFit
+from ..models.linear.model import Linear
 from ..policy.calls import decide, update
 from ..policy.config import Config, shape
 from ..policy.state import init

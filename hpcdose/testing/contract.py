@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source
-from ..kernels.rule import braked, rule_of, watch
+from ..kernels.guards import braked, watch
+from ..kernels.rule import rule_of
 from ..policy.config import Config, for_encoded_contexts, fresh_buffer, shape
 from ..simulation.protocols import Policy
 from . import strategies

@@ -75,7 +75,7 @@ def _hardest_scenario(config: Config) -> Scenario:
         raise ConfigError(
             "a finite model does not know its contexts; pass a scenario, such as Assumed(model=..., dim=...)"
         )
-    response = Response(efficacy=config.curve, toxicity=config.curve)
+    response = Response(efficacy=config.stated_curve, toxicity=config.stated_curve)
     match guarantee:
         case OverdoseCount():
             return LogNormal(dim=dim, median=2 * config.threshold, response=response)

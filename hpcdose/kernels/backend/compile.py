@@ -4,17 +4,18 @@ Kernels are built without fast-math, which would let NaN pass their checks, and 
 which does not survive a host's forks and threads.
 """
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
-from typing import ParamSpec, TypeAlias, TypeVar, cast
+from typing import ParamSpec, TypeAlias, TypeVar, cast, get_args, get_origin
 
 import numba
 import numpy as np
 from numba import types
-from numba.extending import overload, register_jitable
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 P = ParamSpec("P")
@@ -27,9 +28,6 @@ Flags: TypeAlias = NDArray[np.bool_]
 Codes: TypeAlias = NDArray[np.int8]
 
 _STRICT = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-# Without reference counts a view of an array is free. The price: an inlined kernel cannot allocate,
-# and must not return a view to a function that counts references.
-INLINE = {**_STRICT, "forceinline": True, "_nrt": False}
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
@@ -50,40 +48,37 @@ def digest(*folders: str) -> str:
 BUILD = digest("kernels", "models")
 
 
-def inline(function: Callable[P, R]) -> Callable[P, R]:
-    """A helper that is inlined into kernels. Called from Python, it runs as plain Python."""
-    return register_jitable(**INLINE)(function)
+class _ForgivingCache(FunctionCache):
+    """A cache is never a reason to fail: what cannot be read is compiled, and what cannot be written is not kept."""
 
+    def load_overload(self, sig: object, target_context: object) -> object:
+        try:
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except Exception:  # a damaged pickle can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()  # type: ignore[no-untyped-call]
+            return None
 
-def allocating(function: Callable[P, R]) -> Callable[P, R]:
-    """Like `inline`, but it counts references, so it may allocate."""
-    return register_jitable(**INLINE | {"_nrt": True})(function)
-
-
-def method(function: Callable[P, R]) -> Callable[P, R]:
-    """In kernels, send `function(owner, ...)` to the method of that name on the owner's named tuple, if any.
-
-    The choice is made while compiling, so it costs nothing and the result can be cached.
-    """
-
-    def select(owner: types.NamedTuple, *_: types.Type) -> object:
-        return getattr(owner.instance_class, function.__name__, function)
-
-    overload(function, jit_options=INLINE, strict=False)(select)  # type: ignore[arg-type]
-    return function
+    def save_overload(self, sig: object, data: object) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
 def cached(function: Callable[P, R], variant: str = "", **options: bool) -> Callable[P, R]:
     """Compile on first use, and keep the machine code on disk."""
     # Numba's cache misses a change to a callee in another file, so the name holds a hash of all that it may call.
-    topic = function.__module__.split(".")[1]
-    own = digest(topic) if topic == "simulation" else ""
+    own = digest("simulation") if function.__module__.startswith("hpcdose.simulation") else ""
     function.__qualname__ = f"{function.__name__}{variant}_{BUILD}{own}"
-    settings = {**_STRICT, **options}
-    try:
-        return cast(Callable[P, R], numba.njit(cache=True, **settings)(function))  # type: ignore[call-overload]
-    except RuntimeError:  # no writable cache folder
-        return cast(Callable[P, R], numba.njit(**settings)(function))  # type: ignore[call-overload]
+    compiled = numba.njit(**_STRICT | options)(function)  # type: ignore[call-overload]
+    if compiled is not function:  # else the JIT is off
+        with contextlib.suppress(Exception):  # there is nowhere to keep it
+            compiled._cache = _ForgivingCache(function)  # type: ignore[no-untyped-call]
+    return cast(Callable[P, R], compiled)
+
+
+def borrowing(function: Callable[P, R], variant: str = "", **options: bool) -> Callable[P, R]:
+    """Like `cached`, for a kernel that allocates nothing itself. It counts no references, so arrays pass faster."""
+    return cached(function, variant, _nrt=False, **options)
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
@@ -91,10 +86,21 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cached(function, nogil=True)
 
 
-def exactly(function: Callable[P, R], *signature: types.Type) -> Callable[P, R]:
-    """The machine code for one signature. Nothing checks its arguments: the caller must."""
-    compile_for = getattr(function, "compile", None)  # absent with the JIT off
-    return function if compile_for is None else cast(Callable[P, R], _keep(function, compile_for(signature)))
+def exactly(function: Callable[P, R], variant: str) -> Callable[P, R]:
+    """A `borrowing` kernel's machine code for its annotated types. Nothing checks its arguments: the caller must.
+
+    Arrays are flat, contiguous float64, and the one named `x` may be read-only. A tuple holds arrays.
+    """
+    kinds = {float: types.float64, int: types.int64, bool: types.boolean}
+
+    def type_of(name: str, kind: type) -> types.Type:
+        array = types.Array(types.float64, 1, "C", readonly=name == "x")
+        return types.UniTuple(array, len(get_args(kind))) if get_origin(kind) is tuple else kinds.get(kind, array)
+
+    signature = tuple(type_of(*each) for each in function.__annotations__.items() if each[0] != "return")
+    compiled = borrowing(function, variant)
+    compile_for = getattr(compiled, "compile", None)  # absent with the JIT off
+    return function if compile_for is None else cast(Callable[P, R], _keep(compiled, compile_for(signature)))
 
 
 @functools.cache

@@ -11,7 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from . import simd
-from .compile import Floats, inline
+from .compile import Floats
+from .inlining import inline
 
 LANES = 8
 WIDE = 2 * LANES  # for batches, where it keeps twice the sums in flight

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable
 from typing import TypeVar, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
@@ -48,6 +49,11 @@ def record(fields: type[T]) -> tuple[Callable[[Floats], T], int]:
     type_callable(view)(lambda _: lambda buffer: record_type)
     lower_builtin(view, types.Array)(generate)
     return view, padded(len(layout))
+
+
+def dtype_of(fields: type) -> np.dtype[np.void]:
+    """For reading many such records at once, where they lie end to end with no padding."""
+    return np.dtype([(name, "f8" if kind is float else "i8") for name, kind in fields.__annotations__.items()])
 
 
 def part(buffer: Floats, start: int, size: int) -> Floats:

@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats, inline
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import dot, padded
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Reason, Status
-from ...kernels.rule import LARGEST_OUTCOME, Bounds, Outcome, check_context, count_up_to, refused
+from ...kernels.messages import EVERYONE, NO_CAUSE, Bounds, Patient, Report
+from ...kernels.rule import LARGEST_OUTCOME, Rule, check_context, count_up_to, effect_at, on_curve, refused
 from .regression import (
     LEVERAGE_CAP,
     Regression,
@@ -150,8 +152,8 @@ class CalibratedKernel(NamedTuple):
     block: Floats
     scratch: Floats
 
-    def bounds(self, x: Floats, draw: float) -> Bounds:
-        parts = unpack(self.block, self.scratch)
+    def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
+        parts, x = unpack(self.block, self.scratch), patient.x
         header = parts.header
         status = check_context(x, header.dim)
         if status != Status.OK:
@@ -168,47 +170,55 @@ class CalibratedKernel(NamedTuple):
             cap, reason = 0.0, Reason.WITHHELD
         given_up = header.restarts == MOST_RESTARTS and not _has_quantile(header)
         no_level = Reason.LOWEST_LEVEL_TOXIC if given_up else Reason.NO_SAFE_LEVEL
-        return Bounds(status, math.inf, bound, cap, reason, no_level)
+        free = on_curve(rule, math.inf, bound)
+        if cap <= free.dose and cap < rule.maximum:
+            return Bounds(status, math.inf, bound, cap, reason, no_level, EVERYONE if cap == 0.0 else NO_CAUSE)
+        return Bounds(status, math.inf, bound, free.dose, free.reason, no_level, NO_CAUSE)
 
-    def learn(self, x: Floats, outcome: Outcome) -> Status:
-        parts = unpack(self.block, self.scratch)
-        header = parts.header
-        status = check_context(x, header.dim)
-        if status != Status.OK:
-            return status
-        y = response = outcome.toxicity
-        if header.logarithmic:
-            floor = 0.5 * header.detection_limit
-            if y < 0.0 or (y == 0.0 and floor == 0.0):
+    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+        parts, effect = unpack(self.block, self.scratch), effect_at(rule, dose)
+        if parts.header.score_count < FEWEST_SCORES:
+            return math.nan, math.nan
+        middle, spread = _forecast(parts, patient.x)
+        upper = middle + parts.header.multiplier * spread
+        if parts.header.logarithmic:
+            middle, upper = math.exp(min(middle, 690.0)), math.exp(min(upper, 690.0))
+        return effect * middle, effect * upper
+
+    def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
+        header = header_of(self.block)
+        status = check_context(patient.x, header.dim)
+        if status == Status.OK and header.logarithmic and report.dose > 0.0:
+            if report.toxicity < 0.0 or (report.toxicity == 0.0 and header.detection_limit == 0.0):
                 return Status.TOXICITY_WITHOUT_LOG
-            if not floor < LARGEST_OUTCOME * outcome.effect:
+            if not 0.5 * header.detection_limit < LARGEST_OUTCOME * report.effect:
                 return Status.OUTCOME_VALUE
-            y = max(y, floor / outcome.effect)
-            response = math.log(y)
-
-        if header.count > 0:
-            prediction, spread = _forecast(parts, x)
-            score = min(max((response - prediction) / spread, -LARGEST_OUTCOME), LARGEST_OUTCOME)
-            header.score_count, header.oldest = add_score(parts.scores, header.score_count, header.oldest, score)
-        include(parts.fit, header.count + 1, x, _tamed(parts, response))
-        header.count += 1
-        header.largest = max(header.largest, y)
-        if not outcome.overdosed:
-            header.tolerated = max(header.tolerated, outcome.dose)
-        if outcome.own:
-            header.zero_run = 0
-            _adapt(header, outcome.overdosed)
-        header.multiplier = _multiplier(header, parts.scores)
         return status
 
-    def skip(self, x: Floats, own: bool) -> Status:
-        parts = unpack(self.block, self.scratch)
+    def notice(self, rule: Rule, patient: Patient, report: Report) -> None:
+        header = header_of(self.block)
+        if report.own:
+            header.zero_run = header.zero_run + 1 if header.level > 0.0 and report.dose == 0.0 else 0
+            _adapt(header, report.toxicity > rule.threshold)
+            header.multiplier = _multiplier(header, unpack(self.block, self.scratch).scores)
+
+    def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
+        parts, x = unpack(self.block, self.scratch), patient.x
         header = parts.header
-        status = check_context(x, header.dim)
-        if status == Status.OK and own:
-            header.zero_run = header.zero_run + 1 if header.level > 0.0 else 0
-            _adapt(header, False)
-            if header.zero_run * header.delta >= 1.0:
-                _recover(self.block, parts)
-            header.multiplier = _multiplier(header, parts.scores)
-        return status
+        if report.dose > 0.0:
+            y = response = report.toxicity / report.effect
+            if header.logarithmic:
+                y = max(y, 0.5 * header.detection_limit / report.effect)
+                response = math.log(y)
+            if header.count > 0:
+                prediction, spread = _forecast(parts, x)
+                score = min(max((response - prediction) / spread, -LARGEST_OUTCOME), LARGEST_OUTCOME)
+                header.score_count, header.oldest = add_score(parts.scores, header.score_count, header.oldest, score)
+            include(parts.fit, header.count + 1, x, _tamed(parts, response))
+            header.count += 1
+            header.largest = max(header.largest, y)
+            if report.toxicity <= rule.threshold:
+                header.tolerated = max(header.tolerated, report.dose)
+        elif header.zero_run * header.delta >= 1.0:
+            _recover(self.block, parts)
+        header.multiplier = _multiplier(header, parts.scores)

@@ -6,7 +6,8 @@ and then from a new patient's row, gives both the prediction and its leverage.
 
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats, inline
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import LANES, add_scaled, padded
 from ...kernels.backend.records import part
 

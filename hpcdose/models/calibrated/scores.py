@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats, inline
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part
 from ...kernels.rule import count_up_to
 

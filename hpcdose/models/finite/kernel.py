@@ -6,10 +6,22 @@ Here x holds the candidates' values at the context: efficacy's, then toxicity's.
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats, inline
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Status
-from ...kernels.rule import LARGEST_COVARIATE, Bounds, Outcome, check_context, refused, uncapped
+from ...kernels.guards import judge
+from ...kernels.messages import Bounds, Patient, Report, Span
+from ...kernels.rule import (
+    LARGEST_COVARIATE,
+    Rule,
+    check_context,
+    effect_at,
+    on_curve,
+    refused,
+    upper_reading,
+    weight_of,
+)
 
 # exp(-40) is below the rounding of a sum that holds a 1.
 NEGLIGIBLE = 40.0
@@ -17,10 +29,6 @@ NEGLIGIBLE = 40.0
 
 class Header:
     tight: bool
-    log_inverse_risk: float
-    margin: float
-    efficacy_noise: float
-    toxicity_noise: float
     # Learnt:
     efficacy_size: int
     toxicity_size: int
@@ -36,7 +44,6 @@ class Class(NamedTuple):
     excess: Floats  # residual sum of squares, above the least
     alive: Floats  # 1 for a member of the confidence set
     distance: Floats  # for `Paper`, Σ (f − g)² of every pair
-    noise: float
 
 
 @inline
@@ -45,9 +52,9 @@ def class_size(size: int, tight: bool) -> int:
 
 
 @inline
-def _class_at(block: Floats, start: int, size: int, noise: float) -> Class:
+def _class_at(block: Floats, start: int, size: int) -> Class:
     pairs = class_size(size, header_of(block).tight) - 2 * size
-    return Class(part(block, start, size), part(block, start + size, size), part(block, start + 2 * size, pairs), noise)
+    return Class(part(block, start, size), part(block, start + size, size), part(block, start + 2 * size, pairs))
 
 
 @inline
@@ -55,8 +62,8 @@ def unpack(block: Floats) -> tuple[Class, Class]:
     header = header_of(block)
     second = HEADER_SIZE + class_size(header.efficacy_size, header.tight)
     return (
-        _class_at(block, HEADER_SIZE, header.efficacy_size, header.efficacy_noise),
-        _class_at(block, second, header.toxicity_size, header.toxicity_noise),
+        _class_at(block, HEADER_SIZE, header.efficacy_size),
+        _class_at(block, second, header.toxicity_size),
     )
 
 
@@ -69,12 +76,22 @@ def _check(header: Header, x: Floats) -> Status:
 
 
 @inline
-def _largest_alive(candidates: Class, values: Floats) -> float:
-    largest = -2.0 * LARGEST_COVARIATE
+def _span(candidates: Class, values: Floats) -> Span:
+    low, high = 2.0 * LARGEST_COVARIATE, -2.0 * LARGEST_COVARIATE
     for f in range(len(values)):
         if candidates.alive[f] > 0.0:
-            largest = max(largest, values[f])
-    return largest
+            low, high = min(low, values[f]), max(high, values[f])
+    return Span(low, high)
+
+
+@inline
+def _spans(block: Floats, x: Floats) -> tuple[Span, Span]:
+    header = header_of(block)
+    efficacy, toxicity = unpack(block)
+    harm = _span(toxicity, part(x, header.efficacy_size, header.toxicity_size))
+    if header.count == 0 and not header.tight:  # the paper's initial safe dose
+        harm = Span(harm.low, max(harm.high, 1.0))
+    return _span(efficacy, part(x, 0, header.efficacy_size)), harm
 
 
 @inline
@@ -87,75 +104,95 @@ def _best(candidates: Class) -> int:
 
 
 @inline
-def _keep_likely(header: Header, candidates: Class) -> None:
+def _keep_likely(candidates: Class, noise: float, log_inverse_risk: float) -> None:
     """`Tight`: keep those that the mixture of all candidates does not beat by 1/δ′."""
-    excess, unit = candidates.excess, 2.0 * candidates.noise**2
+    excess, unit = candidates.excess, 2.0 * noise**2
     mixture = 0.0
     for f in range(len(excess)):
         if excess[f] < NEGLIGIBLE * unit:
             mixture += math.exp(-excess[f] / unit)
-    cutoff = unit * (math.log(len(excess) / mixture) + header.log_inverse_risk)
+    cutoff = unit * (math.log(len(excess) / mixture) + log_inverse_risk)
     for f in range(len(excess)):
         candidates.alive[f] = excess[f] <= cutoff
 
 
 @inline
-def _keep_near(header: Header, candidates: Class, values: Floats, best: int) -> None:
+def _keep_near(candidates: Class, noise: float, log_inverse_risk: float, count: int) -> None:
     """`Paper`: keep those within its radius of the least-squares member."""
-    size = len(values)
-    for f in range(size):
-        row, value = part(candidates.distance, f * size, size), values[f]
-        for g in range(size):
-            row[g] += (values[g] - value) ** 2
-    printed = 512.0 * (math.log(48.0 * size * math.log(2.0 * (header.count + 1))) + header.log_inverse_risk)
-    radius = max(printed, 8.0 * candidates.noise**2 * (math.log(size) + header.log_inverse_risk))
+    size, best = len(candidates.alive), _best(candidates)
+    printed = 512.0 * (math.log(48.0 * size * math.log(2.0 * (count + 1))) + log_inverse_risk)
+    radius = max(printed, 8.0 * noise**2 * (math.log(size) + log_inverse_risk))
     for f in range(size):
         candidates.alive[f] = candidates.distance[best * size + f] <= radius
 
 
 @inline
-def _observe(header: Header, candidates: Class, values: Floats, y: float) -> None:
-    excess = candidates.excess
+def _observe(
+    rule: Rule, header: Header, candidates: Class, values: Floats, y: float, noise: float, weight: float
+) -> None:
+    excess, size = candidates.excess, len(values)
     # Add (y − f)² − (y − pivot)². With the value nearest y as pivot, rounding cannot blur the likely candidates.
     pivot = values[0]
-    for f in range(len(values)):
+    for f in range(size):
         pivot = values[f] if abs(values[f] - y) < abs(pivot - y) else pivot
-    for f in range(len(values)):
-        excess[f] += (values[f] - pivot) * ((values[f] - y) + (pivot - y))
-    best = _best(candidates)
-    least = excess[best]
-    for f in range(len(values)):
+    for f in range(size):
+        excess[f] += weight * (values[f] - pivot) * ((values[f] - y) + (pivot - y))
+    least = excess[_best(candidates)]
+    for f in range(size):
         excess[f] -= least
     if header.tight:
-        _keep_likely(header, candidates)
-    else:
-        _keep_near(header, candidates, values, best)
+        _keep_likely(candidates, noise, rule.log_inverse_risk)
+        return
+    for f in range(size):
+        row, value = part(candidates.distance, f * size, size), values[f]
+        for g in range(size):
+            row[g] += weight * (values[g] - value) ** 2
+    _keep_near(candidates, noise, rule.log_inverse_risk, header.count)
 
 
 class FiniteKernel(NamedTuple):
     block: Floats
     scratch: Floats
 
-    def bounds(self, x: Floats, draw: float) -> Bounds:
-        header = header_of(self.block)
-        status = _check(header, x)
+    def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
+        status = _check(header_of(self.block), patient.x)
         if status != Status.OK:
             return refused(status)
+        efficacy, toxicity = _spans(self.block, patient.x)
+        return on_curve(rule, efficacy.high, toxicity.high + rule.margin)
+
+    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+        header, effect, span = header_of(self.block), effect_at(rule, dose), _spans(self.block, patient.x)[1]
+        best = patient.x[header.efficacy_size + _best(unpack(self.block)[1])]
+        return effect * best if header.count else math.nan, upper_reading(rule, span.high + rule.margin, effect)
+
+    def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
+        status = _check(header_of(self.block), patient.x)
+        if status != Status.OK or report.dose == 0.0:
+            return status
+        efficacy, toxicity = _spans(self.block, patient.x)
+        return judge(rule, report, efficacy, toxicity)
+
+    def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
+        if report.dose == 0.0:
+            return
+        header, x, effect = header_of(self.block), patient.x, report.effect
         efficacy, toxicity = unpack(self.block)
-        upper = _largest_alive(toxicity, part(x, header.efficacy_size, header.toxicity_size))
-        if header.count == 0 and not header.tight:  # the paper's initial safe dose
-            upper = max(upper, 1.0)
-        return uncapped(_largest_alive(efficacy, part(x, 0, header.efficacy_size)), upper + header.margin)
-
-    def learn(self, x: Floats, outcome: Outcome) -> Status:
-        header = header_of(self.block)
-        status = _check(header, x)
-        if status == Status.OK:
-            efficacy, toxicity = unpack(self.block)
-            header.count += 1
-            _observe(header, efficacy, part(x, 0, header.efficacy_size), outcome.efficacy)
-            _observe(header, toxicity, part(x, header.efficacy_size, header.toxicity_size), outcome.toxicity)
-        return status
-
-    def skip(self, x: Floats, own: bool) -> Status:
-        return _check(header_of(self.block), x)
+        header.count += 1
+        for candidates, values, reading, noise, assay_noise in (
+            (
+                efficacy,
+                part(x, 0, header.efficacy_size),
+                report.efficacy,
+                rule.efficacy_noise,
+                rule.efficacy_assay_noise,
+            ),
+            (
+                toxicity,
+                part(x, header.efficacy_size, header.toxicity_size),
+                report.toxicity,
+                rule.toxicity_noise,
+                rule.assay_noise,
+            ),
+        ):
+            _observe(rule, header, candidates, values, reading / effect, noise, weight_of(noise, assay_noise, effect))

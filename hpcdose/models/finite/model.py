@@ -7,49 +7,48 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...errors import ConfigError, ContextError, LimitError, refusal
-from ...kernels.backend.compile import Floats, Ints, read_only
+from ...errors import ContextError, refusal
+from ...kernels.backend.compile import Floats, read_only
 from ...kernels.codes import Status
 from ...kernels.rule import LARGEST_COVARIATE
-from ...kernels.step import KernelType, block_of, resized
 from ...settings.assumptions import Confidence, Tight
-from ...settings.checks import checked, count, floats, function, parsed, positive
+from ...settings.checks import checked, count, floats, function, not_negative, parsed, positive
 from ...settings.noise import Noise
-from ..guarantees import EachRisk
-from ..interface import Learnt, Start, Terms, Truth, each_risk, field, fields_of, restore_fields, vector
-from . import kernel as finite
+from ..guarantees import EachRisk, each_risk
+from ..interface import Truth
 
 MOST_CANDIDATES = 1_000_000
 MOST_PAIRED_CANDIDATES = 4000  # where every pair of candidates has a distance
-_SIGNALS = ("efficacy", "toxicity")
 
 
 @attrs.frozen(field_transformer=checked)
 class Candidates:
-    """The functions that one signal may be. `evaluate(context)` returns every candidate's value, in one order."""
+    """The functions that one signal may be.
+
+    Args:
+        evaluate: Takes a context, and returns every candidate's value at the full dose, always in one order.
+        noise: How much patients with the same context differ.
+        assay_noise: The sub-Gaussian constant of the reading's own error, which does not shrink with the dose.
+        vectorised: Whether `evaluate` takes a matrix of contexts, and returns a row for each. Batches are then faster.
+    """
 
     evaluate: Callable[[Floats], ArrayLike] = attrs.field(metadata=parsed(function))
     noise: Noise = attrs.field(kw_only=True)
+    assay_noise: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(not_negative))
+    vectorised: bool = attrs.field(kw_only=True, default=False)
 
     def values(self, contexts: ArrayLike) -> Floats:
-        """A row of checked values for each context."""
+        """A row of checked values for each of the `contexts`."""
         rows = floats(contexts, "contexts", ContextError)
         if rows.ndim != 2 or len(rows) == 0:
             raise ContextError("contexts must have one row for each patient, and at least one row")
-        values = np.array(self._answers(_checked(rows)))
+        values = np.array(answers(self, rows))
         if not np.abs(values).max() <= LARGEST_COVARIATE:
             raise refusal(Status.CANDIDATE_VALUE)
         return values
 
-    def _answers(self, rows: Floats) -> list[Floats]:
-        # Each answer is copied at once, since `evaluate` may reuse its array.
-        answers = [floats(self.evaluate(row), "what `evaluate` returns", ContextError).copy() for row in rows]
-        if answers[0].ndim != 1 or not answers[0].size or len({answer.shape for answer in answers}) > 1:
-            raise refusal(Status.CANDIDATE_COUNT)
-        return answers
-
     def eluder_lower_bound(self, contexts: ArrayLike, *, resolution: float) -> int:
-        """A lower bound on the eluder dimension, from a greedy walk through the contexts.
+        """A lower bound on the eluder dimension, from a greedy walk through the `contexts`.
 
         A context counts if two candidates differ at it by more than `resolution`, though they are
         within `resolution` of each other, in Euclidean distance, over the contexts counted before.
@@ -68,9 +67,20 @@ class Candidates:
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Finite:
-    """Each signal is one of its `Candidates`. The first dosed patient fixes how many there are."""
+    """Each signal is one of a known list of functions. While that is true, it bounds each patient's risk.
 
-    kernel: ClassVar[KernelType] = finite.FiniteKernel
+    Args:
+        efficacy: What efficacy may be. The first dosed patient fixes how many candidates there are.
+        toxicity: What toxicity may be.
+        confidence: `Tight`, or `Paper` to reproduce the paper.
+
+    Example:
+        >>> lines = hd.Candidates(lambda x: np.array([0.5, 1, 2]) * x[0], noise=hd.SubGaussian(0.1))
+        >>> config = hd.Config(model=hd.Finite(efficacy=lines, toxicity=lines), threshold=0.5, delta=0.05)
+        >>> hd.update(hd.init(config), [1], dose=0.2, efficacy=0.2, toxicity=0.2).fit.toxicity.best
+        1
+    """
+
     is_random: ClassVar[bool] = False
 
     efficacy: Candidates
@@ -79,126 +89,39 @@ class Finite:
 
     @property
     def dim(self) -> None:
+        """It takes whatever contexts its candidates do."""
         return None
 
-    def start(self, terms: Terms) -> Start:
-        block, assumed = np.zeros(finite.HEADER_SIZE), self.guarantee(terms.threshold, terms.delta)
-        header = finite.header_of(block)
-        header.tight = isinstance(self.confidence, Tight)
-        header.log_inverse_risk, header.margin = assumed.log_inverse_risk, assumed.margin
-        header.efficacy_noise, header.toxicity_noise = assumed.efficacy_noise, assumed.toxicity_noise
-        return Start(block, 0)
-
     def guarantee(self, threshold: float, delta: float) -> EachRisk:
-        return each_risk(self.efficacy.noise, self.toxicity.noise, self.confidence, threshold, delta)
-
-    def learnt(self, buffer: Floats) -> Learnt:
-        block = block_of(buffer)
-        return fields_of(finite.header_of(block), ("count", "efficacy_size", "toxicity_size")) | _arrays(block)
-
-    def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
-        sizes = int(field(learnt, "efficacy_size")), int(field(learnt, "toxicity_size"))
-        buffer = self.reserve(fresh, sizes) if any(sizes) else fresh
-        restore_fields(finite.header_of(block_of(buffer)), ("count",), learnt)
-        for name, array in _arrays(block_of(buffer)).items():
-            array[...] = field(learnt, name, array.shape)
-        return buffer
-
-    def fit(self, buffer: Floats) -> "FiniteFit":
-        efficacy, toxicity = (
-            FiniteEstimate(
-                survivors=np.flatnonzero(learnt.alive) if len(learnt.alive) else None,
-                best=int(learnt.excess.argmin()) if len(learnt.alive) else None,
-                candidates=candidates,
-                size=len(learnt.alive),
-            )
-            for learnt, candidates in zip(finite.unpack(block_of(buffer)), (self.efficacy, self.toxicity), strict=True)
-        )
-        return FiniteFit(efficacy=efficacy, toxicity=toxicity)
+        """What it promises for a config's `threshold` and `delta`."""
+        return each_risk(self.efficacy, self.toxicity, self.confidence, threshold, delta)
 
     def plausible(self, rng: np.random.Generator, contexts: Floats) -> tuple[Truth, Truth]:
+        """A mean efficacy and a mean toxicity that meet the assumptions near `contexts`, drawn with `rng`."""
+
         def draw(candidates: Candidates) -> Truth:
             index = rng.integers(candidates.values(contexts[:1]).shape[1])
             return lambda rows: np.array([candidates.values(row[None])[0, index] for row in rows])
 
         return draw(self.efficacy), draw(self.toxicity)
 
-    def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        rows = _checked(contexts)  # the kernel checks the values
-        efficacy = self.efficacy._answers(rows)
-        toxicity = efficacy if self.toxicity.evaluate is self.efficacy.evaluate else self.toxicity._answers(rows)
-        x = np.concatenate([answer for pair in zip(efficacy, toxicity, strict=True) for answer in pair])
-        return self.reserve(buffer, (len(efficacy[0]), len(toxicity[0]))), x.reshape(len(rows), -1)
 
-    def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
-        header = finite.header_of(block_of(buffer))
-        held = header.efficacy_size, header.toxicity_size
-        wanted = size if isinstance(size, tuple) and len(size) == 2 else (size, size)
-        if held[0] > 0:
-            if size is not None and wanted != held:
-                raise refusal(Status.CANDIDATE_COUNT, f"got {wanted} values after {(int(held[0]), int(held[1]))}")
-            return buffer
-        if size is None:
-            raise ConfigError("a fresh Finite state does not know its number of candidates; pass it to thaw as size")
-        sizes = [count(each, "the number of candidates", MOST_CANDIDATES) for each in wanted]
-        if not header.tight and max(sizes) > MOST_PAIRED_CANDIDATES:
-            raise LimitError(f"Paper confidence takes {MOST_PAIRED_CANDIDATES:,} candidates at most; use Tight")
-        return _sized(buffer, *sizes)
-
-    def trim(self, buffer: Floats) -> Floats:
-        return buffer if finite.header_of(block_of(buffer)).count else _sized(buffer, 0, 0)
-
-
-def _checked(contexts: Floats) -> Floats:
-    """Contexts that are safe to hand to the user's function."""
+def answers(candidates: Candidates, contexts: Floats) -> Floats:
+    """A row of values for each context. It may be the function's own array, and its values are not yet checked."""
     if not np.abs(contexts).max(initial=0.0) <= LARGEST_COVARIATE:
         raise refusal(Status.CONTEXT_VALUE)
-    return read_only(contexts)
 
+    def ask(given: Floats) -> Floats:
+        return floats(candidates.evaluate(given), "what `evaluate` returns", ContextError)
 
-def _sized(fresh: Floats, efficacy_size: int, toxicity_size: int) -> Floats:
-    tight = finite.header_of(block_of(fresh)).tight
-    size = finite.HEADER_SIZE + finite.class_size(efficacy_size, tight) + finite.class_size(toxicity_size, tight)
-    buffer = resized(fresh, size, 0)
-    header = finite.header_of(block_of(buffer))
-    header.efficacy_size, header.toxicity_size = efficacy_size, toxicity_size
-    for candidates in finite.unpack(block_of(buffer)):
-        candidates.alive[:] = 1.0
-    return buffer
-
-
-def _arrays(block: Floats) -> dict[str, Floats]:
-    return {
-        f"{signal}_{name}": getattr(candidates, name)
-        for signal, candidates in zip(_SIGNALS, finite.unpack(block), strict=True)
-        for name in ("excess", "alive", "distance")
-    }
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class FiniteEstimate:
-    """Which of one signal's candidates remain, by index. Both are None before any data, when all remain."""
-
-    survivors: Ints | None
-    best: int | None
-    _candidates: Candidates = attrs.field(repr=False)
-    _size: int = attrs.field(repr=False)
-
-    def contains(self, index: int) -> bool:
-        """Whether a candidate is in the confidence set."""
-        return self.survivors is None or index in self.survivors
-
-    def width(self, context: ArrayLike) -> float:
-        """How far apart the survivors' values are at a context."""
-        values = self._candidates.values(vector(context, "context", None)[None])[0]
-        if self._size not in (0, len(values)):
-            raise refusal(Status.CANDIDATE_COUNT)
-        return float(np.ptp(values if self.survivors is None else values[self.survivors]))
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class FiniteFit:
-    """What a finite model has learnt."""
-
-    efficacy: FiniteEstimate
-    toxicity: FiniteEstimate
+    rows = read_only(contexts)
+    values = ask(rows) if candidates.vectorised else ask(rows[0])[None]
+    if values.ndim != 2 or not values.size or (candidates.vectorised and len(values) != len(rows)):
+        raise refusal(Status.CANDIDATE_COUNT)
+    if len(values) < len(rows):
+        values = np.repeat(values, len(rows), axis=0)
+        for at in range(1, len(rows)):
+            if (answer := ask(rows[at])).shape != values.shape[1:]:
+                raise refusal(Status.CANDIDATE_COUNT)
+            values[at] = answer
+    return values

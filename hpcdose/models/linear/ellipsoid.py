@@ -4,14 +4,18 @@ Notation, as in docs/guarantee.md: Σ = V + λI, u = Σ⁻¹x and q = xᵀu.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ...kernels.backend.compile import inline
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import record
 from ...kernels.codes import Status
-from ...kernels.rule import LARGEST_COVARIATE
+from ...kernels.messages import Span
+from ...kernels.rule import LARGEST_COVARIATE, Rule
+
+Count = TypeVar("Count", float, Floats)
 
 RUNGS = 32
 # Rung k has regulariser λ·4ᵏ, and spends a share 1/((k+1)(k+2)) of the estimation risk.
@@ -29,13 +33,10 @@ class Header:
     has_prior: bool
     ridge: float
     root_ridge: float
-    log_inverse_risk: float
-    margin: float
     context_bound: float
+    growth: float  # L²/λ
     longest_square: float
-    efficacy_noise: float
     efficacy_norm: float
-    toxicity_noise: float
     toxicity_norm: float
     thompson_scale: float
     # Learnt:
@@ -61,7 +62,7 @@ class Projected(NamedTuple):
 
 
 @inline
-def check_length(header: Header, x_square: float) -> Status:
+def check_norm(header: Header, x_square: float) -> Status:
     if not x_square <= LARGEST_COVARIATE * LARGEST_COVARIATE:
         return Status.CONTEXT_VALUE
     if x_square > header.longest_square:
@@ -72,19 +73,19 @@ def check_length(header: Header, x_square: float) -> Status:
 
 
 @inline
-def paper_radius(header: Header) -> float:
-    """The noise's share of β, for unit noise (Abbasi-Yadkori et al., Theorem 2)."""
-    growth = math.log(1.0 + header.count * header.context_bound**2 / header.ridge)
-    return math.sqrt(max(header.dim, 2) * (growth + header.log_inverse_risk))
+def paper_radius(dim: int, count: Count, growth: float, log_inverse_risk: float) -> Count:
+    """The noise's share of β, for unit noise (Abbasi-Yadkori et al., Theorem 2). `growth` is L²/λ."""
+    return np.sqrt(max(dim, 2) * (np.log(1.0 + count * growth) + log_inverse_risk))  # type: ignore[no-any-return]
 
 
 @inline
-def paper_bounds(header: Header, at: Projected) -> tuple[float, float]:
-    root_q, radius = math.sqrt(at.q), header.radius
-    efficacy = at.efficacy + (header.efficacy_noise * radius + header.efficacy_norm * header.root_ridge) * root_q
+def paper_spans(rule: Rule, header: Header, at: Projected) -> tuple[Span, Span]:
+    root_q = math.sqrt(at.q)
+    efficacy = (rule.efficacy_noise * header.radius + header.efficacy_norm * header.root_ridge) * root_q
+    toxicity = (rule.toxicity_noise * header.radius + header.toxicity_norm * header.root_ridge) * root_q
     if header.count == 0:  # the paper's initial safe dose
-        return efficacy, at.toxicity + header.toxicity_norm * max(header.context_bound, math.sqrt(at.x_square))
-    return efficacy, at.toxicity + (header.toxicity_noise * radius + header.toxicity_norm * header.root_ridge) * root_q
+        toxicity = header.toxicity_norm * max(header.context_bound, math.sqrt(at.x_square))
+    return Span(at.efficacy - efficacy, at.efficacy + efficacy), Span(at.toxicity - toxicity, at.toxicity + toxicity)
 
 
 @inline
@@ -96,28 +97,32 @@ def nearest_rung(header: Header, at: Projected) -> int:
 
 
 @inline
-def rung_cost(header: Header, rung: int) -> float:
+def rung_cost(rule: Rule, header: Header, rung: int) -> float:
     """An upper bound on a rung's squared radius, for unit noise."""
     by_trace = header.dim * math.log(1.0 + header.total_square / (header.dim * header.ridge) * RUNG_SHRINKS[rung])
-    return float(min(header.log_det, by_trace) + (2.0 * header.log_inverse_risk + RUNG_RISKS[rung]))
+    return float(min(header.log_det, by_trace) + (2.0 * rule.log_inverse_risk + RUNG_RISKS[rung]))
 
 
 @inline
-def tight_bounds(header: Header, at: Projected, scale: float, cost: float) -> tuple[float, float]:
-    """The least of three bounds: from the first ellipsoid, from the rung of this scale and cost, and from the ball."""
-    first = (header.log_det + (2.0 * header.log_inverse_risk + RUNG_RISKS[0])) * at.q
+def _tight_span(estimate: float, shrinkage: float, noise: float, prior: float, ball: float) -> Span:
+    return Span(max((estimate - shrinkage) - noise, prior - ball), min((estimate + shrinkage) + noise, prior + ball))
+
+
+@inline
+def tight_spans(rule: Rule, header: Header, at: Projected, scale: float, cost: float) -> tuple[Span, Span]:
+    """What three sets all allow: the first ellipsoid, the rung of this scale and cost, and the ball."""
+    first = (header.log_det + (2.0 * rule.log_inverse_risk + RUNG_RISKS[0])) * at.q
     noise = math.sqrt(min(first, cost * (at.q + header.ridge * (scale - 1.0) * at.u_square)))
     shrinkage, length = header.ridge * math.sqrt(at.u_square), math.sqrt(at.x_square)
-    efficacy = (at.efficacy + header.efficacy_norm * shrinkage) + header.efficacy_noise * noise
-    toxicity = (at.toxicity + header.toxicity_norm * shrinkage) + header.toxicity_noise * noise
+    benefit, harm = header.efficacy_norm, header.toxicity_norm
     return (
-        min(efficacy, at.efficacy_prior + header.efficacy_norm * length),
-        min(toxicity, at.toxicity_prior + header.toxicity_norm * length),
+        _tight_span(at.efficacy, benefit * shrinkage, rule.efficacy_noise * noise, at.efficacy_prior, benefit * length),
+        _tight_span(at.toxicity, harm * shrinkage, rule.toxicity_noise * noise, at.toxicity_prior, harm * length),
     )
 
 
 @inline
-def finish(header: Header, at: Projected, uppers: tuple[float, float], draw: float) -> tuple[float, float]:
-    """Add the margin to toxicity. Thompson sampling swaps efficacy's bound for a draw."""
-    efficacy = at.efficacy + draw * header.thompson_scale * math.sqrt(at.q) if header.thompson else uppers[0]
-    return efficacy, uppers[1] + header.margin
+def finish(rule: Rule, header: Header, at: Projected, spans: tuple[Span, Span], draw: float) -> tuple[float, float]:
+    """The two bounds. Toxicity's gains the margin, and Thompson sampling swaps efficacy's for a draw."""
+    efficacy = at.efficacy + draw * header.thompson_scale * math.sqrt(at.q) if header.thompson else spans[0].high
+    return efficacy, spans[1].high + rule.margin

@@ -7,27 +7,29 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ...kernels.backend.compile import Floats, inline
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.lanes import LANES, add_scaled, dot, equal, fma, load, load_rest, padded, splat, store, total
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Status
-from ...kernels.rule import Bounds, Outcome, refused, uncapped
-from . import rows as linear_rows
+from ...kernels.factor import add_outer, project, pull_back, tiled
+from ...kernels.guards import judge
+from ...kernels.messages import Bounds, Patient, Report, Span
+from ...kernels.rule import Rule, effect_at, on_curve, refused, shared_weight, upper_reading
 from .ellipsoid import (
     HEADER_SIZE,
     RUNG_SCALES,
     Header,
     Projected,
-    check_length,
+    check_norm,
     finish,
     header_of,
     nearest_rung,
-    paper_bounds,
     paper_radius,
+    paper_spans,
     rung_cost,
-    tight_bounds,
+    tight_spans,
 )
-from .factor import add_outer, project, pull_back, tiled
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,7 +40,7 @@ class Latest:
 
     fresh: bool
     has_u: bool
-    has_step: bool
+    step_weight: float  # negative until the step is known
     x_square: float
     q: float
     u_square: float
@@ -113,8 +115,8 @@ def _read(parts: Parts, x: Floats) -> Status:
         efficacy = fma(lanes, load(parts.efficacy, j), efficacy)
         toxicity = fma(lanes, load(parts.toxicity, j), toxicity)
     latest.x_square, latest.efficacy, latest.toxicity = total(squares), total(efficacy), total(toxicity)
-    status = check_length(header, latest.x_square)
-    latest.fresh, latest.has_u, latest.has_step = status == Status.OK, False, False
+    status = check_norm(header, latest.x_square)
+    latest.fresh, latest.has_u, latest.step_weight = status == Status.OK, False, -1.0
     if status == Status.OK:
         latest.q = project(parts.factor, parts.rows, parts.x, parts.z)
     return status
@@ -128,15 +130,15 @@ def _find_u(parts: Parts) -> None:
 
 
 @inline
-def _find_step(parts: Parts) -> None:
-    """All of an update that does not depend on the outcome."""
+def _find_step(parts: Parts, weight: float) -> None:
+    """All of an update that does not depend on the outcome, for a row of this weight."""
     latest = parts.latest
-    if not latest.has_step:
+    if latest.step_weight != weight:
         _find_u(parts)
-        growth = 1.0 + latest.q
-        latest.gain, latest.shrink = 1.0 / growth, -1.0 / (growth + math.sqrt(growth))
+        growth = 1.0 + weight * latest.q
+        latest.gain, latest.shrink = weight / growth, -weight / (growth + math.sqrt(growth))
         latest.log_growth = math.log(growth) if parts.header.tight else 0.0
-        latest.has_step = True
+        latest.step_weight = weight
 
 
 @inline
@@ -150,73 +152,111 @@ def _projected(parts: Parts) -> Projected:
 
 
 @inline
-def _bounds(parts: Parts, x: Floats, draw: float) -> Bounds:
-    status = _read(parts, x)
-    if status != Status.OK:
-        return refused(status)
+def _spans(rule: Rule, parts: Parts) -> tuple[Projected, tuple[Span, Span]]:
+    """For the context that was just read."""
     header, latest = parts.header, parts.latest
-    if latest.efficacy >= 0.0:
-        # A dose is all but sure. Branching on that now, not after the bound, lets the processor run ahead.
-        _find_step(parts)
-    if header.tight:
-        _find_u(parts)
+    if not header.tight:
         at = _projected(parts)
-        rung = nearest_rung(header, at)
-        if rung != latest.rung or latest.cost == 0.0:
-            latest.rung, latest.cost = rung, rung_cost(header, rung)
-        uppers = tight_bounds(header, at, RUNG_SCALES[rung], latest.cost)
-    else:
-        at = _projected(parts)
-        uppers = paper_bounds(header, at)
-    efficacy, toxicity = finish(header, at, uppers, draw)
-    return uncapped(efficacy, toxicity)
+        return at, paper_spans(rule, header, at)
+    _find_u(parts)
+    at = _projected(parts)
+    rung = nearest_rung(header, at)
+    if rung != latest.rung or latest.cost == 0.0:
+        latest.rung, latest.cost = rung, rung_cost(rule, header, rung)
+    return at, tight_spans(rule, header, at, RUNG_SCALES[rung], latest.cost)
 
 
 @inline
-def _learn(parts: Parts, x: Floats, outcome: Outcome) -> Status:
-    status = _read(parts, x)
+def _bounds(parts: Parts, rule: Rule, patient: Patient) -> tuple[Status, float, float]:
+    status = _read(parts, patient.x)
     if status != Status.OK:
-        return status
-    header, latest = parts.header, parts.latest
-    _find_step(parts)
+        return status, 0.0, 0.0
+    if parts.latest.efficacy >= 0.0:
+        # A dose is all but sure. Branching on that now, not after the bound, lets the processor run ahead.
+        _find_step(parts, 1.0)
+    at, spans = _spans(rule, parts)
+    efficacy, toxicity = finish(rule, parts.header, at, spans, patient.draw)
+    return status, efficacy, toxicity
+
+
+@inline
+def _read_patient(parts: Parts, rule: Rule, patient: Patient) -> Status:
+    return _read(parts, patient.x)
+
+
+@inline
+def _learn(parts: Parts, rule: Rule, report: Report) -> None:
+    header, latest, weight = parts.header, parts.latest, shared_weight(rule, report)
+    _find_step(parts, weight)
     add_outer(parts.factor, parts.rows, latest.shrink, parts.u, parts.z)
-    add_scaled(parts.efficacy, (outcome.efficacy - latest.efficacy) * latest.gain, parts.u)
-    add_scaled(parts.toxicity, (outcome.toxicity - latest.toxicity) * latest.gain, parts.u)
+    add_scaled(parts.efficacy, (report.efficacy / report.effect - latest.efficacy) * latest.gain, parts.u)
+    add_scaled(parts.toxicity, (report.toxicity / report.effect - latest.toxicity) * latest.gain, parts.u)
     header.count += 1
-    header.total_square += latest.x_square
+    header.total_square += weight * latest.x_square
     header.log_det += latest.log_growth
     if header.tight:
-        latest.cost = rung_cost(header, latest.rung)  # the next patient most likely has this rung too
+        latest.cost = rung_cost(rule, header, latest.rung)  # the next patient most likely has this rung too
     else:
-        header.radius = paper_radius(header)
+        header.radius = paper_radius(header.dim, float(header.count), header.growth, rule.log_inverse_risk)
     latest.fresh = False
-    return Status.OK
 
 
 @inline
-def _by_size(model: "LinearKernel", action: Callable[[Parts, Floats, T], R], x: Floats, argument: T) -> R:
+def _parts(model: "LinearKernel") -> Parts:
+    return unpack(model.block, model.scratch, tiled(header_of(model.block).dim))
+
+
+@inline
+def _by_size(model: "LinearKernel", action: Callable[[Parts, Rule, T], R], rule: Rule, argument: T) -> R:
     """Run the action. The common sizes are spelt as constants, so that their loops compile away."""
     rows = tiled(header_of(model.block).dim)
     if rows == 8:
-        return action(unpack(model.block, model.scratch, 8), x, argument)
+        return action(unpack(model.block, model.scratch, 8), rule, argument)
     if rows == 12:
-        return action(unpack(model.block, model.scratch, 12), x, argument)
-    return action(unpack(model.block, model.scratch, rows), x, argument)
+        return action(unpack(model.block, model.scratch, 12), rule, argument)
+    return action(unpack(model.block, model.scratch, rows), rule, argument)
+
+
+@inline
+def _is_unsurprising(model: "LinearKernel", rule: Rule, report: Report) -> bool:
+    """A quick test that spares most outcomes the bounds: an estimate that lies in the ball lies between them."""
+    header, at = header_of(model.block), _projected(_parts(model))
+    benefit, harm = at.efficacy - at.efficacy_prior, at.toxicity - at.toxicity_prior
+    return (
+        benefit * benefit <= header.efficacy_norm * header.efficacy_norm * at.x_square
+        and harm * harm <= header.toxicity_norm * header.toxicity_norm * at.x_square
+        and judge(rule, report, Span(at.efficacy, at.efficacy), Span(at.toxicity, at.toxicity)) == Status.OK
+    )
+
+
+@called
+def _judge_closely(model: "LinearKernel", rule: Rule, report: Report) -> Status:
+    efficacy, toxicity = _spans(rule, _parts(model))[1]
+    return judge(rule, report, efficacy, toxicity)
 
 
 class LinearKernel(NamedTuple):
     block: Floats
     scratch: Floats
 
-    def bounds(self, x: Floats, draw: float) -> Bounds:
-        return _by_size(self, _bounds, x, draw)
+    def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
+        status, efficacy, toxicity = _by_size(self, _bounds, rule, patient)
+        return on_curve(rule, efficacy, toxicity) if status == Status.OK else refused(status)
 
-    def learn(self, x: Floats, outcome: Outcome) -> Status:
-        return _by_size(self, _learn, x, outcome)
+    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+        at, spans = _spans(rule, _parts(self))
+        effect, upper = effect_at(rule, dose), spans[1].high
+        return effect * min(max(at.toxicity, spans[1].low), upper), upper_reading(rule, upper + rule.margin, effect)
 
-    def skip(self, x: Floats, own: bool) -> Status:
-        header = header_of(self.block)
-        return check_length(header, dot(x, x)) if len(x) == header.dim else Status.CONTEXT_LENGTH
+    def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
+        if report.dose == 0.0:
+            header, x = header_of(self.block), patient.x
+            return check_norm(header, dot(x, x)) if len(x) == header.dim else Status.CONTEXT_LENGTH
+        status = _by_size(self, _read_patient, rule, patient)
+        if status != Status.OK or _is_unsurprising(self, rule, report):
+            return status
+        return _judge_closely(self, rule, report)
 
-    def bound_rows(self, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats) -> int:
-        return linear_rows.bound_rows(self.block, rows, draws, efficacy, toxicity, work)
+    def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
+        if report.dose > 0.0:
+            _by_size(self, _learn, rule, report)

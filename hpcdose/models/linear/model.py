@@ -1,28 +1,19 @@
 """Efficacy and toxicity that are linear in the context (Algorithm 1)."""
 
 import math
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...errors import ConfigError
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.lanes import padded
-from ...kernels.step import KernelType, block_of
-from ...settings.assumptions import Confidence, Paper, Signal, Tight
+from ...settings.assumptions import Confidence, Paper, Signal, Tight, prior_of
 from ...settings.checks import checked, parsed, up_to
-from ..guarantees import EachRisk
-from ..interface import Learnt, Start, Terms, Truth, each_risk, field, fields_of, restore_fields, vector
-from . import ellipsoid
-from . import kernel as linear
-from .factor import tiled
+from ..guarantees import EachRisk, each_risk
+from ..interface import Truth
 
 MOST_COVARIATES = 4096
-# A vector normalised in float32 may be this much too long.
-_LENGTH_SLACK = 1.0 + 1e-6
-_SCALARS = ("count", "total_square", "log_det", "radius")
 
 
 @attrs.frozen
@@ -40,9 +31,23 @@ Exploration: TypeAlias = Optimism | Thompson
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Linear:
-    """Mean efficacy and toxicity are inner products of the context with two unknown vectors."""
+    """Mean efficacy and toxicity are inner products of the context with two unknown vectors.
 
-    kernel: ClassVar[KernelType] = linear.LinearKernel
+    While that and the two signals are true, it bounds each patient's risk.
+
+    Args:
+        dim: The length of a context. There is no intercept unless the context holds a 1.
+        efficacy: Efficacy's noise and norm bound.
+        toxicity: Toxicity's.
+        confidence: `Tight`, or `Paper` to reproduce the paper.
+        exploration: `Optimism` or `Thompson`: how it judges whether the drug helps.
+
+    Example:
+        >>> signal = hd.Signal(noise=hd.SubGaussian(0.1), norm_bound=1)
+        >>> model = hd.Linear(dim=2, efficacy=signal, toxicity=signal)
+        >>> round(hd.decide(hd.init(hd.Config(model=model, threshold=0.5, delta=0.05)), [0.6, 0.8]).dose, 2)
+        0.4
+    """
 
     dim: int = attrs.field(metadata=parsed(up_to(MOST_COVARIATES)))
     efficacy: Signal
@@ -64,112 +69,21 @@ class Linear:
 
     @property
     def is_random(self) -> bool:
+        """Whether a decision needs a random draw."""
         return isinstance(self.exploration, Thompson)
 
-    def start(self, terms: Terms) -> Start:
-        block_size, scratch_size = linear.sizes(self.dim)
-        block, assumed = np.zeros(block_size), self.guarantee(terms.threshold, terms.delta)
-        header = ellipsoid.header_of(block)
-        header.dim, header.ridge, header.root_ridge = self.dim, self.ridge, math.sqrt(self.ridge)
-        header.tight, header.thompson = isinstance(self.confidence, Tight), self.is_random
-        header.has_prior = bool(self.efficacy.prior or self.toxicity.prior)
-        header.log_inverse_risk, header.margin = assumed.log_inverse_risk, assumed.margin
-        header.context_bound = assumed.context_bound
-        header.longest_square = (assumed.context_bound * _LENGTH_SLACK) ** 2
-        header.efficacy_noise, header.efficacy_norm = assumed.efficacy_noise, self.efficacy.norm_bound
-        header.toxicity_noise, header.toxicity_norm = assumed.toxicity_noise, self.toxicity.norm_bound
-        # Without the second term, a nearly noiseless efficacy signal would stop exploring.
-        floor = self.efficacy.norm_bound * math.sqrt(2 * self.ridge / self.dim)
-        header.thompson_scale = max(assumed.efficacy_noise, floor)
-        header.radius = 0.0 if header.tight else ellipsoid.paper_radius(header)
-
-        parts, arrays = self._unpack(block)
-        np.fill_diagonal(arrays["factor"], 1 / header.root_ridge)
-        parts.efficacy[: self.dim] = parts.efficacy_prior[: self.dim] = self.efficacy.prior or 0.0
-        parts.toxicity[: self.dim] = parts.toxicity_prior[: self.dim] = self.toxicity.prior or 0.0
-        return Start(block, scratch_size)
-
     def guarantee(self, threshold: float, delta: float) -> EachRisk:
-        assumed = each_risk(self.efficacy.noise, self.toxicity.noise, self.confidence, threshold, delta)
+        """What it promises for a config's `threshold` and `delta`."""
+        assumed = each_risk(self.efficacy, self.toxicity, self.confidence, threshold, delta)
         bound = self.confidence.context_bound if isinstance(self.confidence, Paper) else None
         return attrs.evolve(assumed, context_bound=bound or math.inf)
 
-    def learnt(self, buffer: Floats) -> Learnt:
-        parts, arrays = self._unpack(block_of(buffer))
-        return fields_of(parts.header, _SCALARS) | arrays
-
-    def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
-        parts, arrays = self._unpack(block_of(fresh))
-        restore_fields(parts.header, _SCALARS, learnt)
-        for name, array in arrays.items():
-            array[...] = field(learnt, name, array.shape)
-        return fresh
-
-    def fit(self, buffer: Floats) -> "LinearFit":
-        block = block_of(buffer).copy()
-        arrays = self._unpack(block)[1]
-        efficacy, toxicity = (
-            LinearEstimate(coefficients=arrays[name], signal=signal, block=block, factor=arrays["factor"])
-            for name, signal in (("efficacy", self.efficacy), ("toxicity", self.toxicity))
-        )
-        return LinearFit(efficacy=efficacy, toxicity=toxicity)
-
     def plausible(self, rng: np.random.Generator, contexts: Floats) -> tuple[Truth, Truth]:
+        """A mean efficacy and a mean toxicity that meet the assumptions near `contexts`, drawn with `rng`."""
+
         def draw(signal: Signal) -> Truth:
             direction = rng.standard_normal(self.dim)
-            truth = direction * (signal.norm_bound / np.linalg.norm(direction)) + (signal.prior or 0.0)
+            truth = direction * (signal.norm_bound / np.linalg.norm(direction)) + prior_of(signal)
             return lambda rows: rows @ truth
 
         return draw(self.efficacy), draw(self.toxicity)
-
-    def _unpack(self, block: Floats) -> tuple[linear.Parts, dict[str, Floats]]:
-        """The kernel's views, and the learnt ones without their padding."""
-        dim = self.dim
-        parts = linear.unpack(block, np.zeros(linear.sizes(dim)[1]), tiled(dim))
-        factor = parts.factor.reshape(-1, padded(dim))[:dim, :dim]
-        return parts, {"efficacy": parts.efficacy[:dim], "toxicity": parts.toxicity[:dim], "factor": factor}
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class LinearEstimate:
-    """What is known of one signal's vector."""
-
-    coefficients: Floats
-    _signal: Signal = attrs.field(repr=False)
-    _block: Floats = attrs.field(repr=False)
-    _factor: Floats = attrs.field(repr=False)
-
-    @property
-    def covariance(self) -> Floats:
-        """noise² · Σ⁻¹: a guide to the uncertainty. The guarantee rests on `contains`, not on this."""
-        return self._signal.noise.scale**2 * (self._factor @ self._factor.T)
-
-    @property
-    def standard_errors(self) -> Floats:
-        return np.sqrt(np.diag(self.covariance))
-
-    def contains(self, parameters: ArrayLike) -> bool:
-        """Whether a vector is in the confidence set: the ball of the norm bound, and every ellipsoid."""
-        header, signal = ellipsoid.header_of(self._block), self._signal
-        candidate = vector(parameters, "parameters", len(self.coefficients))
-        from_prior = candidate - (signal.prior or 0.0)
-        if math.hypot(*from_prior) > signal.norm_bound * (1 + 1e-12):
-            return False
-        axes, singular_values, _ = np.linalg.svd(self._factor)
-        spectrum = singular_values**-2.0  # of Σ
-        error = axes.T @ (self.coefficients - candidate)
-        if not header.tight:
-            radius = signal.noise.scale * header.radius
-            return bool(math.sqrt(spectrum @ error**2) <= radius + header.root_ridge * signal.norm_bound)
-        residual = spectrum * error + header.ridge * (axes.T @ from_prior)  # b − Vμ
-        seen, regularisers = np.maximum(spectrum - header.ridge, 0.0), header.ridge * ellipsoid.RUNG_SCALES[:, None]
-        allowed = np.log1p(seen / regularisers).sum(axis=1) + 2 * header.log_inverse_risk + ellipsoid.RUNG_RISKS
-        return bool(np.all((residual**2 / (seen + regularisers)).sum(axis=1) <= signal.noise.scale**2 * allowed))
-
-
-@attrs.frozen(kw_only=True, eq=False)
-class LinearFit:
-    """What a linear model has learnt."""
-
-    efficacy: LinearEstimate
-    toxicity: LinearEstimate

@@ -7,7 +7,8 @@ batch agrees with its rows.
 import math
 from typing import TypeAlias
 
-from ...kernels.backend.compile import Floats, inline
+from ...kernels.backend.compile import Floats, borrowing
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import (
     LANES,
     WIDE,
@@ -23,21 +24,26 @@ from ...kernels.backend.lanes import (
 )
 from ...kernels.backend.records import part
 from ...kernels.codes import Status
+from ...kernels.factor import TILE, tiled
+from ...kernels.rule import Rule, rule_of
+from ...kernels.step import block_of
 from .ellipsoid import (
     HEADER_SIZE,
     RUNG_SCALES,
     RUNGS,
     Header,
     Projected,
-    check_length,
+    check_norm,
     finish,
     header_of,
     nearest_rung,
-    paper_bounds,
+    paper_spans,
     rung_cost,
-    tight_bounds,
+    tight_spans,
 )
-from .factor import TILE, tiled
+
+# Outside these, the single patient's path is as quick, and spares a compilation.
+FEWEST, WIDEST = 128, 64
 
 Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 # The work array has a vector for each field of `Projected`, then these, then x and z, and last the rungs' costs.
@@ -132,32 +138,30 @@ def _patient(work: Floats, lane: int) -> Projected:
 
 
 @inline
-def _bound(header: Header, costs: Floats, work: Floats) -> None:
+def _bound(rule: Rule, header: Header, costs: Floats, work: Floats) -> None:
     """Bound a projected vector of patients. LLVM vectorises these loops only while each stays this plain."""
     if not header.tight:
         for lane in range(WIDE):
             at = _patient(work, lane)
-            uppers = paper_bounds(header, at)
-            work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(header, at, uppers, work[_DRAW + lane])
+            spans = paper_spans(rule, header, at)
+            work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(rule, header, at, spans, work[_DRAW + lane])
         return
     for lane in range(WIDE):
         rung = nearest_rung(header, _patient(work, lane))
         work[_SCALE + lane], work[_COST + lane] = RUNG_SCALES[rung], costs[rung]
     for lane in range(WIDE):
         at = _patient(work, lane)
-        uppers = tight_bounds(header, at, work[_SCALE + lane], work[_COST + lane])
-        work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(header, at, uppers, work[_DRAW + lane])
+        spans = tight_spans(rule, header, at, work[_SCALE + lane], work[_COST + lane])
+        work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(rule, header, at, spans, work[_DRAW + lane])
 
 
-@inline
-def bound_rows(block: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats) -> int:
+def _bound_rows(buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats) -> int:
     """Bound whole vectors of leading rows, stopping short of any that is refused. Returns how many it did."""
+    rule, block = rule_of(buffer), block_of(buffer)
     header = header_of(block)
-    if len(rows) < WIDE or rows.shape[1] != header.dim:
-        return 0
     costs, size = part(work, len(work) - RUNGS, RUNGS), tiled(header.dim)
     for rung in range(RUNGS):
-        costs[rung] = rung_cost(header, rung)
+        costs[rung] = rung_cost(rule, header, rung)
     for group in range(len(rows) // WIDE):
         first = group * WIDE
         # The common sizes are spelt as constants, so that their loops compile away.
@@ -169,12 +173,15 @@ def bound_rows(block: Floats, rows: Floats, draws: Floats, efficacy: Floats, tox
             _project(block, size, rows, first, work)
         valid = True
         for lane in range(WIDE):
-            valid &= check_length(header, work[lane]) == Status.OK
+            valid &= check_norm(header, work[lane]) == Status.OK
         if not valid:
             return first
         for lane in range(WIDE):
             work[_DRAW + lane] = draws[first + lane] if len(draws) else math.nan
-        _bound(header, costs, work)
+        _bound(rule, header, costs, work)
         store(efficacy, first, wide_load(work, _EFFICACY))
         store(toxicity, first, wide_load(work, _TOXICITY))
     return len(rows) & -WIDE
+
+
+bound_rows = borrowing(_bound_rows, nogil=True)

@@ -1,30 +1,29 @@
-"""Kernel ridge regression, with a Cholesky factor L of K + λI that grows by one row a patient.
+"""Kernel ridge regression, with a Cholesky factor L of K + λ/w that grows by one row a patient.
 
 The block is the header, the inverse length scales, and then the rows. A patient's packed row
-holds the context, both outcomes, both entries of L⁻¹y, and the row of L.
+holds the context, both outcomes, their weight, both entries of L⁻¹y, and the row of L.
 """
 
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats, inline
+from ...kernels.backend.compile import Floats, borrowing
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import dot, padded
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Status
-from ...kernels.rule import Bounds, Outcome, check_context, refused, uncapped
+from ...kernels.guards import judge
+from ...kernels.messages import Bounds, Patient, Report, Span
+from ...kernels.rule import Rule, check_context, effect_at, on_curve, refused, shared_weight, upper_reading
 
-OUTCOME_SLOTS = 4
+OUTCOME_SLOTS = 5
 
 
 class Header:
     dim: int
     smoothness: float  # infinite for the RBF covariance
     ridge: float
-    log_inverse_risk: float
-    margin: float
-    efficacy_noise: float
     efficacy_norm: float
-    toxicity_noise: float
     toxicity_norm: float
     # Learnt:
     count: int
@@ -98,48 +97,81 @@ def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
 
 
 @inline
-def _upper(header: Header, mean: float, variance: float, noise: float, norm: float) -> float:
-    """The analytic martingale-mixture bound (Flynn and Reeb), and never more than the norm bound."""
-    radius = noise**2 * (header.log_det + 2.0 * header.log_inverse_risk) / header.ridge + norm**2
+def _span(rule: Rule, header: Header, mean: float, variance: float, noise: float, norm: float) -> Span:
+    """The analytic martingale-mixture bounds (Flynn and Reeb), and never beyond the norm bound."""
+    radius = noise**2 * (header.log_det + 2.0 * rule.log_inverse_risk) / header.ridge + norm**2
     rounding = 2.3e-16 * (header.count + 1)  # 1 − ‖v‖² cancels at a repeated context
-    return min(mean + math.sqrt((variance + rounding) * radius), norm)
+    width = math.sqrt((variance + rounding) * radius)
+    return Span(max(mean - width, -norm), min(mean + width, norm))
+
+
+@inline
+def _spans(rule: Rule, header: Header, at: Posterior) -> tuple[Span, Span]:
+    efficacy = _span(rule, header, at.efficacy, at.variance, rule.efficacy_noise, header.efficacy_norm)
+    return efficacy, _span(rule, header, at.toxicity, at.variance, rule.toxicity_noise, header.toxicity_norm)
+
+
+@inline
+def _append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, weight: float) -> None:
+    """Add the context that was just read, with its outcomes at full dose."""
+    header, latest = header_of(block), posterior_of(scratch)
+    dim, count, ridge = header.dim, header.count, header.ridge / max(weight, 1e-200)
+    row = part(block, row_start(dim, count), dim + OUTCOME_SLOTS + count + 1)
+    diagonal = math.sqrt(latest.variance + ridge)
+    for j in range(dim):
+        row[j] = scratch[POSTERIOR_SIZE + j]
+    row[dim], row[dim + 1], row[dim + 2] = efficacy, toxicity, weight
+    row[dim + 3], row[dim + 4] = (efficacy - latest.efficacy) / diagonal, (toxicity - latest.toxicity) / diagonal
+    for i in range(count):
+        row[dim + OUTCOME_SLOTS + i] = scratch[POSTERIOR_SIZE + dim + i]
+    row[dim + OUTCOME_SLOTS + count] = diagonal
+    header.count += 1
+    header.log_det += math.log1p(latest.variance / ridge)
+    latest.fresh = False
+
+
+@borrowing
+def read(block: Floats, scratch: Floats, x: Floats) -> int:
+    """Leave a context's `Posterior` in the scratch space. Returns the status."""
+    return _read(block, scratch, x).value
+
+
+@borrowing
+def append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, weight: float) -> None:
+    _append(block, scratch, efficacy, toxicity, weight)
 
 
 class SmoothKernel(NamedTuple):
     block: Floats
     scratch: Floats
 
-    def bounds(self, x: Floats, draw: float) -> Bounds:
-        status = _read(self.block, self.scratch, x)
+    def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
+        status = _read(self.block, self.scratch, patient.x)
         if status != Status.OK:
             return refused(status)
-        header, latest = header_of(self.block), posterior_of(self.scratch)
-        efficacy = _upper(header, latest.efficacy, latest.variance, header.efficacy_noise, header.efficacy_norm)
-        toxicity = _upper(header, latest.toxicity, latest.variance, header.toxicity_noise, header.toxicity_norm)
-        return uncapped(efficacy, toxicity + header.margin)
+        efficacy, toxicity = _spans(rule, header_of(self.block), posterior_of(self.scratch))
+        return on_curve(rule, efficacy.high, toxicity.high + rule.margin)
 
-    def learn(self, x: Floats, outcome: Outcome) -> Status:
-        header, latest = header_of(self.block), posterior_of(self.scratch)
-        dim, count = header.dim, header.count
-        if row_start(dim, count + 1) > len(self.block):
+    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+        latest, effect = posterior_of(self.scratch), effect_at(rule, dose)
+        span = _spans(rule, header_of(self.block), latest)[1]
+        return effect * min(max(latest.toxicity, span.low), span.high), upper_reading(
+            rule, span.high + rule.margin, effect
+        )
+
+    def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
+        header = header_of(self.block)
+        if report.dose == 0.0:
+            return check_context(patient.x, header.dim)
+        if row_start(header.dim, header.count + 1) > len(self.block):
             return Status.FULL
-        status = _read(self.block, self.scratch, x)
+        status = _read(self.block, self.scratch, patient.x)
         if status != Status.OK:
             return status
-        row = part(self.block, row_start(dim, count), dim + OUTCOME_SLOTS + count + 1)
-        diagonal = math.sqrt(latest.variance + header.ridge)
-        for j in range(dim):
-            row[j] = x[j]
-        row[dim], row[dim + 1] = outcome.efficacy, outcome.toxicity
-        row[dim + 2] = (outcome.efficacy - latest.efficacy) / diagonal
-        row[dim + 3] = (outcome.toxicity - latest.toxicity) / diagonal
-        for i in range(count):
-            row[dim + OUTCOME_SLOTS + i] = self.scratch[POSTERIOR_SIZE + dim + i]
-        row[dim + OUTCOME_SLOTS + count] = diagonal
-        header.count += 1
-        header.log_det += math.log1p(latest.variance / header.ridge)
-        latest.fresh = False
-        return status
+        efficacy, toxicity = _spans(rule, header, posterior_of(self.scratch))
+        return judge(rule, report, efficacy, toxicity)
 
-    def skip(self, x: Floats, own: bool) -> Status:
-        return check_context(x, header_of(self.block).dim)
+    def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
+        if report.dose > 0.0:
+            efficacy, toxicity = report.efficacy / report.effect, report.toxicity / report.effect
+            _append(self.block, self.scratch, efficacy, toxicity, shared_weight(rule, report))

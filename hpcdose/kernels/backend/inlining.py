@@ -1,0 +1,132 @@
+"""Helpers that exist only inside the kernels that call them.
+
+Numba would optimise each helper, turn it into machine code, and then do both again inside every
+caller. Here a helper stops at LLVM's intermediate form, so that this work is done once for a kernel.
+"""
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import ParamSpec, TypeVar, cast
+
+from llvmlite import ir
+from numba import types
+from numba.core import codegen, compiler, typed_passes, untyped_passes
+from numba.core.compiler_machinery import register_pass
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.extending import lower_builtin
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+# Each of these copies or rescans a function, for features that helpers do not use.
+_UNUSED_PASSES = (
+    untyped_passes.LiteralUnroll,
+    untyped_passes.LiteralPropagationSubPipelinePass,
+    untyped_passes.InlineClosureLikes,
+    untyped_passes.InlineInlinables,
+)
+
+
+class _Unoptimised(codegen.JITCodeLibrary):
+    def _optimize_functions(self, ll_module: ir.Value) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _TypeInference(typed_passes.NopythonTypeInference):
+    """Numba's own, without its ban on returning a view where references are not counted."""
+
+    _name = "hpcdose_type_inference"
+
+    def run_pass(self, state: ir.Value) -> object:
+        target, state.targetctx = state.targetctx, state.targetctx.subtarget(enable_nrt=True)
+        changed = super().run_pass(state)  # type: ignore[no-untyped-call]
+        state.targetctx = target
+        return changed
+
+
+class _Pipeline(compiler.CompilerBase):
+    def define_pipelines(self) -> list[object]:
+        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.passes = [
+            (_TypeInference if kind is typed_passes.NopythonTypeInference else kind, label)
+            for kind, label in passes.passes
+            if kind not in _UNUSED_PASSES
+        ]
+        passes.finalize()
+        return [passes]
+
+
+@functools.cache
+def _lowered(
+    function: FunctionType, arguments: tuple[types.Type, ...], counts_references: bool, inlined: bool
+) -> ir.Value:
+    flags: ir.Value = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.nrt, flags.forceinline, flags.error_model, flags.fastmath = counts_references, inlined, "numpy", False
+    typing, target = cpu_target.typing_context, cpu_target.target_context
+    library = _Unoptimised(target.codegen(), function.__qualname__)  # type: ignore[no-untyped-call]
+    return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library, _Pipeline)
+
+
+def _register(
+    function: Callable[P, R], select: Callable[..., object], *, counts_references: bool = False, inlined: bool = True
+) -> Callable[P, R]:
+    def lowered(arguments: tuple[types.Type, ...]) -> ir.Value:
+        return _lowered(select(*arguments), tuple(map(types.unliteral, arguments)), counts_references, inlined)
+
+    class Template(templates.AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: tuple[types.Type, ...], keywords: dict[str, types.Type]) -> object:
+            return None if keywords else lowered(arguments).signature
+
+    def call(context: ir.Value, builder: ir.IRBuilder, signature: ir.Value, values: ir.Value) -> ir.Value:
+        helper = lowered(signature.args)
+        context.add_linking_libs([helper.library])
+        return context.call_internal(builder, helper.fndesc, signature, values)
+
+    templates.infer_global(function, types.Function(Template))
+    lower_builtin(function, types.VarArg(types.Any))(call)
+    return function
+
+
+def inline(function: Callable[P, R]) -> Callable[P, R]:
+    """A helper that is inlined into kernels, and takes positional arguments. From Python, it runs as Python.
+
+    It counts no references, so a view of an array is free. The price: it cannot allocate, and any
+    view that it returns must come from `records.part`, which has no owner to count.
+    """
+    return _register(function, lambda *_: function)
+
+
+def allocating(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `inline`, but it counts references, so it may allocate."""
+    return _register(function, lambda *_: function, counts_references=True)
+
+
+def called(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `inline`, but its callers share one copy: for a large helper that is used seldom, or in several places."""
+    return _register(function, lambda *_: function, inlined=False)
+
+
+def method(function: Callable[P, R]) -> Callable[P, R]:
+    """Send `function(owner, ...)` to the owner's method of that name. The function's own body is the default.
+
+    In a kernel the owner is a named tuple, and the choice is made while compiling: it is free, and can be cached.
+    """
+    name, default = function.__name__, cast(Callable[..., object], function)
+
+    @functools.wraps(function)
+    def dispatch(*arguments: object) -> object:
+        return getattr(type(arguments[0]), name, default)(*arguments)
+
+    return _register(cast(Callable[P, R], dispatch), lambda owner, *_: getattr(owner.instance_class, name, function))

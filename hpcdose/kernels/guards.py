@@ -1,0 +1,94 @@
+"""What can stop or lower a dose, whatever the model says: the brake, and a patient's own limits."""
+
+import math
+
+from .backend.compile import Floats
+from .backend.inlining import inline
+from .backend.records import record
+from .codes import Status
+from .messages import Report, Span
+from .rule import PRINTING_ERROR, ROUNDING_GUARD, Rule, dose_for
+
+# Sub-Gaussian noise passes this many of its constants, on either side, with a chance of about 1e-12.
+IMPOSSIBLE = 7.5
+
+
+@inline
+def braked(rule: Rule) -> bool:
+    return rule.brake_evidence >= rule.brake_limit
+
+
+@inline
+def next_evidence(rule: Rule, evidence: float, count: int, overdosed: bool) -> float:
+    """The evidence that the overdose rate is above δ, after the policy's `count`-th dose."""
+    return (evidence + 1.0 / (count * (count + 1.0))) * (rule.brake_rise if overdosed else rule.brake_fall)
+
+
+@inline
+def watch(rule: Rule, overdosed: bool) -> None:
+    """Show the brake one of the policy's own doses, in dosing order."""
+    rule.brake_count += 1
+    if not braked(rule):  # later outcomes never release it
+        rule.brake_evidence = next_evidence(rule, rule.brake_evidence, rule.brake_count, overdosed)
+
+
+@inline
+def _is_beyond(reading: float, effect: float, span: Span, noise: float, assay_noise: float) -> bool:
+    y, unscaled = reading / effect, assay_noise / effect if assay_noise > 0.0 else 0.0
+    gap = max(y - span.high, span.low - y) - 1e-12 * abs(y)
+    return gap > 0.0 and gap * gap > IMPOSSIBLE * IMPOSSIBLE * (noise * noise + unscaled * unscaled)
+
+
+@inline
+def judge(rule: Rule, report: Report, efficacy: Span, toxicity: Span) -> Status:
+    """Whether a dosed patient's readings could have come from signals within these spans."""
+    if _is_beyond(report.toxicity, report.effect, toxicity, rule.toxicity_noise, rule.assay_noise):
+        return Status.IMPOSSIBLE_TOXICITY
+    if report.measured and _is_beyond(
+        report.efficacy, report.effect, efficacy, rule.efficacy_noise, rule.efficacy_assay_noise
+    ):
+        return Status.IMPOSSIBLE_EFFICACY
+    return Status.OK
+
+
+@inline
+def is_placebo(rule: Rule, efficacy: float, toxicity: float) -> bool:
+    """Whether these readings could come from no drug at all."""
+    return abs(efficacy) <= IMPOSSIBLE * rule.efficacy_assay_noise and abs(toxicity) <= IMPOSSIBLE * rule.assay_noise
+
+
+@inline
+def stop(rule: Rule, alarm: Status, report: Report, number: int) -> None:
+    """Fire the brake, if there is one, for the impossible outcome of the `number`-th patient."""
+    if rule.impossible_patient == 0 and rule.brake_limit < math.inf:
+        rule.impossible_patient, rule.impossible_is_efficacy = number, alarm == Status.IMPOSSIBLE_EFFICACY
+        rule.impossible_reading = report.efficacy if rule.impossible_is_efficacy else report.toxicity
+        rule.brake_evidence = max(rule.brake_evidence, rule.brake_limit)
+
+
+class Limits:
+    """What the step knows of a named patient. A limit of 0 is none."""
+
+    visits: int
+    ceiling: float  # since an overdose
+    overdosed_at: int
+    hold: float  # their last dose, while its outcome is not learnt
+    # Kept by the ledger:
+    latest: int  # the number of their latest dosed visit
+    lost_dose: float  # of their latest dosed visit before those still open, if its outcome was lost
+
+
+limits_of, LIMITS_SIZE = record(Limits)
+
+
+@inline
+def move_ceiling(rule: Rule, limits: Floats, report: Report, number: int) -> None:
+    """An overdose C at dose D allows at most D·τ/C, until a later dose that kept to that is tolerated."""
+    own = limits_of(limits)
+    if report.toxicity > rule.threshold:
+        share = rule.threshold / report.toxicity / ROUNDING_GUARD
+        ceiling = max(min(share * report.dose, dose_for(rule, share * report.effect)), 1e-300)
+        own.ceiling = ceiling if own.ceiling == 0.0 else min(own.ceiling, ceiling)
+        own.overdosed_at = max(own.overdosed_at, number)
+    elif number > own.overdosed_at and (report.dose <= own.ceiling * (1.0 + PRINTING_ERROR) or not report.own):
+        own.ceiling = 0.0

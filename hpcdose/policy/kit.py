@@ -1,0 +1,42 @@
+"""What every call needs to know of a config. It is worked out once."""
+
+from collections.abc import Mapping, Sequence
+
+from ..kernels.entries import entries_for
+from ..models import Model, storage_for
+from ..models.interface import Batching, Grouping, Growing
+from ..settings.covariates import Categorical, Covariate, Intercept, Numeric, width
+from ..settings.encoding import Encoding, Label
+from ..tables.table import key
+
+
+class Kit:
+    def __init__(self, model: Model, covariates: Sequence[Covariate], groups: Mapping[str, Sequence[float]]) -> None:
+        self.storage = storage = storage_for(model)
+        self.entries = entries_for(storage.kernel_type)
+        self.growing = storage if isinstance(storage, Growing) else None
+        self.batching = storage if isinstance(storage, Batching) else None
+
+        # A column of groups that is not a covariate follows the covariates in the context.
+        names = {key(getattr(covariate, "name", "")) for covariate in covariates}
+        extras = [Numeric(name) if cuts else Label(name) for name, cuts in groups.items() if key(name) not in names]
+        self.encoding = Encoding([*covariates, *extras])
+        self.reads_names = bool(covariates) or model.dim == 0
+        # None for a finite model with no named covariates.
+        self.length = (width(covariates) or None) if model.dim is None else model.dim + len(extras)
+        self.takes_any_array = not (self.encoding.rescales or self.encoding.ranges)
+        # Without an intercept, a linear model needs one of these entries of a named row to stand in for it.
+        stand_ins = [at for column, at in self.encoding.numerics if not column.centre]
+        self.anchors = stand_ins if storage.needs_intercept and Intercept() not in covariates else []
+
+        self.groupings: list[Grouping] = []
+        self.offset = 0 if self.reads_names else model.dim or 0  # of the encoding, in the context
+        cuts_of = {key(name): cuts for name, cuts in groups.items()}
+        for column, at in self.encoding.columns:
+            if isinstance(column, Categorical):
+                self.groupings.append(Grouping(at, width([column])))
+            elif isinstance(column, Label):
+                self.groupings.append(Grouping(self.offset + at, 1))
+            elif isinstance(column, Numeric) and key(column.name) in cuts_of:
+                cuts = tuple((cut - column.centre) / column.scale for cut in cuts_of[key(column.name)])
+                self.groupings.append(Grouping(self.offset + at, 1, cuts))

@@ -1,0 +1,73 @@
+"""A ledger's arrays, and how they grow."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..kernels.backend.compile import Floats
+from ..kernels.backend.records import dtype_of
+from ..kernels.guards import LIMITS_SIZE
+from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of
+from ..kernels.ledger_entries import Arrays, ledger_entries_for
+from ..kernels.rule import rule_of
+from ..policy.batch import owned
+from ..policy.config import Config
+
+_ENTRY = dtype_of(Entry)
+
+
+class Book:
+    """Owns the `arrays` that the `doors` take. If it `keeps` its entries, their ring never wraps."""
+
+    def __init__(self, config: Config, buffer: Floats, *, keeps: bool) -> None:
+        self.doors, self._keeps = ledger_entries_for(config._kit.storage.kernel_type), keeps
+        self._history_size = LIMITS_SIZE + rule_of(buffer).past_size
+        self.arrays: Arrays = (*owned(buffer), np.zeros(CLOCK_SIZE), np.zeros(ENTRY_SIZE), np.zeros(0), np.zeros(0))
+        self.clock = clock_of(self.arrays[2])
+
+    @property
+    def buffer(self) -> Floats:
+        return self.arrays[0]
+
+    @property
+    def entries(self) -> NDArray[np.void]:
+        """Every visit so far, if it keeps them."""
+        return self.arrays[3].view(_ENTRY)[: self.clock.count]
+
+    def adopt(self, buffer: Floats) -> None:
+        """Move to the buffer that a growing model has prepared."""
+        if buffer is not self.buffer:
+            self.arrays = buffer, np.zeros(rule_of(buffer).scratch_size), *self.arrays[2:]
+
+    def make_room(self, visits: int, width: int) -> int:
+        """Make room for at least this many more visits, whose contexts have this width. Returns how many fit."""
+        clock, (buffer, scratch, clock_array, entries, contexts, histories) = self.clock, self.arrays
+        if clock.count == 0 and width != clock.width:
+            clock.width, clock.context_mask, contexts = width, 0, np.zeros(width)
+        oldest = 0 if self._keeps else clock.head
+        entries, clock.entry_mask = _ring(entries, clock.entry_mask, range(oldest, clock.count), visits)
+        contexts, clock.context_mask = _ring(contexts, clock.context_mask, range(clock.head, clock.count), visits)
+        self.arrays = buffer, scratch, clock_array, entries, contexts, histories
+        return min(oldest + clock.entry_mask, clock.head + clock.context_mask) + 1 - clock.count
+
+    def seat(self, patients: int) -> None:
+        """Make room for the histories of this many patients in all."""
+        histories = self.arrays[5]
+        if len(histories) < patients * self._history_size:
+            grown = np.zeros(max(patients * self._history_size, 2 * len(histories)))
+            grown[: len(histories)] = histories
+            self.arrays = *self.arrays[:5], grown
+
+
+def _ring(flat: Floats, mask: int, held: range, more: int) -> tuple[Floats, int]:
+    """A ring that holds these rows and has room for more, and its mask."""
+    if len(held) + more <= mask + 1:
+        return flat, mask
+    size = 1 << (len(held) + more - 1).bit_length()
+    old = flat.reshape(mask + 1, len(flat) // (mask + 1))
+    new = np.zeros((size, old.shape[1]))
+    if held.stop <= len(old):
+        new[: held.stop] = old[: held.stop]
+    else:
+        rows = np.arange(held.start, held.stop)
+        new[rows & (size - 1)] = old[rows & mask]
+    return new.ravel(), size - 1

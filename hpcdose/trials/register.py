@@ -1,0 +1,108 @@
+"""What a trial keeps for its record, beside the ledger: who each patient is, and their covariates as given."""
+
+import itertools
+
+import numpy as np
+
+from ..errors import ConfigError, ContextError, shown
+from ..kernels.backend.compile import Floats
+from ..kernels.ledger import LOST
+from ..policy.config import Config, context_columns
+from ..policy.inputs import Rows, parse_rows
+from ..settings.covariates import Numeric
+from ..settings.encoding import Encoding
+from ..tables.cells import BLANKS, TEXT, Column, category_key, key
+from ..tables.table import Table, as_row, as_table
+from .book import Book
+from .record import Record
+from .visit import PatientId
+
+_OWN_COLUMNS = ("sequence", "dose", "efficacy", "toxicity", "source", "lost", "reported")
+
+
+class Register:
+    def __init__(self, config: Config) -> None:
+        self.config, self.id_column = config, config.patient or "patient"
+        if taken := {key(name) for name in (*context_columns(config), self.id_column)} & {*_OWN_COLUMNS}:
+            raise ConfigError(f"a trial's record has its own column named {shown(min(taken))}; rename yours")
+        self.contexts = bytearray()  # before rescaling
+        self.width = config._kit.length
+        self.ids: list[PatientId] = []
+        self.seats: dict[object, int] = {}  # by each spelling seen, and by the one in which they are matched
+        self.labels: dict[float, str] = {}
+        self.carried: dict[str, Column] = {}  # other columns of the record that it began with
+
+    def seat_of(self, patient: object) -> tuple[int, str]:
+        """The patient's place among the ids, which for a newcomer is the next, and their id as it is matched."""
+        folded = category_key(patient)
+        if not isinstance(patient, str | int | np.integer) or isinstance(patient, bool) or folded in BLANKS:
+            raise ContextError(f"a patient is named by some text or an integer, not {shown(patient)}")
+        return self.seats.get(folded, len(self.ids)), folded
+
+    def seat(self, patient: PatientId, seat: int, folded: str) -> None:
+        if seat == len(self.ids):
+            self.ids.append(patient)
+        self.seats[patient] = self.seats[folded] = seat
+
+    def note_labels(self, raw: Floats, context: object) -> None:
+        """Keep the text of a group that has not been seen before."""
+        kit = self.config._kit
+        if any(raw.item(kit.offset + at) not in self.labels for at in kit.encoding.labels):
+            row = as_row(context)
+            self.labels = ({} if row is None else kit.encoding.label_texts(row)) | self.labels
+
+    def read(self, record: Record) -> Floats:
+        """Begin with this record. Returns its contexts."""
+        table, encoding = record.table, self._encoding(record.table)
+        raw = encoding.raw_table(table)
+        self.contexts, self.labels = bytearray(raw.data), encoding.label_texts(table)
+        self.width = raw.shape[1] if len(raw) else self.width
+        if record.patients is not None:
+            self.ids = [*record.patients.ids]
+            self.seats = {category_key(patient): seat for seat, patient in enumerate(self.ids)}
+        read = {key(getattr(column, "name", "")) for column, _ in encoding.columns} | {*_OWN_COLUMNS}
+        read |= set() if record.patients is None else {key(self.id_column)}
+        columns = zip(table.names, table.cells, strict=True)
+        self.carried = {
+            name: cells for name, cells in columns if key(name) not in read and name not in table.hidden_names
+        }
+        return encoding.rescaled(raw)
+
+    def rows_of(self, patients: object) -> Rows:
+        """New patients. A design that names no covariates takes an array, or columns named as in its record."""
+        table = as_table(patients)
+        if table is None or self.config._kit.reads_names:
+            return parse_rows(self.config, patients)
+        return Rows(self._encoding(table).table(table), table)
+
+    def write(self, book: Book) -> Table:
+        entries, count = book.entries, book.clock.count
+        columns: dict[str, Column] = {}
+        if self.ids or self.config.patient is not None:
+            columns[self.id_column] = np.array([*map(str, self.ids), ""], TEXT)[entries["patient"]]
+        columns["sequence"] = np.arange(1, count + 1)
+        raw = np.frombuffer(bytes(self.contexts)).reshape(count, self.width or 0)
+        columns |= self._encoding(None).decoded(raw, self.labels)
+        columns |= {name: entries[name].copy() for name in ("dose", "efficacy", "toxicity")}
+        columns["source"] = np.array(["external", "policy"], TEXT)[entries["own"]]
+        columns["lost"] = np.array(["", "yes"], TEXT)[(entries["stage"] == LOST).astype(np.intp)]
+        columns["reported"] = np.where(entries["arrival"] > 0, entries["arrival"], np.nan)
+        for name, cells in self.carried.items():
+            if key(name) not in map(key, columns):
+                columns[name] = np.concatenate([cells.astype(TEXT), np.full(count - len(cells), "", TEXT)])
+        return Table(
+            names=tuple(columns), cells=tuple(columns.values()), rows=np.arange(count), origin="the trial's record"
+        )
+
+    def _encoding(self, table: Table | None) -> Encoding:
+        """A design that names no covariates has them in its record as x0, x1 and so on."""
+        kit, size = self.config._kit, self.config.model.dim or self.width
+        if kit.reads_names:
+            return kit.encoding
+        if table is not None and len(table) and "x0" not in table:
+            parse_rows(self.config, table)  # refuses it
+        if table is not None and self.config.model.dim is None:
+            size = next(j for j in itertools.count() if f"x{j}" not in table)
+        return Encoding(
+            [*(Numeric(f"x{j}") for j in range(size or 0)), *(column for column, _ in kit.encoding.columns)]
+        )
