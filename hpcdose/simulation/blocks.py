@@ -15,6 +15,8 @@ from .noise_laws import noise_from
 from .outcomes import OfDose, Outcomes
 from .protocols import NO_NOISE, SMALL_BLOCK, Patients, Scenario, assay_law, check_shape, parse_outcomes
 
+_FUNCTION = -1  # in place of an array's number of axes
+
 
 @attrs.frozen(kw_only=True)
 class Replayed(Patients):
@@ -70,11 +72,26 @@ def join(blocks: Sequence[Patients], true_bound: Callable[[Config], Outcomes] | 
     return attrs.evolve(first, true_bound=true_bound, groups=groups, **columns)  # type: ignore[arg-type]
 
 
-def form_of(patients: Patients) -> list[object]:
-    """What two blocks must share to be joined. A function counts as having no axes."""
-    outcomes = patients.efficacy, patients.toxicity, patients.mean_efficacy, patients.mean_toxicity
-    axes = [None if outcome is None else getattr(outcome, "ndim", 0) for outcome in outcomes]
-    return [axes, type(patients), patients.contexts.shape[1], patients.response, patients.true_bound is None]
+def _axes(outcomes: Outcomes | None) -> int:
+    return 0 if outcomes is None else getattr(outcomes, "ndim", _FUNCTION)
+
+
+def form_of(patients: Patients) -> tuple[object, ...]:
+    """What two blocks must share to be joined. The first item says whether an outcome is a function."""
+    axes = (
+        getattr(patients.efficacy, "ndim", _FUNCTION),
+        getattr(patients.toxicity, "ndim", _FUNCTION),
+        _axes(patients.mean_efficacy),
+        _axes(patients.mean_toxicity),
+    )
+    return (
+        _FUNCTION in axes,
+        axes,
+        type(patients),
+        patients.contexts.shape[1],
+        patients.response,
+        not patients.true_bound,
+    )
 
 
 def bound_of(patients: Patients, config: Config) -> Outcomes:
@@ -135,11 +152,10 @@ def enlarged(blocks: Iterable[Patients], configs: Sequence[Config]) -> Iterator[
 
     for patients in blocks:
         rows, form = len(patients.contexts), form_of(patients)
-        small = rows < SMALL_BLOCK and 0 not in form[0]  # type: ignore[operator]
-        planned = [bound_of(patients, config) for config in configs] if small and patients.true_bound else []
-        if planned:
-            form.append([getattr(bound, "ndim", 0) for bound in planned])
-            small = not any(map(callable, planned))
+        small, planned = rows < SMALL_BLOCK and not form[0], []
+        if small and patients.true_bound:
+            planned = [bound_of(patients, config) for config in configs]
+            form, small = (*form, *map(_axes, planned)), not any(map(callable, planned))
         if held and (not small or form != held_form or size >= 4 * SMALL_BLOCK):
             yield release()
         if small:

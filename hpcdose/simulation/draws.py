@@ -14,6 +14,7 @@ def project(
 ) -> None:
     """From `normals`, fill in contexts, and in `out`: their projections on two unit vectors, and two standard normals.
 
+    `contexts` may lie over the start of `normals`, as each is written only once it has been read.
     The unit vectors, `truths`, are made anew whenever a trial starts. `clock` is the rounds already
     played in this trial, and the rounds in a trial.
     """

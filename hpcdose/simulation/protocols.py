@@ -111,7 +111,7 @@ def _curves(response: Response, maximum: float) -> tuple[Floats, Gain, Gain]:
 def _held(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A small array is copied, as the scenario may refill it while the block is held back."""
     held = array.copy() if len(array) < SMALL_BLOCK else array.view()
-    held.setflags(write=False)
+    held.setflags(False)  # read-only; by keyword it takes three times as long
     return held
 
 
@@ -126,8 +126,9 @@ def parse_outcomes(given: ArrayLike | OfDose) -> Outcomes:
     if callable(given):
         return given
     values = floats(given, "a scenario's outcomes", OutcomeError)
-    # The sum of squares is the quickest sign that all are finite.
-    if not 1 <= values.ndim <= 2 or not (math.isfinite(np.vdot(values, values)) or np.isfinite(values).all()):
+    # A sum of squares is the quickest sign that a few are finite. For many, it would wake BLAS's threads.
+    is_finite = (values.size < SMALL_BLOCK and math.isfinite(np.vdot(values, values))) or np.isfinite(values).all()
+    if not (is_finite and 1 <= values.ndim <= 2):
         raise OutcomeError("a scenario's outcomes need one finite number for each patient, or a row of them")
     return _held(values)
 
