@@ -50,7 +50,7 @@ def test_two_point_noise_passes_the_right_margin_and_fails_a_short_one():
     scale = hd.TwoPoint(0.012, size=30).scale
     assert near_the_edge(hd.SubGaussian(scale)).overall.overdoses == 0
     short = hd.KnownNoise(scale, quantile=lambda _: 0.9 * hd.SubGaussian(scale).margin(0.01))
-    assert pool(near_the_edge(short).overall, 0.01) is Conclusion.VIOLATED
+    assert pool(near_the_edge(short).dosed, 0.01) is Conclusion.VIOLATED
 
 
 @pytest.mark.parametrize("noise", [hd.SubGaussian(0.2), hd.Gaussian(0.2), hd.Bounded(-0.1, 0.4), hd.Bounded(-0.4, 0.1)])
