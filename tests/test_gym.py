@@ -10,7 +10,6 @@ from gymnasium.wrappers import DtypeObservation, RescaleAction, RescaleObservati
 from helpers import config, run_python
 
 import hpcdose as hd
-from hpcdose.simulation.visits import Visits
 
 NAME = "hpcdose:hpcdose/Dosing-v0"
 
@@ -63,7 +62,7 @@ def ages(rng, trials, rounds):
 
 
 TABLE = hd.Replay(contexts=[[1, 0.1], [1, 70.7], [1, 3]], toxicity=[1, 2, 3], shuffle=True)
-SCENARIOS = [None, hd.LogNormal(dim=2), TABLE, Visits(TABLE, visits=2), types.SimpleNamespace(draw=ages)]
+SCENARIOS = [None, hd.LogNormal(dim=2), TABLE, hd.Visits(TABLE, visits=2), types.SimpleNamespace(draw=ages)]
 
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
@@ -106,7 +105,7 @@ def test_a_copy_carries_on_like_the_original(clone):
 def test_returning_patients_with_their_own_curves_are_those_of_simulate():
     response = hd.Response(doses=[10, 30], assay_noise=0.5)
     table = hd.Replay(contexts=np.eye(3), toxicity=[[1, 2], [3, 9], [0, 4]], shuffle=True, response=response)
-    scenario = Visits(table, visits=3, apart=1, variation=0.2)
+    scenario = hd.Visits(table, visits=3, apart=1, variation=0.2)
     env = gymnasium.make(NAME, scenario=scenario)
     who = [env.reset(seed=5)[1]["patient"]]
     infos = [env.step(np.array([20.0]))[4] for _ in range(9)]

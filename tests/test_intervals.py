@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import config, linear
+from helpers import config, linear, signal
 
 import hpcdose as hd
 from hpcdose.testing import Conclusion, check_guarantee
@@ -36,3 +36,17 @@ def test_calibrated_is_judged_by_its_count():
     everyone = hd.Replay(contexts=np.zeros((20, 1)), toxicity=np.full(20, 2))
     fixed = check_guarantee(hd.FixedDose(design, dose=1), everyone, trials=1)
     assert (fixed.verdict, fixed.headroom) == (Conclusion.VIOLATED, design.guarantee.most_overdoses(20, 1) - 20)
+
+
+def test_the_default_scenario_draws_the_stated_assay_noise():
+    stated = signal(1e-3, assay_noise=0.05)
+    design = config(hd.Linear(dim=1, efficacy=stated, toxicity=stated), threshold=0.15)
+    ours, theirs = (check_guarantee(each, rounds=300) for each in (design, hd.InExpectation(design)))
+    assert ours.verdict is Conclusion.HOLDS
+    assert hd.InExpectation(design).unguarded().guarantee.margin < 1e-8
+    assert theirs.dosed.low > ours.dosed.high
+
+
+def test_the_default_scenario_fills_in_a_designs_groups():
+    design = config(hd.Calibrated(dim=1, start_dose=0.1), covariates=["age"], groups="site")
+    assert check_guarantee(design, trials=20, rounds=50).verdict is Conclusion.HOLDS

@@ -10,7 +10,6 @@ import pytest
 from helpers import MODELS, config
 
 import hpcdose as hd
-from hpcdose.simulation.visits import Visits
 
 DESIGN = config(hd.Calibrated(dim=1, start_dose=7), threshold=1.2, doses=hd.DoseRange(70))
 
@@ -35,7 +34,7 @@ def test_a_replayed_table_has_ten_people_to_a_point(trials, visits, tmp_path):
     sites = {"site: a": np.arange(47) < 1, "site: b": np.arange(47) >= 24}
     sites["site: c"] = ~sites["site: a"] & ~sites["site: b"]
     scenario = table(47, groups=sites | {"nearly all": np.arange(47) > 0})
-    study = study_of(scenario if visits == 1 else Visits(scenario, visits=visits), trials=trials)
+    study = study_of(scenario if visits == 1 else hd.Visits(scenario, visits=visits), trials=trials)
     result = hd.run_study(study, checkpoints=tmp_path).results["s"]["oracle"]
     stretches = np.split(np.repeat(np.arange(47), visits), result.so_far.rounds[:-1])
     assert min(len(set(people)) for people in stretches) == 10

@@ -5,7 +5,7 @@ import types
 import attrs
 import numpy as np
 import pytest
-from helpers import MODELS, config, linear, patients, smooth
+from helpers import MODELS, config, linear, smooth
 
 import hpcdose as hd
 
@@ -75,38 +75,16 @@ def test_subgroups_count_their_own_patients():
     assert set((result.record.toxicity > 1).sum(axis=1)) == {1, 2}, "patients are drawn without replacement"
 
 
-@pytest.mark.parametrize("name", ["tight", "calibrated"])
-@pytest.mark.parametrize(("cohort", "wait", "extra"), [(3, 0, 0), (1, 4, 0), (4, 2, 9)])
-@pytest.mark.parametrize("block", [1, 7, 500])
-def test_cohorts_and_delays_match_a_naive_loop(name, cohort, wait, extra, block):
-    design, (contexts, efficacy, toxicity) = config(MODELS[name], threshold=0.3), patients(90)
-    state, pending, doses = hd.init(design), [], []
-    for t in range(90):
-        doses.append(hd.decide(state, contexts[t]).dose)
-        kind = 0 if doses[t] == 0 else 2 if extra and doses[t] * toxicity[t] > 0.2 else 1
-        pending.append((kind, t, t + [0, wait, wait + extra][kind]))
-        if (t + 1) % cohort == 0:
-            for entry in sorted(pending) if name == "calibrated" and wait else list(pending):
-                _, i, due = entry
-                if due <= t:
-                    state = hd.update(
-                        state,
-                        contexts[i],
-                        dose=doses[i],
-                        efficacy=doses[i] * efficacy[i],
-                        toxicity=doses[i] * toxicity[i],
-                    )
-                    pending.remove(entry)
-                elif name == "tight":
-                    break
-
-    def draw(rng, trials, rounds):
-        for rows in np.array_split(np.tile(np.arange(90), trials), max(90 * trials // block, 1)):
-            yield hd.Patients(contexts=contexts[rows], efficacy=efficacy[rows], toxicity=toxicity[rows])
-
-    delay, scenario = hd.Delay(wait, extra=extra, above=0.2), types.SimpleNamespace(draw=draw)
-    record = hd.simulate(design, scenario, rounds=90, trials=17, cohort=cohort, delay=delay, keep_rounds=True).record
-    np.testing.assert_array_equal(record.dose, np.tile(doses, (17, 1)))
+@pytest.mark.parametrize(("cohort", "wait", "extra"), [(1, 0, 0), (3, 0, 0), (1, 4, 0), (4, 2, 9)])
+@pytest.mark.parametrize("response", [hd.Response(), hd.Response(toxicity=hd.Power(2))])
+def test_a_custom_policy_gets_its_outcomes_when_a_model_would(cohort, wait, extra, response):
+    design, scenario = config(threshold=0.3, brake=None), attrs.evolve(SPHERE, response=response)
+    options = {"rounds": 41, "trials": 20, "cohort": cohort, "delay": hd.Delay(wait, extra=extra, above=0.1)}
+    results = hd.simulate(
+        {"ours": design, "theirs": hd.Custom(design, policy=hd)}, scenario, keep_rounds=True, **options
+    )
+    for name in ("dose", "efficacy", "toxicity", "reason"):
+        np.testing.assert_array_equal(*(getattr(result.record, name) for result in results.values()))
 
 
 @pytest.mark.parametrize("bits", [np.random.PCG64, np.random.SFC64, np.random.Philox, np.random.MT19937])

@@ -2,12 +2,12 @@
 
 import types
 
+import attrs
 import numpy as np
 import pytest
 from helpers import config
 
 import hpcdose as hd
-from hpcdose.simulation.visits import Visits
 
 FIXED = hd.FixedDose(config(hd.Calibrated(dim=1, start_dose=0.1), threshold=1), dose=0.4)
 
@@ -17,7 +17,7 @@ def run(scenario, **options):
 
 
 def test_each_patient_returns_after_so_many_new_ones():
-    record = run(Visits(hd.LogNormal(dim=1), visits=3, apart=2), rounds=15, trials=40).record
+    record = run(hd.Visits(hd.LogNormal(dim=1), visits=3, apart=2), rounds=15, trials=40).record
     assert record.patient[-1].tolist() == [0, 1, 2, 0, 3, 1, 4, 2, 0, 3, 1, 4, 2, 3, 4]
     for patient in range(5):
         own = record.patient[0] == patient
@@ -28,7 +28,7 @@ def test_each_patient_returns_after_so_many_new_ones():
 
 
 def test_variation_passes_and_drift_lasts():
-    scenario = Visits(hd.LogNormal(dim=1), visits=4, variation=0.2, drift=0.1, trend=0.05)
+    scenario = hd.Visits(hd.LogNormal(dim=1), visits=4, variation=0.2, drift=0.1, trend=0.05)
     logs = np.log(run(scenario, rounds=40_000).record.toxicity).reshape(-1, 4)
     changes = logs[:, 1:] - logs[:, :1]
     np.testing.assert_allclose(changes.mean(axis=0), [0.05, 0.1, 0.15], atol=0.01)
@@ -40,7 +40,7 @@ def test_variation_passes_and_drift_lasts():
 
 @pytest.mark.parametrize(("rounds", "trials"), [(23, 100), (20_001, 2)])
 def test_results_by_visit_match_the_record(rounds, trials):
-    result = run(Visits(hd.LogNormal(dim=1), visits=4, apart=3, variation=0.3), rounds=rounds, trials=trials)
+    result = run(hd.Visits(hd.LogNormal(dim=1), visits=4, apart=3, variation=0.3), rounds=rounds, trials=trials)
     record, overdosed = result.record, result.record.toxicity > 1
     assert result.by_visit.rounds.tolist() == [1, 2, 3, 4]
     for visit in range(4):
@@ -85,3 +85,26 @@ def test_a_bad_patient_number_is_refused(who):
 
     with pytest.raises(hd.ConfigError, match="number each trial's patients"):
         run(types.SimpleNamespace(draw=draw), rounds=2)
+
+
+def test_a_table_of_visits_is_played_in_date_order_as_a_trial_would():
+    design = config(hd.Calibrated(dim=1, start_dose=0.2), threshold=1, covariates=["age"], patient="id")
+    rng = np.random.default_rng(0)
+    who, dates = rng.choice([*"abcdef"], 40), np.datetime64("2020-01-01") + rng.permutation(40)
+    table = {"id": who, "date": dates, "age": rng.uniform(20, 80, 40), "toxicity": rng.lognormal(1, 0.5, 40)}
+    trial, doses = hd.Trial(design), []
+    for row in np.argsort(dates):
+        visit = trial.decide({"age": table["age"][row]}, patient=str(who[row]))
+        trial.report(visit, toxicity=visit.dose * table["toxicity"][row], efficacy=visit.dose)
+        doses.append(visit.dose)
+    assert hd.replay(design, table, keep_rounds=True).record.dose[0].tolist() == doses
+    with pytest.raises(hd.TableError, match="the patient is missing"):
+        hd.replay(design, table | {"id": ["", *who[1:]]})
+
+
+def test_a_designs_groups_are_reported_beside_a_design_that_has_none():
+    plain = config(hd.Calibrated(dim=1, start_dose=0.2), threshold=1, covariates=["age"])
+    table = {"age": np.arange(30) % 7, "site": [*"xyz"] * 10, "toxicity": 2 + np.arange(30) % 3}
+    results = hd.replay({"plain": plain, "grouped": attrs.evolve(plain, groups="site")}, table)
+    assert [*results["grouped"].subgroups] == ["site: x", "site: y", "site: z"]
+    assert results["plain"].totals == hd.replay(plain, table).totals

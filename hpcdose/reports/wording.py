@@ -11,7 +11,11 @@ DISCLAIMER = "Research software, not a medical device."
 
 def printable(text: str) -> str:
     """A user's text, with its control characters spelt out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", lambda found: repr(found[0])[1:-1], text)
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
+        lambda found: repr(found[0])[1:-1],
+        text,
+    )
 
 
 def promise(design: Design, dose_unit: str = "") -> str:

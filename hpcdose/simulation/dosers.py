@@ -1,28 +1,26 @@
 """Each kind of design, as something that doses a block of simulated patients."""
 
 import math
-import numbers
 from collections.abc import Callable
-from typing import Protocol, assert_never, cast
+from typing import Protocol, assert_never
 
 import numpy as np
 
-from ..errors import OutcomeError, refusal, shown
+from ..errors import OutcomeError, refusal
 from ..kernels.backend.compile import Floats, read_only
-from ..kernels.codes import Reason, Source
 from ..kernels.entries import RowsDone
 from ..kernels.ledger import rewind
 from ..policy.batch import NO_DRAWS, pieces
-from ..policy.config import Config, for_encoded_contexts, fresh_buffer
+from ..policy.config import Config, fresh_buffer
 from ..policy.inputs import Rows, check_length
 from ..trials.book import Book
+from .custom import PolicyDoser
 from .designs import Custom, Design, FixedDose, InExpectation, Oracle
-from .loop import Block, Laboratory, Log, Setting, compiled_play, play, send
+from .loop import NO_REASON, Block, Laboratory, Log, Setting, compiled_play, play, send
 from .outcomes import Computed, Tabulated, give, part_of
 from .plan import Plan
-from .protocols import Patients, Policy
+from .protocols import Patients
 
-NO_REASON = -1
 _NOBODY = read_only(np.empty(0, np.int64))
 
 
@@ -39,7 +37,7 @@ def doser_for(design: Design, plan: Plan, rng: np.random.Generator, check: Calla
         case InExpectation():
             return _ModelDoser(design.unguarded(), plan, rng, check)
         case Custom():
-            return _PolicyDoser(design, plan, rng, check)
+            return PolicyDoser(design, plan.rounds, _laboratory(design.config, plan), rng, check)
         case FixedDose():
             return lambda _, truth, oracle, __: _given(np.full_like(oracle, design.dose), truth)
         case Oracle():
@@ -72,10 +70,6 @@ def _laboratory(config: Config, plan: Plan) -> Laboratory:
     return Laboratory(
         plan.cohort, delay.patients, delay.patients + delay.extra, above if delay.extra else math.inf, waiting
     )
-
-
-def _is_prompt(laboratory: Laboratory) -> bool:
-    return laboratory.cohort == 1 and laboratory.late_wait == 0
 
 
 def _refuse_if_failed(done: RowsDone) -> None:
@@ -117,7 +111,8 @@ class _ModelDoser:
         if growing := self.config._kit.growing:
             self.fresh, first = growing.prepare(self.fresh, first, self.rounds)
             self.book.adopt(self.fresh.copy())
-        self.prompt = is_compiled and patients.patient is None and _is_prompt(self.laboratory)
+        at_once = self.laboratory.cohort == 1 and self.laboratory.late_wait == 0
+        self.prompt = is_compiled and patients.patient is None and at_once
         self.book.make_room(len(self.laboratory.waiting), first.shape[1])
 
     def begin(self) -> None:
@@ -134,49 +129,3 @@ class _ModelDoser:
 
     def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
         return self.book.doors.settle(self.book.arrays, row, dose, efficacy, toxicity, True, True, False)
-
-
-class _PolicyDoser:
-    """Plays a user's policy, which has only `update`, and so gets each outcome in its turn."""
-
-    def __init__(self, design: Custom, plan: Plan, rng: np.random.Generator, check: Callable[[], None]) -> None:
-        self.config, self.rounds, self.rng, self.check = for_encoded_contexts(design.config), plan.rounds, rng, check
-        self.policy, self.maximum = cast(Policy[object], design.policy), design.config.doses.maximum
-        self.laboratory = _laboratory(design.config, plan)
-        self.prompt = _is_prompt(self.laboratory)
-
-    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
-        log = _empty_log(len(oracle))
-        play(self, Block(patients.contexts, NO_DRAWS, _NOBODY), truth, log, played, self.rounds)
-        return log
-
-    def begin(self) -> None:
-        self.state, self.head = self.policy.init(self.config), 0
-        self.contexts: dict[int, Floats] = {}
-        self.arrived: dict[int, tuple[float, float, float]] = {}
-
-    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
-        self.check()
-        decision = self.policy.decide(self.state, x, rng=self.rng)
-        dose, reason = getattr(decision, "dose", None), getattr(decision, "reason", None)
-        if not (type(dose) is float or isinstance(dose, numbers.Real)) or not 0 <= float(dose) <= self.maximum:
-            raise OutcomeError(
-                f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(decision)}"
-            )
-        return 0, float(dose), reason if type(reason) is Reason else NO_REASON
-
-    def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
-        self.contexts[now] = x if self.prompt else x.copy()  # a scenario may refill its block
-        if self.prompt or outcome[0] == 0:
-            self.report(now, *outcome)
-        return (0, 0) if self.prompt else send(self, self.laboratory, now, outcome)
-
-    def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
-        self.arrived[row] = dose, efficacy, toxicity
-        while self.head in self.arrived:
-            (dose, efficacy, toxicity), x = self.arrived.pop(self.head), self.contexts.pop(self.head)
-            self.state = self.policy.update(
-                self.state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=Source.POLICY
-            )
-            self.head += 1
-        return 0

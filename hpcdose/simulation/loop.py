@@ -1,6 +1,6 @@
 """The simulation loop. It plays a stream of patients, trial after trial, cut into blocks anywhere.
 
-Compiled, it plays our models. As plain Python, it plays a user's own policy, or their functions of the dose.
+Compiled, it plays our models. As plain Python, it plays them on a user's functions of the dose.
 """
 
 import functools
@@ -17,6 +17,8 @@ from ..kernels.ledger import UNNAMED, Ledger, clock_of
 from ..kernels.ledger_entries import Arrays, ledger_of
 from ..kernels.step import KernelType, Learner
 from .outcomes import TrueOutcomes, outcome_at
+
+NO_REASON = -1
 
 
 class Block(NamedTuple):

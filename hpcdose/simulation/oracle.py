@@ -10,7 +10,7 @@ from ..kernels.backend.compile import Floats, kernel, read_only
 from ..kernels.rule import ROUNDING_GUARD, fraction_for, round_down
 from ..policy.config import Config
 from .blocks import bound_of
-from .outcomes import Computed, Gain, OfDose, Tabulated, called, give
+from .outcomes import Computed, Gain, OfDose, Tabulated, evaluated, give
 from .protocols import NO_NOISE, Patients, assay_law, truth_of
 
 _MOST_TRIED = 1000  # doses, in the search for the peak of a patient's own efficacy
@@ -94,7 +94,7 @@ def _search(toxicity: OfDose, row: int, room: float, maximum: float, levels: Flo
     from scipy.optimize import brentq  # slow to import
 
     def excess(dose: float) -> float:
-        return called(toxicity, row, dose) - room
+        return evaluated(toxicity, row, dose) - room
 
     if len(levels):
         safe = bisect.bisect(levels, 0.0, key=excess)

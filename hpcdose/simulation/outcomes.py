@@ -68,7 +68,7 @@ class Tabulated(NamedTuple):
     def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
         reading = value_at(self.toxicity, self.grid, self.toxicity_gain, row, dose)
         if len(self.noise) and dose > 0.0:
-            reading += self.noise[row]
+            reading += float(self.noise[row])
         return value_at(self.efficacy, self.grid, self.efficacy_gain, row, dose), reading
 
 
@@ -83,16 +83,32 @@ class Computed(NamedTuple):
     def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
         efficacy, reading = self.rest.outcome_at(row, dose)
         row += self.first
-        return efficacy + called(self.efficacy, row, dose), reading + called(self.toxicity, row, dose)
+        return efficacy + evaluated(self.efficacy, row, dose), reading + evaluated(self.toxicity, row, dose)
 
 
-def called(function: OfDose | None, row: int, dose: float) -> float:
+def evaluated(function: OfDose | None, row: int, dose: float) -> float:
     if function is None or dose == 0.0:
         return 0.0
     value = function(int(row), float(dose))
     if not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < np.inf:
         raise OutcomeError(f"an outcome's function must return one finite number; at {dose:g} it gave {shown(value)}")
     return float(value)
+
+
+def in_python(truth: Tabulated | Computed) -> Callable[[int, float], tuple[float, float]]:
+    """`outcome_at` for a Python loop. With one shared curve it is several times quicker, as lists beat arrays there."""
+    if isinstance(truth, Computed) or truth.efficacy.shape[1] + truth.toxicity.shape[1] > 2:
+        return truth.outcome_at
+    if truth.efficacy_gain != truth.toxicity_gain or len(truth.noise):
+        return truth.outcome_at
+    efficacy, toxicity, gain = truth.efficacy[:, 0].tolist(), truth.toxicity[:, 0].tolist(), truth.toxicity_gain
+    at_maximum, maximum, exponent, saturation = gain
+
+    def outcomes(row: int, dose: float) -> tuple[float, float]:
+        factor = at_maximum * effect_of(dose / maximum, exponent, saturation)
+        return factor * efficacy[row], factor * toxicity[row]
+
+    return outcomes
 
 
 def part_of(truth: Tabulated | Computed, span: slice) -> Tabulated | Computed:

@@ -111,7 +111,7 @@ def _curves(response: Response, maximum: float) -> tuple[Floats, Gain, Gain]:
 def _held(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A small array is copied, as the scenario may refill it while the block is held back."""
     held = array.copy() if len(array) < SMALL_BLOCK else array.view()
-    held.setflags(False)  # read-only; by keyword it takes three times as long
+    held.setflags(write=False)
     return held
 
 

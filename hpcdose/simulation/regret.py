@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import ConfigError
 from ..kernels.backend.compile import Floats
+from ..models.linear.ellipsoid import paper_radius
 from ..models.linear.model import Linear
 from ..policy.config import Config
 from ..settings.assumptions import Paper
@@ -18,26 +19,29 @@ def has_regret_bound(config: Config) -> bool:
     return (
         isinstance(model, Linear)
         and isinstance(model.confidence, Paper)
-        and not (model.is_random or config.doses.levels)
+        and not (model.is_random or config.doses.levels or model.efficacy.assay_noise or model.toxicity.assay_noise)
     )
 
 
 def regret_bound(config: Config, rounds: ArrayLike) -> Floats:
     """A bound on the regret after each number of rounds, which holds while both confidence sets hold the truth.
 
-    It is for `Linear` with `Paper` confidence. It does not cover Thompson sampling, dose levels,
-    cohorts, delays, overrides or a brake that has fired.
+    It does not cover cohorts, delays, overrides or a brake that has fired.
+
+    Args:
+        config: `Linear` with `Paper` confidence, and no Thompson sampling, dose levels or assay noise.
+        rounds: A number of rounds, or an array of them.
     """
     model = one_of(config, "config", Config).model
     if not isinstance(model, Linear) or not has_regret_bound(config):
         raise ConfigError(
-            "the regret bound needs Linear with Paper confidence, and no Thompson sampling or dose levels"
+            "the regret bound needs Linear with Paper confidence, and no Thompson sampling, dose levels or assay noise"
         )
     n, assumed = floats(rounds, "rounds", ConfigError), model.guarantee(config.threshold, config.delta)
     if not np.all(np.isfinite(n) & (n >= 0)):
         raise ConfigError("rounds must be finite, and 0 or more")
     length, growth = assumed.context_bound, assumed.context_bound**2 / model.ridge
-    radius = np.sqrt(max(model.dim, 2) * (np.log1p(n * growth) + assumed.log_inverse_risk))
+    radius = paper_radius(model.dim, n, growth, assumed.log_inverse_risk)
     efficacy, toxicity = (
         signal.noise.scale * radius + math.sqrt(model.ridge) * signal.norm_bound
         for signal in (model.efficacy, model.toxicity)

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from ..errors import ConfigError, OutcomeError, TableError, shown
 from ..kernels.backend.compile import Flags, Floats, Ints
-from ..policy.config import Config
+from ..policy.config import Config, context_columns, context_length, covariate_columns, cuts_of
 from ..policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
 from ..settings.checks import floats, one_of
 from ..settings.doses import Curve, shape_of
 from ..tables.cells import key
 from ..tables.groups import By, named_groups
+from ..tables.layout import refuse_summaries
 from ..tables.table import Table
 from ..trials.identity import dosing_order, patients_in
 from .blocks import rows_of
@@ -96,12 +97,18 @@ def replay_scenario(
 
 def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Rows, Ints | None]:
     """The contexts and, for a table of visits, who each row is about."""
-    id_columns = {name for config in configs if (name := getattr(config, "patient", None))}
+    id_columns = {name for config in configs if (name := config.patient)}
     if len({config.covariates for config in configs}) > 1 or len(id_columns) > 1:
         raise ConfigError(
             "designs that replay one table must have the same covariates and patient column; replay them separately"
         )
-    rows = parse_rows(configs[0], opened(table, configs[0], [*columns, *id_columns]))
+    # A context ends with an entry for each group that its design counts. Those that count none get it cut short.
+    widest = max(configs, key=lambda config: context_length(config) or 0)
+    if len({_extras(config) for config in configs} - {()}) > 1:
+        raise ConfigError("designs that replay one table must protect the same groups, or none; replay them separately")
+    rows = parse_rows(widest, opened(table, widest, [*columns, *id_columns]))
+    if rows.table is not None:
+        refuse_summaries(rows.table)
     if not id_columns:
         return rows, None
     if rows.table is None:
@@ -110,6 +117,12 @@ def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Ro
     if (patient < 0).any():
         rows.table.refuse(name, patient < 0, "the patient is missing; fill it in, or remove the row")
     return rows, patient
+
+
+def _extras(config: Config) -> tuple[tuple[str, bool], ...]:
+    """The columns that follow the covariates in a context, and whether each is numeric."""
+    names = context_columns(config)[len(covariate_columns(config)) :]
+    return tuple((key(name), bool(cuts_of(config)[name])) for name in names)
 
 
 def _outcomes(given: Stated, name: str, rows: Rows, response: Response) -> tuple[Outcomes, Response]:
@@ -154,7 +167,7 @@ def _groups(configs: list[Config], table: Table | None, by: By) -> dict[str, Fla
         if by:
             raise ConfigError("`by` names columns, so it needs a table; for arrays, pass groups to Replay")
         return {}
-    wanted = [*(getattr(config, "groups", ()) for config in configs), by]
+    wanted = [*(config.groups for config in configs), by]
     columns = (column for each in wanted for column in named_groups(table, each))
     return {name: np.equal(index, place) for names, index in columns for place, name in enumerate(names)}
 

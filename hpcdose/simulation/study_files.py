@@ -12,6 +12,7 @@ from ..policy.design_files import design_from, read_toml
 from ..settings.checks import checked, members, parsed, text
 from ..settings.plain import build, build_any, kind_of, known
 from ..tables.groups import By
+from ..tables.reading import file_and_sheet
 from .designs import Design, FixedDose, InExpectation, Oracle
 from .protocols import Response, Scenario
 from .replaying import replay_scenario
@@ -89,6 +90,10 @@ def study_from(data: Mapping[str, object], folder: Path) -> Study:
 
     sections = _section(data.get("scenarios", {}), "scenarios")
     scenarios = {name: _scenario(item, f"scenarios.{name}", designs, folder) for name, item in sections.items()}
-    tables = tuple(folder / item["path"] for item in sections.values() if isinstance(item, dict) and "path" in item)
+    tables = tuple(
+        file_and_sheet(folder / item["path"])[0]
+        for item in sections.values()
+        if isinstance(item, dict) and "path" in item
+    )
     settings = {name: item for name, item in data.items() if name != "shared"}
     return build(Study, settings | {"designs": designs, "scenarios": scenarios, "inputs": tables})

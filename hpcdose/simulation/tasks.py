@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from ..errors import ConfigError, DosingError, shown
 from ..kernels.backend.compile import Flags, Floats
+from ..policy.config import context_length
 from ..settings.seeds import generator
 from . import tally
 from .blocks import Replayed, changed_groups, drawn, enlarged, with_noise
@@ -87,12 +89,14 @@ class _DesignRun:
         self.ruler = tally.Ruler(self.config.threshold, points.rounds, tally.dose_edges(self.config.doses))
         self.tally, self.running = tally.empty(self.ruler, len(first.groups), len(points.visits) * bool(first.returns))
         self.counts = np.zeros((plan.trials_in(task) * plan.keep_counts, len(points.rounds), 2))
+        self.widths = {(other.model.dim, context_length(other)) for other in map(config_of, plan.designs.values())}
         self.kept: list[Kept] = []
         self.dosed, self.overdosed = Census(), Census()
 
     def treat(self, block: Dealt, members: Flags, best: Best) -> None:
         patients, played = block.patients, block.done % self.plan.rounds
-        log = self.dose(patients, patients.truth(self.config.doses.maximum, block.noise), best.doses, played)
+        truth = patients.truth(self.config.doses.maximum, block.noise)
+        log = self.dose(self._as_seen(patients), truth, best.doses, played)
         benefit = log.efficacy if patients.mean_efficacy is None else benefit_of(best.means, log.dose)
         facts = tally.Facts(benefit, best.doses, best.benefit, members, np.empty(len(benefit), np.int64))
         point = int(np.searchsorted(self.ruler.ends, played, side="right"))
@@ -106,6 +110,13 @@ class _DesignRun:
             self.dosed.add(facts.bins, patients.person)
             overdosed = patients.person[log.toxicity > self.config.threshold]
             self.overdosed.add(np.zeros_like(overdosed), overdosed)
+
+    def _as_seen(self, patients: Patients) -> Patients:
+        """Without the last entries of each context, if those are only there for the groups of another design."""
+        width, own = patients.contexts.shape[1], context_length(self.config)
+        if own is None or own >= width or (own, width) not in self.widths:
+            return patients
+        return attrs.evolve(patients, contexts=patients.contexts[:, :own])
 
     def finish(self) -> Tally:
         if self.plan.pooled is not None:

@@ -2,20 +2,21 @@
 
 import contextlib
 import math
-from typing import assert_never
+from collections.abc import Iterator
+from typing import NamedTuple, assert_never
 
 import attrs
 import numpy as np
 
 from ..errors import ConfigError
 from ..models.guarantees import EachRisk, OverdoseCount
-from ..policy.config import Config
+from ..policy.config import Config, context_length
 from ..settings.checks import count, one_of, probability
 from ..settings.noise import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
 from ..simulation.designs import Design, config_of, stating_noise
 from ..simulation.noise_laws import NoiseLaw, TwoPoint, Uniform
 from ..simulation.plan import Delay, Plan
-from ..simulation.protocols import Response, Scenario
+from ..simulation.protocols import Patients, Response, Scenario
 from ..simulation.scenarios import Assumed, LogNormal
 from ..simulation.simulating import rows_in
 from ..simulation.workers import execute
@@ -69,16 +70,30 @@ def hardest_noise(noise: Noise, delta: float) -> NoiseLaw:
             assert_never(noise)
 
 
+class _InGroups(NamedTuple):
+    """Gives each patient a random 0 or 1 for each column of groups that is not a covariate."""
+
+    scenario: Scenario
+    columns: int
+
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+        for patients in self.scenario.draw(rng, trials, rounds):
+            entries = rng.integers(2, size=(len(patients.contexts), self.columns))
+            yield attrs.evolve(patients, contexts=np.hstack([patients.contexts, entries]))
+
+
 def _hardest_scenario(config: Config) -> Scenario:
     dim, guarantee = config.model.dim, config.guarantee
     if dim is None:
         raise ConfigError(
             "a finite model does not know its contexts; pass a scenario, such as Assumed(model=..., dim=...)"
         )
-    response = Response(efficacy=config.stated_curve, toxicity=config.stated_curve)
+    assay = hardest_noise(SubGaussian(guarantee.assay_noise), config.delta) if guarantee.assay_noise else None
+    response = Response(efficacy=config.stated_curve, toxicity=config.stated_curve, assay_noise=assay)
     match guarantee:
         case OverdoseCount():
-            return LogNormal(dim=dim, median=2 * config.threshold, response=response)
+            patients = LogNormal(dim=dim, median=2 * config.threshold, response=response)
+            return _InGroups(patients, extras) if (extras := (context_length(config) or 0) - dim) else patients
         case EachRisk():
             noise = hardest_noise(stating_noise(config).toxicity.noise, config.delta)
             return Assumed(model=config.model, noise=noise, radius=min(1.0, guarantee.context_bound), response=response)

@@ -89,7 +89,7 @@ def fused_loop(work: Workload, paper: bool = False) -> Job:
         delay=hd.Delay(),
     )
     doser, patients = doser_for(design, plan, np.random.default_rng(0), lambda: None), hd.Patients(**columns)
-    return lambda: doser(patients, np.empty(0), patients.response.gains(1.0), 0).dose.sum()
+    return lambda: doser(patients, patients.truth(1.0), np.empty(0), 0).dose.sum()
 
 
 def batch(work: Workload, paper: bool = False) -> Job:
