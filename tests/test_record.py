@@ -40,6 +40,8 @@ def test_rows_are_put_in_the_order_of_their_dates(form):
         ({"date": ["03/01/2026", "01/01/2026", "02/01/2026"]}, [1, 2, 0]),
         ({"sequence": [10, 9, 2], "date": DAYS}, [2, 1, 0]),
         ({"sequence": ["", "", 3]}, [0, 1, 2]),
+        ({"sequence": [3, "", ""], "date": DAYS}, [1, 2, 0]),
+        ({"sequence": ["", "", 3], "date": [*DAYS[1:], ""]}, [0, 1, 2]),
         ({"sequence": [2, 1, ""], "source": ["", "", "history"]}, [2, 1, 0]),
         ({"sequence": ["BA", "AB", "AB"]}, [0, 1, 2]),
     ],

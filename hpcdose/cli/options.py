@@ -1,20 +1,15 @@
-"""The options that commands share, and the design or scenario that they describe."""
+"""The options that commands share."""
 
 import enum
-from collections.abc import Sequence
+import functools
+import inspect
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Annotated, assert_never
+from typing import Annotated
 
 import typer
 
 from ..errors import ConfigError, shown
-from ..policy.config import Config
-from ..policy.design_files import design_from
-from ..settings.doses import Power
-from ..settings.noise import Gaussian
-from ..simulation.designs import Design, FixedDose, InExpectation, Oracle
-from ..simulation.protocols import Response, Scenario
-from ..simulation.scenarios import Bump, LogNormal, Sphere
 
 
 class ModelName(enum.StrEnum):
@@ -35,75 +30,97 @@ class ScenarioName(enum.StrEnum):
     SUPERLINEAR = enum.auto()
 
 
-def _option(text: str) -> object:
-    return typer.Option(help=text, show_default=False)
+def option(text: str, *names: str) -> object:
+    return typer.Option(*names, help=text, show_default=False)
 
 
-Threshold = Annotated[float | None, _option("Toxicity above this is an overdose.")]
-Delta = Annotated[float | None, _option("The overdose risk allowed.")]
-Model = Annotated[
-    ModelName | None,
-    _option(
-        "linear (the default) and smooth bound each patient's risk; calibrated bounds only the count of overdoses."
-    ),
+Threshold = Annotated[float | None, option("Toxicity above this is an overdose.")]
+Delta = Annotated[float | None, option("The overdose risk allowed.")]
+By = Annotated[list[str] | None, option("A column of subgroups, or one to cut, as in age:50,70. Repeatable.")]
+Covariates = Annotated[list[str] | None, option("A numeric column to use as a covariate. Repeatable.")]
+DesignFile = Annotated[Path | None, option("A design's TOML file.", "--design")]
+Json = Annotated[bool, option("Print JSON.", "--json")]
+Overwrite = Annotated[
+    bool, option("Replace files that hpcdose did not make. An input is never replaced.", "--overwrite")
 ]
-Noise = Annotated[float | None, _option("Toxicity's sub-Gaussian constant.")]
-NormBound = Annotated[float | None, _option("A bound on the norm of toxicity's parameters.")]
-EfficacyNoise = Annotated[float | None, _option("Efficacy's sub-Gaussian constant, if it differs.")]
-EfficacyNormBound = Annotated[float | None, _option("Efficacy's norm bound, if it differs.")]
-Confidence = Annotated[ConfidenceName | None, _option("The linear model's confidence sets; tight by default.")]
-ContextBound = Annotated[float | None, _option("A bound on a context's norm, for paper confidence.")]
-EstimationRisk = Annotated[
-    float | None, _option("The chance that a confidence set fails; a tenth of delta by default.")
-]
-Thompson = Annotated[bool | None, _option("Explore by Thompson sampling.")]
-LengthScale = Annotated[float | None, _option("The smooth model's RBF length scale.")]
-StartDose = Annotated[float | None, _option("The calibrated model's starting dose.")]
-MaxDose = Annotated[float | None, _option("The full dose, in your unit; 1 by default.")]
-Levels = Annotated[str | None, _option("The doses that exist, such as 2.5,5,10.")]
 
-Rounds = Annotated[int | None, _option("Patients in each trial.")]
-Trials = Annotated[int | None, _option("How many trials to run.")]
-Seed = Annotated[int | None, _option("The same seed gives the same result; 0 by default.")]
-Cohort = Annotated[int | None, _option("Patients dosed together; 1 by default.")]
-Delay = Annotated[int | None, _option("An outcome arrives after this many more patients; 0 by default.")]
-Baselines = Annotated[bool | None, _option("Add the oracle, and the policy that holds toxicity only in expectation.")]
-Fixed = Annotated[float | None, _option("Add a baseline that gives everyone this dose.")]
-Workers = Annotated[int | None, _option("Threads; all cores by default.")]
-
-By = Annotated[
-    list[str] | None, typer.Option(help="A column of subgroups, or one to cut, as in age:50,70. Repeatable.")
-]
-Covariates = Annotated[list[str] | None, typer.Option(help="A numeric column to use as a covariate. Repeatable.")]
-DesignFile = Annotated[Path | None, typer.Option("--design", help="A design's TOML file.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Plot = Annotated[Path | None, typer.Option(help="Save a figure: .png, .svg or .pdf.")]
-
-_SIGNALS = {"noise", "norm_bound", "efficacy_noise", "efficacy_norm_bound", "estimation_risk"}
-_TAKES = {
-    ModelName.LINEAR: _SIGNALS | {"confidence", "context_bound", "thompson"},
-    ModelName.SMOOTH: _SIGNALS | {"length_scale"},
-    ModelName.CALIBRATED: {"start_dose"},
+# The options of both `simulate` and `replay`: a design, the arguments of its trials, and the rest.
+DESIGN = {
+    "threshold": Threshold,
+    "delta": Delta,
+    "model": Annotated[
+        ModelName | None,
+        option(
+            "calibrated (with --start-dose) bounds the count of overdoses, and suits real patients. "
+            "linear (otherwise) and smooth bound each patient's risk, if you know the noise."
+        ),
+    ],
+    "start_dose": Annotated[float | None, option("The calibrated model's starting dose.")],
+    "target": Annotated[float | None, option("The reading that the calibrated model aims for, where that is safe.")],
+    "max_dose": Annotated[float | None, option("The full dose, in your unit; 1 by default.")],
+    "levels": Annotated[str | None, option("The doses that exist, such as 2.5,5,10.")],
+    "noise": Annotated[float | None, option("Toxicity's sub-Gaussian constant.")],
+    "norm_bound": Annotated[float | None, option("A bound on the norm of toxicity's parameters.")],
+    "efficacy_noise": Annotated[float | None, option("Efficacy's sub-Gaussian constant, if it differs.")],
+    "efficacy_norm_bound": Annotated[float | None, option("Efficacy's norm bound, if it differs.")],
+    "confidence": Annotated[ConfidenceName | None, option("The linear model's confidence sets; tight by default.")],
+    "context_bound": Annotated[float | None, option("A bound on a context's norm, for paper confidence.")],
+    "estimation_risk": Annotated[
+        float | None, option("The chance that a confidence set fails; a tenth of delta by default.")
+    ],
+    "thompson": Annotated[bool | None, option("Explore by Thompson sampling.")],
+    "length_scale": Annotated[float | None, option("The smooth model's RBF length scale.")],
 }
-_NEEDS = {
-    ModelName.LINEAR: ("noise", "norm_bound"),
-    ModelName.SMOOTH: ("noise", "norm_bound", "length_scale"),
-    ModelName.CALIBRATED: ("start_dose",),
+TRIALS = {
+    "rounds": Annotated[int | None, option("Patients, or visits, in each trial.")],
+    "trials": Annotated[int | None, option("How many trials to run.")],
+    "seed": Annotated[int | None, option("The same seed gives the same result; 0 by default.")],
+    "cohort": Annotated[int | None, option("Patients dosed together; 1 by default.")],
+    "delay": Annotated[int | None, option("An outcome arrives after this many more patients; 0 by default.")],
 }
-_COMMON = {"threshold", "delta", "model", "max_dose", "levels"}
-DESIGN_OPTIONS = _COMMON.union(*_TAKES.values())
+_OTHERS = {
+    "assay_noise": Annotated[
+        float | None, option("The deviation of noise in a toxicity reading at any dose. A design of options states it.")
+    ],
+    "apart": Annotated[int | None, option("New patients who start between one patient's visits; 0 by default.")],
+    "baselines": Annotated[
+        bool | None,
+        option("Add the oracle, and the best safe fixed dose or the policy that holds toxicity only in expectation."),
+    ],
+    "fixed_dose": Annotated[float | None, option("Add a baseline that gives everyone this dose.")],
+    "workers": Annotated[int | None, option("Threads; all cores by default.")],
+    "plot": Annotated[Path | None, option("Save a figure: .png, .svg or .pdf.")],
+    "overwrite": Overwrite,
+    "as_json": Json,
+}
 
 
-def given(context: typer.Context, names: Sequence[str] | set[str]) -> dict[str, object]:
+def with_trial_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared options, which it reads from its context."""
+    own = inspect.signature(command).parameters
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in (DESIGN | TRIALS | _OTHERS).items()
+    ]
+
+    @functools.wraps(command)
+    def run(**options: object) -> None:
+        command(**{name: options[name] for name in own})
+
+    run.__signature__ = inspect.Signature([*own.values(), *shared])  # type: ignore[attr-defined]
+    return run
+
+
+def given(context: typer.Context, names: Collection[str]) -> dict[str, object]:
     """Those of these options that the user typed."""
-    return {name: option for name, option in context.params.items() if name in names and option is not None}
+    return {name: typed for name, typed in context.params.items() if name in names and typed not in (None, ())}
 
 
-def flags(names: Sequence[str] | set[str] | dict[str, object]) -> str:
+def flags(names: Collection[str]) -> str:
     return ", ".join(f"--{name.replace('_', '-')}" for name in sorted(names))
 
 
-def refuse_beside(options: dict[str, object], file: Path) -> None:
+def refuse_beside(options: Collection[str], file: Path) -> None:
     if options:
         raise ConfigError(f"{flags(options)} cannot be used with {file}; set it in the file")
 
@@ -117,80 +134,11 @@ def numbers(listed: str, name: str) -> list[float]:
 
 def subgroups(by: Sequence[str] | None) -> dict[str, list[float] | None]:
     groups: dict[str, list[float] | None] = {}
-    for option in by or ():
-        column, colon, cuts = option.rpartition(":")
+    for typed in by or ():
+        column, colon, cuts = typed.rpartition(":")
         is_cut = colon and cuts and not cuts.strip("0123456789.,+-eE ")
         if is_cut:
             groups[column] = [*(groups.get(column) or ()), *numbers(cuts, f"--by {column}")]
         else:
-            groups.setdefault(option, None)
+            groups.setdefault(typed, None)
     return groups
-
-
-def config_from(options: dict[str, object], dim: int, covariates: Sequence[str] = ()) -> Config:
-    """The design that the options describe, built as if it were a design file."""
-    kind = ModelName(str(options.get("model", "calibrated" if "start_dose" in options else "linear")))
-    if missing := {"threshold", "delta", *_NEEDS[kind]} - set(options):
-        raise ConfigError(
-            f"a {kind} design needs {flags(missing)}; nothing that safety rests on has a default (see --help)"
-        )
-    if unused := set(options) - _COMMON - _TAKES[kind]:
-        raise ConfigError(f"a {kind} design does not use {flags(unused)}; remove it, or choose another --model")
-
-    model: dict[str, object] = {"kind": str(kind), "dim": dim}
-    if kind is ModelName.CALIBRATED:
-        model["start_dose"] = options["start_dose"]
-    else:
-        for signal in ("efficacy", "toxicity"):
-            noise, norm_bound = (options.get(f"{signal}_{name}", options[name]) for name in ("noise", "norm_bound"))
-            model[signal] = {"noise": {"scale": noise}, "norm_bound": norm_bound}
-        settings = {name: options[name] for name in ("estimation_risk", "context_bound") if name in options}
-        model["confidence"] = {
-            "kind": str(options.get("confidence", "paper" if "context_bound" in options else "tight"))
-        } | settings
-    if options.get("thompson"):
-        model["exploration"] = "thompson"
-    if kind is ModelName.SMOOTH:
-        model["covariance"] = {"kind": "rbf", "length_scale": options["length_scale"]}
-    doses = (
-        {"levels": numbers(str(options["levels"]), "--levels")}
-        if "levels" in options
-        else {"maximum": options.get("max_dose", 1.0)}
-    )
-    design = {name: options[name] for name in ("threshold", "delta")}
-    return design_from(design | {"model": model, "doses": doses, "covariates": list(covariates)}, "")
-
-
-def with_baselines(config: Config, baselines: bool | None, fixed_dose: float | None) -> dict[str, Design]:
-    designs: dict[str, Design] = {type(config.model).__name__.lower(): config}
-    if baselines and config.guarantee.margin is not None:
-        designs["in expectation"] = InExpectation(config)
-    if baselines:
-        designs["oracle"] = Oracle(config)
-    if fixed_dose is not None:
-        designs["fixed dose"] = FixedDose(config, dose=fixed_dose)
-    return designs
-
-
-def scenario_from(
-    name: ScenarioName | None, config: Config, true_noise: float | None, full_dose: float | None
-) -> Scenario:
-    dim, assumed = config.model.dim or 1, config.guarantee
-    response = Response(full_dose=full_dose, efficacy=config.curve, toxicity=config.curve)
-    name = name or (ScenarioName.SPHERE if assumed.margin is not None else ScenarioName.LOG_NORMAL)
-    match name:
-        case ScenarioName.SPHERE | ScenarioName.BUMP:
-            if true_noise is None:
-                if assumed.margin is None:
-                    raise ConfigError(f"the {name} scenario needs --true-noise, since this design states no noise")
-                true_noise = assumed.toxicity_noise
-            return (Sphere if name is ScenarioName.SPHERE else Bump)(
-                dim=dim, noise=Gaussian(true_noise), response=response
-            )
-        case ScenarioName.LOG_NORMAL | ScenarioName.SUPERLINEAR:
-            if name is ScenarioName.SUPERLINEAR:
-                response = Response(full_dose=full_dose, toxicity=Power(2))
-            spread = 0.3 if true_noise is None else true_noise
-            return LogNormal(dim=dim, median=2 * config.threshold, spread=spread, response=response)
-        case _:
-            assert_never(name)

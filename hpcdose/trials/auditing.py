@@ -1,6 +1,5 @@
 """Is a log of doses and outcomes compatible with delta? The verdict stays valid however often you look."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,7 +9,8 @@ from ..kernels.backend.compile import Flags, Floats, Ints
 from ..policy.config import Config
 from ..policy.inputs import Tabular, opened
 from ..settings.checks import one_of, positive, probability
-from ..settings.covariates import Covariate, encode, parse_covariates
+from ..settings.covariates import Covariate, parse_covariates
+from ..settings.encoding import Encoding
 from ..tables.groups import By, cuts_by_column, named_groups
 from ..tables.table import Table
 from .findings import Audit as Audit
@@ -61,14 +61,14 @@ def audit(
         threshold = config.threshold if threshold is None else threshold
         delta = config.delta if delta is None else delta
         covariates = config.covariates if covariates is None else covariates
-        groups = cuts_by_column(getattr(config, "groups", ())) | groups
+        groups = cuts_by_column(config.groups) | groups
     if threshold is None or delta is None:
         raise ConfigError("an audit needs a threshold and a delta; pass both, or a config")
     threshold, delta = positive(threshold, "threshold"), probability(delta, "delta")
     false_alarm, named = probability(false_alarm, "false_alarm"), parse_covariates(covariates or (), "covariates")
 
     table = table_of(opened(log, config, (dose, toxicity)), "the log")
-    rows = read_log(table, math.inf, config=config, threshold=threshold, counting=True, columns=(dose, toxicity))
+    rows = read_log(table, config, threshold, counting=True, columns=(dose, toxicity))
     patients = _patients(table, config, rows.dose)
     included = rows.own | ~rows.own.any()
     dosed, overdosed, missing = included & (rows.dose > 0), rows.toxicity > threshold, np.isnan(rows.toxicity)
@@ -78,13 +78,15 @@ def audit(
         return zip(names, *(np.bincount(part, minlength=len(names)).tolist() for part in among), strict=True)
 
     [whole] = counts(["all dosed patients"], np.zeros(dosed.sum(), np.int64))
-    bands = [c for c in counts(*_dose_bands(rows.dose[dosed], () if config is None else config.doses.levels)) if c[1]]
+    bands = [
+        c for c in counts(*_dose_bands(rows.dose[dosed], () if config is None else tuple(config.doses.levels))) if c[1]
+    ]
     parts = [c for names, index in named_groups(table, groups) for c in counts(names, index[dosed]) if c[1]]
     # Half the false alarms go to the whole log. Groups appear as a log grows, and the m-th to appear is
     # never tested with a share above 1/(m(m+1)) of the rest, so the shares sum to 1 over all looks.
     size = len(bands) + len(parts)
     needed = 2 * size * (size + 1) / false_alarm
-    contexts = encode(named, table) if named else np.empty((len(table), 0))
+    contexts = Encoding(named).table(table) if named else np.empty((len(table), 0))
     all_covariates = bool(named) or (config is not None and config.model.dim == 0)
     return Audit(
         threshold=threshold,

@@ -62,19 +62,29 @@ def unexpected_return(name: str) -> str:
     )
 
 
-def order_column(table: Table) -> str | None:
-    """The column that says in which order the rows were dosed."""
-    if "sequence" in table and table.holds_numbers("sequence"):
-        return "sequence"
-    return next((name for name in table.names if _DATE.fullmatch(key(name))), None)
+def order_columns(table: Table) -> list[str]:
+    """The columns that say in which order the rows were dosed: `sequence`, then a date."""
+    dates = [name for name in table.names if _DATE.fullmatch(key(name))]
+    return ["sequence"] * ("sequence" in table and table.holds_numbers("sequence")) + dates[:1]
 
 
 def dosing_order(table: Table, own: Flags) -> Ints:
-    """The rows in the order of their sequence numbers or dates. Ties keep the table's order."""
-    name = order_column(table)
-    if name is None:
-        return np.arange(len(table))
-    ranks = _sequence(table) if name == "sequence" else date_ranks(table, name)
+    """The rows in the order of their sequence numbers or else their dates. Ties keep the table's order."""
+    names, order = order_columns(table), np.arange(len(table))
+    if not names:
+        return order
+    if names[0] != "sequence":
+        return _by_rank(table, names[0], date_ranks(table, names[0]), own)
+    numbers = _sequence(table)
+    if len(names) > 1 and np.isnan(numbers).any():  # the dates place the rows that have no number
+        dates = date_ranks(table, names[1])
+        if not np.isnan(dates).any():
+            return np.lexsort((np.nan_to_num(numbers, nan=-np.inf), dates))
+        order = _by_rank(table, names[1], dates, own)
+    return order[_by_rank(table.take(order), "sequence", numbers[order], own[order])]
+
+
+def _by_rank(table: Table, name: str, ranks: Floats, own: Flags) -> Ints:
     blank = np.isnan(ranks)
     if (np.diff(ranks[~blank]) >= 0).all():
         # Rows from before the numbering began come first. Lower down, they may be where a sort left its blanks.

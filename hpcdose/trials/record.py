@@ -8,13 +8,12 @@ import numpy as np
 
 from ..errors import TableError, shown
 from ..kernels.backend.compile import Flags, Floats
-from ..policy.config import Config, covariate_columns
+from ..policy.config import Config, context_columns
 from ..policy.inputs import Contexts, Tabular, opened
 from ..tables.cells import category_key, distinct, is_number, key
-from ..tables.groups import cuts_by_column
 from ..tables.layout import refuse_summaries
 from ..tables.table import Table, as_table
-from .identity import Patients, dosing_order, id_columns, order_column, patients_in, repeated, unexpected_return
+from .identity import Patients, dosing_order, id_columns, order_columns, patients_in, repeated, unexpected_return
 
 _NO_AND_YES = ("no", "n", "false", "0", "yes", "y", "true", "1", "x", "lost")
 _BELOW_LIMIT = re.compile(r"(?:<=?|≤) ?(?P<limit>.+)|blq|bql|bloq|blod|bdl|below (?:the )?(?:l?loq|lod|limit)")
@@ -49,29 +48,25 @@ class Record(NamedTuple):
     @property
     def next_sequence(self) -> int:
         """The sequence number of the next patient."""
-        numbered = order_column(self.table) == "sequence"
+        numbered = "sequence" in order_columns(self.table)
         highest = np.nanmax(self.table.numbers("sequence", may_be_blank=True)) if numbered else 0
         return max(int(highest), len(self.table)) + 1
 
     def unused_columns(self, config: Config) -> tuple[str, ...]:
         """The columns that have no bearing on the doses, apart from any that a workbook hides."""
-        read = [*covariate_columns(config), *_group_columns(config), order_column(self.table)]
-        read.append(patient_column(self.table, config))
+        read = [*context_columns(config), *order_columns(self.table), patient_column(self.table, config)]
         keys = {*map(key, filter(None, read)), "dose", "efficacy", "toxicity", "source", "lost", "reported"}
         return tuple(n for n in self.table.names if key(n) not in keys and n not in self.table.hidden_names)
 
 
 def patient_column(table: Table, config: Config | None) -> str | None:
     """The column that says who is who: the design's, or else the one in a `Trial`'s own record."""
-    return getattr(config, "patient", None) or ("patient" if _is_a_trials(table) and "patient" in table else None)
+    stated = None if config is None else config.patient
+    return stated or ("patient" if _is_a_trials(table) and "patient" in table else None)
 
 
 def _is_a_trials(table: Table) -> bool:
     return "sequence" in table and "reported" in table
-
-
-def _group_columns(config: Config) -> list[str]:
-    return list(cuts_by_column(getattr(config, "groups", ())))
 
 
 def table_of(given: object, name: str) -> Table:
@@ -86,12 +81,12 @@ def table_of(given: object, name: str) -> Table:
 def read_record(record: Tabular, config: Config) -> Record:
     """A record from a file or a table, checked and put in dosing order."""
     table = table_of(opened(record, config, ("dose", "toxicity")), "the record")
-    log = read_log(table, config.doses.maximum, config=config, threshold=config.threshold)
+    log = read_log(table, config, config.threshold)
     if not _is_a_trials(table):  # which holds the amounts that it was told
         _refuse_yes_or_no(table, log)
     efficacy = reported = np.full(len(table), np.nan)
     if config.guarantee.needs_efficacy or "efficacy" in table:
-        efficacy = outcome_column(table, "efficacy", log.dose)
+        efficacy = _zero_if_undosed(table.numbers("efficacy", may_be_blank=True), log.dose)
     if "reported" in table and table.holds_numbers("reported"):
         reported = table.numbers("reported", may_be_blank=True)
     complete = ~np.isnan(log.toxicity) & ~(np.isnan(efficacy) & config.guarantee.needs_efficacy)
@@ -114,7 +109,7 @@ def read_record(record: Tabular, config: Config) -> Record:
 def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Contexts, Patients | None]:
     """The new patients, without any that a workbook hides, and who they are if the config names their column."""
     given = opened(patients, config)
-    table, name = as_table(given), getattr(config, "patient", None)
+    table, name = as_table(given), config.patient
     if table is None:
         if name is not None and np.size(given):  # type: ignore[arg-type]
             raise TableError(f"the design has returning patients, so pass the new ones as a table with {shown(name)}")
@@ -139,7 +134,7 @@ def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Co
 
 
 def _unexplained_ids(table: Table, config: Config) -> list[str]:
-    explained = set(map(key, covariate_columns(config)))
+    explained = set(map(key, context_columns(config)))
     return [name for name in id_columns(table) if key(name) not in explained]
 
 
@@ -155,31 +150,27 @@ def _patients(table: Table, config: Config, stated: str | None) -> Patients | No
 
 def read_log(
     table: Table,
-    maximum: float,
+    config: Config | None,
+    threshold: float,
     *,
-    config: Config | None = None,
-    threshold: float = np.inf,
     counting: bool = False,
     columns: tuple[str, str] = ("dose", "toxicity"),
 ) -> TrialLog:
     """The doses and toxicities, under the names in `columns`. `counting` says that only overdoses will be counted."""
     _refuse_events(table)
     dose = table.numbers(columns[0])
-    if (outside := (dose < 0) | (dose > maximum * (1 + 1e-5))).any():
+    dose = dose if config is None else config.doses.snapped(dose)
+    maximum = np.inf if counting or config is None else config.doses.maximum
+    if (outside := (dose < 0) | (dose > maximum)).any():
         table.refuse(columns[0], outside, f"a dose must be from 0 to the maximum, {maximum:g}; check its unit")
-    dose = np.minimum(dose, maximum)
     toxicity = _zero_if_undosed(_readings(table, columns[1], config, threshold, counting), dose)
-    noisy = config is not None and getattr(config.guarantee, "assay_noise", 0) > 0
+    noisy = config is not None and config.guarantee.assay_noise > 0
     if not noisy and (baseline := (dose == 0) & (toxicity != 0)).any():
         table.refuse(columns[1], baseline, "a zero dose came with a non-zero outcome; subtract the baseline")
     own, lost = table.own_doses() if "source" in table else np.ones(len(table), bool), np.zeros(len(table), bool)
     if "lost" in table:
         lost = table.categories("lost", _NO_AND_YES, blank=0) >= _NO_AND_YES.index("yes")
     return TrialLog(dose, toxicity, own, lost)
-
-
-def outcome_column(table: Table, name: str, dose: Floats) -> Floats:
-    return _zero_if_undosed(table.numbers(name, may_be_blank=True), dose)
 
 
 def _zero_if_undosed(outcomes: Floats, dose: Floats) -> Floats:

@@ -1,0 +1,197 @@
+"""`hpcdose recommend`."""
+
+import decimal
+import itertools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from ..errors import ConfigError, DosingError
+from ..files import marked, refuse_to_overwrite
+from ..kernels.backend.compile import Floats
+from ..policy.config import covariate_columns
+from ..policy.design_files import read_design
+from ..reports.wording import DISCLAIMER, promise
+from ..tables.cells import TEXT, Column, key, labels
+from ..tables.reading import file_and_sheet, read_table
+from ..tables.table import Table, listed
+from ..tables.writing import write_csv
+from ..trials import recommending
+from ..trials.recommending import Recommendation
+from . import options as o
+from .printing import print_grid, print_json, say
+
+MOST_PRINTED = 200
+_READINGS = ("expected_toxicity", "upper_toxicity", "last_dose", "last_toxicity")
+_WORDS = ("recommendation_reason", "recommendation_explanation", "recommendation_warnings")
+ADDED = ("recommended_dose", *_READINGS, *_WORDS)
+# What only the record can say. A new patient's column of such a name must not pass for it.
+TO_FILL = ("dose", "toxicity", "efficacy", "lost", "reported")
+
+
+def recommend(
+    design: Annotated[Path, typer.Argument(help="The design's TOML file.")],
+    record: Annotated[Path, typer.Argument(help="The doses so far: covariates, dose and outcomes.")],
+    patients: Annotated[Path, typer.Argument(help="The new patients' covariates.")],
+    out: Annotated[Path | None, o.option("Write the doses to this CSV file, as rows to add to the record.")] = None,
+    overwrite: o.Overwrite = False,
+    seed: Annotated[int, typer.Option(help="For Thompson sampling.")] = 0,
+    as_json: o.Json = False,
+) -> None:
+    """Recommend a dose for each new patient, and say why.
+
+    In the record, a dosed row with no outcome is pending. Optional columns are 'sequence' or 'date' for the
+    dosing order, 'source' for history and overrides, and 'lost' for outcomes that will never come.
+    Name a workbook's sheet as in trial.xlsx#record.
+    """
+    config = read_design(design)
+    if out is not None:
+        if out.suffix.lower() not in (".csv", ".txt", ""):
+            raise ConfigError(f"--out writes CSV; end {out} in .csv")
+        inputs = [file_and_sheet(given)[0] for given in (design, record, patients)]
+        refuse_to_overwrite(out, ours=_is_unfilled, inputs=inputs, overwrite=overwrite)
+    covariates = covariate_columns(config)
+    so_far = read_table(record, expect=[*covariates, "dose", "toxicity"])
+    new = read_table(patients, expect=covariates).visible()
+    advice = recommending.recommend(config, so_far, new, seed=seed)
+
+    own = _own_columns(new)
+    if out is not None:
+        _write(out, advice, so_far, new, own)
+    # Whatever is not a covariate may say who the patient is.
+    others = {name: cells for name, cells in own.items() if key(name) not in map(key, covariates)}
+    if as_json:
+        print_json(_as_dict(advice, new, others))
+    else:
+        first = sorted(others, key=lambda name: key(name) != key(config.patient))[:4]
+        _print(advice, {"row": new.rows} | {name: others[name] for name in first}, so_far, new)
+
+
+def _own_columns(new: Table) -> dict[str, Column]:
+    """The new patients' visible columns, under names that cannot be mistaken for ours."""
+    own: dict[str, Column] = {}
+    for name, cells in zip(new.names, new.cells, strict=True):
+        clashes = key(name) in (*TO_FILL, "reason", "row") or (key(name) == "sequence" and new.holds_numbers(name))
+        if name not in new.hidden_names and key(name) not in ADDED and not (clashes and _is_blank(cells)):
+            label = f"supplied_{name}" if clashes else name
+            while key(label) in map(key, own):
+                label += "_"
+            own[label] = cells
+    return own
+
+
+def _is_blank(cells: Column) -> bool:
+    return not labels(cells)[0]
+
+
+def _is_unfilled(file: Path) -> bool:
+    """Whether `--out` wrote this file, and nobody has since entered a dose or an outcome in it."""
+    try:
+        table = read_table(file, expect=ADDED) if marked(b"recommendation_reason")(file) else None
+        return table is not None and all(_is_blank(table.column(name)) for name in TO_FILL if name in table)
+    except DosingError:
+        return False
+
+
+def rounded_down(dose: float) -> str:
+    """Six digits of a dose. Someone may give what is printed, so it is never rounded up."""
+    return f"{decimal.Context(6, decimal.ROUND_DOWN).create_decimal(repr(dose)).normalize():f}"
+
+
+def _texts(numbers: Floats, form: Callable[[float], str], mark: str = ".") -> list[str]:
+    values, index = np.unique(numbers, return_inverse=True)
+    texts = [form(value).replace(".", mark) if abs(value) < np.inf else "" for value in values.tolist()]
+    return [texts[place] for place in index.tolist()]
+
+
+def _figures(advice: Recommendation, rows: slice = slice(None), mark: str = ".") -> dict[str, list[str]]:
+    figures = {"recommended_dose": _texts(advice.decisions.dose[rows], rounded_down, mark)}
+    for name in _READINGS[: 2 if advice.state.config.patient is None else 4]:
+        figures[name] = _texts(getattr(advice, name)[rows], ("{:.6g}" if "last" in name else "{:.3g}").format, mark)
+    return figures
+
+
+def _words(advice: Recommendation) -> tuple[list[str], list[str]]:
+    """Each patient's reason and its explanation."""
+    decisions = advice.decisions
+    kinds = [(reason, decisions.causes.get(row)) for row, reason in enumerate(decisions.reason.tolist())]
+    examples = {kind: decisions[row] for kind, row in dict(zip(kinds, itertools.count())).items()}
+    words = {kind: (str(decision.reason), decision.explanation) for kind, decision in examples.items()}
+    return [words[kind][0] for kind in kinds], [words[kind][1] for kind in kinds]
+
+
+def _write(path: Path, advice: Recommendation, record: Table, new: Table, own: dict[str, Column]) -> None:
+    """The record's columns in its order, so that the rows can be pasted into it, and then the rest."""
+    mark = new.decimal_mark or ("," if new.separator == ";" else ".")
+    columns: dict[str, Sequence[str | int]] = {name: _as_written(cells) for name, cells in own.items()}
+    if "sequence" not in record or record.holds_numbers("sequence") or _is_blank(record.column("sequence")):
+        columns["sequence"] = range(advice.next_sequence, advice.next_sequence + len(new))
+    words = *_words(advice), [" ".join(advice.warnings)] * len(new)
+    figures = _figures(advice, mark=mark)
+    columns |= {"recommended_dose": figures.pop("recommended_dose"), _WORDS[0]: words[0], **figures}
+    columns |= dict(zip(_WORDS, words, strict=True))
+
+    by_key, blank = {key(name): cells for name, cells in columns.items()}, [""] * len(new)
+    names = [name for name in record.names if name not in record.hidden_names]
+    names += [name for name in columns if key(name) not in map(key, names)]
+    rows = zip(*(by_key.get(key(name), blank) for name in names), strict=True)
+    write_csv(path, itertools.chain([names], rows), new.separator)
+
+
+def _as_written(cells: Column) -> list[str]:
+    texts = cells.astype(TEXT)
+    return (np.where(np.isnan(cells), "", texts) if cells.dtype.kind == "f" else texts).tolist()  # type: ignore[no-any-return]
+
+
+def _as_dict(advice: Recommendation, new: Table, others: dict[str, Column]) -> dict[str, object]:
+    decisions, rows, (reasons, explanations) = advice.decisions, range(len(new)), _words(advice)
+    texts = {name: _as_written(cells) for name, cells in others.items()}
+    columns = {
+        "row": new.rows.tolist(),
+        "labels": [{name: cells[row] for name, cells in texts.items()} for row in rows],
+        "sequence": [advice.next_sequence + row for row in rows],
+        **{n: getattr(decisions, n).tolist() for n in ("dose", "max_safe_dose", "efficacy_bound", "toxicity_bound")},
+        "reason": reasons,
+        "cause": [decisions.causes.get(row, "") for row in rows],
+        "explanation": explanations,
+        **{name: getattr(advice, name).tolist() for name in _READINGS},
+    }
+    of_record = ("waiting_for", "held_back", "lost", "unlearnt_overdoses", "zero_readings")
+    return {
+        "patients": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+        "warnings": advice.warnings,
+        **{name: getattr(advice, name).tolist() for name in of_record},
+        "unused_columns": advice.unused_columns,
+        "guarantee": promise(advice.state.config),
+    }
+
+
+def _print(advice: Recommendation, labels: dict[str, Column], record: Table, new: Table) -> None:
+    first, (reasons, explanations) = slice(MOST_PRINTED), _words(advice)
+    figures = {name.replace("_", " "): cells for name, cells in _figures(advice, first).items() if any(cells)}
+    columns = {name: _as_written(cells[first]) for name, cells in labels.items()}
+    columns |= {"dose": figures.pop("recommended dose", []), "reason": reasons[first], **figures}
+    print_grid([*columns], zip(*columns.values(), strict=True), whole="dose")
+    if len(new) > MOST_PRINTED:
+        say(f"These are the first {MOST_PRINTED} of {len(new):,} patients; for all, use --out or --json.")
+    for reason, explanation in sorted(set(zip(reasons, explanations, strict=True))):
+        say(f"{reason}: {explanation}")
+    for table, what in ((record, "The record"), (new, "The new patients")):
+        if ", sheet " in table.origin:
+            say(f"{what}: {table.origin}.")
+    say(f"Rows of the record learnt from: {advice.state.counts.patients:,}.")
+    if unused := [name for name in advice.unused_columns if key(name) not in ADDED]:
+        say(f"Columns of the record not used: {', '.join(unused)}.")
+    for rows, what in (
+        (advice.waiting_for, "Rows waiting for an outcome:"),
+        (advice.held_back, "Rows held back until those arrive:"),
+        (advice.lost, "Rows left out as lost:"),
+    ):
+        if len(rows):
+            say(f"{what} {listed(rows)}.")
+    for warning in advice.warnings:
+        say(f"WARNING: {warning}")
+    say(f"{promise(advice.state.config)} {DISCLAIMER}")
