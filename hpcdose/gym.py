@@ -1,5 +1,7 @@
 """Any scenario as a Gymnasium environment, `hpcdose/Dosing-v0`."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -54,6 +54,12 @@ def test_many_shuffled_trials_keep_every_cohort():
     assert hd.run_study(study).results["s"]["oracle"].so_far.rounds.tolist() == [*range(3, 31, 3)]
 
 
+@pytest.mark.parametrize(("rounds", "trials"), [(1, 16), (4, 161)])
+def test_tiny_trials_leave_no_patient_alone_in_a_dose_bin(rounds, trials):
+    study = study_of(table(5000, shuffle=True), trials=trials, rounds=rounds)
+    assert hd.run_study(study).results["s"]["oracle"].dose_shares.min() * rounds * trials >= 10
+
+
 @pytest.mark.parametrize(("dose", "is_shown"), [(7.5, False), (35, True)])
 def test_the_size_of_a_few_peoples_overdoses_is_withheld(dose, is_shown):
     study = study_of(table(47), {"fixed": hd.FixedDose(DESIGN, dose=dose)}, trials=100)

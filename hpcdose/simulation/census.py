@@ -40,8 +40,17 @@ class Census:
         return runs if len(runs) == 1 else [*runs[:-2], runs[-2] + runs[-1]]
 
 
-def pool_doses(doses: Floats, census: Census) -> None:
-    """Move each run of a tally's dose bins into the bin of its median, and mark the bins that it spans as joined."""
+def pool_doses(doses: Floats, census: Census, *, may_drop: bool) -> None:
+    """Move each run of a task's dose bins into the bin of its median, and mark the bins that it spans as joined.
+
+    A task with too few people for even one run is left out if it `may_drop`, and else shares one bin with its like.
+    """
+    if len(set[int]().union(*census.people().values())) < FEWEST:
+        sums = doses.sum(axis=0)
+        doses[:] = 0.0
+        if not may_drop:
+            doses[-1], doses[:-1, 3] = sums, 1.0
+        return
     for run in census.runs():
         sums, patients = doses[run, :3].sum(axis=0), np.cumsum(doses[run, 0])
         doses[run, :3] = 0.0

@@ -14,7 +14,7 @@ from .census import FEWEST, Census
 from .plan import Plan, Points
 from .protocols import Scenario
 from .scenarios import Replay
-from .tasks import blocks_of
+from .tasks import KINDS_OF_VISIT, blocks_of
 from .visits import Visits
 
 _MOST_DRAWN = 2**18
@@ -62,7 +62,7 @@ def _pooled_groups(
     """A column's small groups become one, since one that was only left out could be found by subtraction."""
     columns: dict[str, list[int]] = {}
     for group, name in enumerate(names):
-        columns.setdefault(name.partition(": ")[0], []).append(group)
+        columns.setdefault("kind of visit" if name in KINDS_OF_VISIT else name.partition(": ")[0], []).append(group)
     unions: dict[str, tuple[str, ...]] = {}
     for column, groups in columns.items():
         small = [group for group in groups if len(inside.get(group, ())) < FEWEST]

@@ -13,7 +13,7 @@ from ..errors import ConfigError, ContextError, LimitError, OutcomeError
 from ..kernels.backend.compile import Flags, Floats, Ints, read_only
 from ..kernels.codes import Source
 from ..policy.config import Config
-from ..settings.checks import LARGEST, between, checked, each, floats, function, one_of, parsed, positive
+from ..settings.checks import LARGEST, between, checked, each, floats, function, number, one_of, parsed, positive
 from ..settings.doses import Curve, Proportional, shape_of
 from ..settings.noise import Gaussian
 from .noise_laws import NoiseLaw
@@ -59,7 +59,9 @@ def _grid(given: object, name: str) -> tuple[float, ...]:
 
 
 def _assay_noise(given: object, name: str) -> NoiseLaw | None:
-    return given if isinstance(given, NoiseLaw) else Gaussian(positive(given, name)) if given != 0 else None
+    if isinstance(given, NoiseLaw):
+        return given
+    return Gaussian(scale) if (scale := number(given, name, 0)) else None
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
@@ -115,14 +117,14 @@ def _held(array: NDArray[Scalar]) -> NDArray[Scalar]:
     return held
 
 
-def parse_contexts(given: ArrayLike) -> Floats:
+def parse_contexts(given: "ArrayLike") -> Floats:
     contexts = floats(given, "contexts", ContextError)
     if contexts.ndim != 2:
         raise ContextError(f"contexts need one row for each patient, not shape {contexts.shape}")
     return _held(contexts)
 
 
-def parse_outcomes(given: ArrayLike | OfDose) -> Outcomes:
+def parse_outcomes(given: "ArrayLike | OfDose") -> Outcomes:
     if callable(given):
         return given
     values = floats(given, "a scenario's outcomes", OutcomeError)
@@ -133,11 +135,11 @@ def parse_outcomes(given: ArrayLike | OfDose) -> Outcomes:
     return _held(values)
 
 
-def optional_outcomes(given: ArrayLike | OfDose | None) -> Outcomes | None:
+def optional_outcomes(given: "ArrayLike | OfDose | None") -> Outcomes | None:
     return None if given is None else parse_outcomes(given)
 
 
-def _identities(given: ArrayLike | None) -> Ints | None:
+def _identities(given: "ArrayLike | None") -> Ints | None:
     if given is None:
         return None
     who = np.asarray(given)
@@ -146,7 +148,7 @@ def _identities(given: ArrayLike | None) -> Ints | None:
     return _held(np.ascontiguousarray(who, np.int64))
 
 
-def parse_groups(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Flags]:
+def parse_groups(given: "Mapping[str, ArrayLike] | None") -> Mapping[str, Flags]:
     if given is None:
         return {}
     groups = {str(name): np.array(flags) for name, flags in given.items()} if isinstance(given, Mapping) else None
@@ -195,7 +197,7 @@ class Patients:
     efficacy: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
     toxicity: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
     mean_efficacy: Outcomes | None = attrs.field(default=None, converter=optional_outcomes, eq=comparable)
-    true_bound: Callable[[Config], ArrayLike | OfDose] | None = None
+    true_bound: "Callable[[Config], ArrayLike | OfDose] | None" = None
     mean_toxicity: Outcomes | None = attrs.field(default=None, converter=optional_outcomes, eq=comparable)
     groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
     response: Response = PROPORTIONAL

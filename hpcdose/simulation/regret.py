@@ -1,5 +1,7 @@
 """The paper's regret bound, with its constants."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import math
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Simulated trials on the patients of a real table."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import re
 from collections.abc import Mapping
 from typing import TypeAlias, Unpack, overload

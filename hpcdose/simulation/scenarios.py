@@ -180,16 +180,16 @@ class LogNormal:
         )
 
 
-def _own_contexts(given: ArrayLike) -> Floats:
+def _own_contexts(given: "ArrayLike") -> Floats:
     return read_only(parse_contexts(given).copy())
 
 
-def _own_outcomes(given: ArrayLike | OfDose) -> Outcomes:
+def _own_outcomes(given: "ArrayLike | OfDose") -> Outcomes:
     outcomes = parse_outcomes(given)
     return outcomes if callable(outcomes) else read_only(outcomes.copy())
 
 
-def _own_efficacy(given: ArrayLike | OfDose | None) -> Outcomes | None:
+def _own_efficacy(given: "ArrayLike | OfDose | None") -> Outcomes | None:
     return None if given is None else _own_outcomes(given)
 
 

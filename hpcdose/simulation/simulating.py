@@ -1,5 +1,7 @@
 """Many seeded trials of one design or several, on the same patients."""
 
+from __future__ import annotations  # keeps the signatures in help() short
+
 import contextlib
 from collections.abc import Mapping
 from concurrent.futures import Executor

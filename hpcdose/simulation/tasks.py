@@ -22,6 +22,8 @@ from .protocols import Patients, stated_dose
 from .tally import Returns, Tally
 from .visits import VisitCounter
 
+KINDS_OF_VISIT = "visit: first", "visit: return"
+
 
 class Dealt(NamedTuple):
     """A block of patients, as every design meets it. It starts `done` rounds into its task."""
@@ -73,7 +75,7 @@ def blocks_of(plan: Plan, task: int) -> Iterator[Dealt]:
         if patients.patient is not None:
             visit = number(patients.patient)
             returns = Returns(patients.patient, visit, np.searchsorted(points.visits[:-1], visit, side="right"))
-            groups |= {"visit: first": visit == 0, "visit: return": visit > 0}
+            groups |= dict(zip(KINDS_OF_VISIT, (visit == 0, visit > 0), strict=True))
         if points.groups is not None:
             groups = {name: np.any([groups[part] for part in parts], axis=0) for name, parts in points.groups.items()}
         yield Dealt(patients, noise, returns, groups, done)
@@ -84,7 +86,7 @@ class _DesignRun:
     """One design's progress through a task."""
 
     def __init__(self, design: Design, plan: Plan, task: int, first: Dealt, check: Callable[[], None]) -> None:
-        self.config, self.plan, points = config_of(design), plan, plan.points
+        self.config, self.plan, self.task, points = config_of(design), plan, task, plan.points
         self.dose = doser_for(design, plan, generator(plan.seed, task, 1), check)
         self.ruler = tally.Ruler(self.config.threshold, points.rounds, tally.dose_edges(self.config.doses))
         self.tally, self.running = tally.empty(self.ruler, len(first.groups), len(points.visits) * bool(first.returns))
@@ -120,7 +122,8 @@ class _DesignRun:
 
     def finish(self) -> Tally:
         if self.plan.pooled is not None:
-            pool_doses(self.tally.doses, self.dosed)
+            is_remainder = self.task > 0 and self.plan.trials_in(self.task) < self.plan.task_trials
+            pool_doses(self.tally.doses, self.dosed, may_drop=is_remainder)
             if len(self.overdosed.people().get(0, ())) < FEWEST:
                 self.tally.rates[tally.SIZE] = 0.0
         return self.tally

@@ -24,7 +24,7 @@ def parse_scenario(given: object, name: str) -> Scenario:
     return given
 
 
-def by_first_appearance(given: ArrayLike | None) -> Ints | None:
+def by_first_appearance(given: "ArrayLike | None") -> Ints | None:
     """Any numbers or names, as 0, 1, 2 and so on."""
     if given is None:
         return None
