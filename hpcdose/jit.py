@@ -19,7 +19,7 @@ from numba.extending import overload, register_jitable
 
 from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
-from .kernels.backend.compile import BUILD, Floats, cached
+from .kernels.backend.compile import BUILD, Floats, borrowing
 from .kernels.backend.inlining import inline
 from .kernels.backend.records import part
 from .kernels.backend.simd import compiles_to
@@ -41,7 +41,7 @@ MOST_PATIENTS = 100_000_000
 # The learner's type names this build, so that your own cached function recompiles after an upgrade.
 _SOURCE = b"".join(file.read_bytes() for file in resources.files("hpcdose").iterdir() if file.name.startswith("jit."))
 _STAMP = np.dtype([(f"build_{BUILD}_{zlib.crc32(_SOURCE)}", np.uint32)])
-_inlined = functools.partial(cached, forceinline=True)
+_inlined = functools.partial(borrowing, forceinline=True)
 _jitable = register_jitable(forceinline=True, fastmath=False, error_model="numpy")
 
 

@@ -149,7 +149,8 @@ def report_of(
 ) -> tuple[Status, Report]:
     """Check the numbers. `efficacy` is 0 if it was not measured."""
     rule, status = rule_of(buffer), Status.OK
-    dose = as_given(dose, rule.maximum, levels_of(buffer))
+    if rule.level_count > 0 or dose > rule.maximum:
+        dose = as_given(dose, rule.maximum, levels_of(buffer))
     if not 0.0 <= dose <= rule.maximum:
         status = Status.DOSE_RANGE
     elif not (math.isfinite(efficacy) and math.isfinite(toxicity)):

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import LANES, add_scaled, dot, equal, fma, load, load_rest, padded, splat, store, total
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Status
 from ...kernels.factor import add_outer, project, pull_back, tiled
-from ...kernels.guards import judge
+from ...kernels.guards import IMPOSSIBLE, judge
 from ...kernels.messages import Bounds, Patient, Report, Span
 from ...kernels.rule import Rule, effect_at, on_curve, refused, shared_weight, upper_reading
 from .ellipsoid import (
@@ -180,11 +180,6 @@ def _bounds(parts: Parts, rule: Rule, patient: Patient) -> tuple[Status, float, 
 
 
 @inline
-def _read_patient(parts: Parts, rule: Rule, patient: Patient) -> Status:
-    return _read(parts, patient.x)
-
-
-@inline
 def _learn(parts: Parts, rule: Rule, report: Report) -> None:
     header, latest, weight = parts.header, parts.latest, shared_weight(rule, report)
     _find_step(parts, weight)
@@ -218,21 +213,27 @@ def _by_size(model: "LinearKernel", action: Callable[[Parts, Rule, T], R], rule:
 
 
 @inline
-def _is_unsurprising(model: "LinearKernel", rule: Rule, report: Report) -> bool:
-    """A quick test that spares most outcomes the bounds: an estimate that lies in the ball lies between them."""
-    header, at = header_of(model.block), _projected(_parts(model))
-    benefit, harm = at.efficacy - at.efficacy_prior, at.toxicity - at.toxicity_prior
-    return (
-        benefit * benefit <= header.efficacy_norm * header.efficacy_norm * at.x_square
-        and harm * harm <= header.toxicity_norm * header.toxicity_norm * at.x_square
-        and judge(rule, report, Span(at.efficacy, at.efficacy), Span(at.toxicity, at.toxicity)) == Status.OK
+def _is_near(
+    reading: float, effect: float, estimate: float, noise: float, from_prior: float, ball_square: float
+) -> bool:
+    return (abs(reading - effect * estimate) <= IMPOSSIBLE * noise * effect) & (from_prior * from_prior <= ball_square)
+
+
+@inline
+def _screen(parts: Parts, rule: Rule, arrival: tuple[Floats, Report]) -> tuple[Status, bool]:
+    """Read the context. An outcome near an estimate that is in the ball needs no bounds to be found possible."""
+    (x, report), header = arrival, parts.header
+    status = _read(parts, x)
+    at = _projected(parts)
+    benefit = header.efficacy_norm * header.efficacy_norm * at.x_square
+    harm = header.toxicity_norm * header.toxicity_norm * at.x_square
+    near = _is_near(
+        report.efficacy, report.effect, at.efficacy, rule.efficacy_noise, at.efficacy - at.efficacy_prior, benefit
     )
-
-
-@called
-def _judge_closely(model: "LinearKernel", rule: Rule, report: Report) -> Status:
-    efficacy, toxicity = _spans(rule, _parts(model))[1]
-    return judge(rule, report, efficacy, toxicity)
+    near &= _is_near(
+        report.toxicity, report.effect, at.toxicity, rule.toxicity_noise, at.toxicity - at.toxicity_prior, harm
+    )
+    return status, near
 
 
 class LinearKernel(NamedTuple):
@@ -252,10 +253,11 @@ class LinearKernel(NamedTuple):
         if report.dose == 0.0:
             header, x = header_of(self.block), patient.x
             return check_norm(header, dot(x, x)) if len(x) == header.dim else Status.CONTEXT_LENGTH
-        status = _by_size(self, _read_patient, rule, patient)
-        if status != Status.OK or _is_unsurprising(self, rule, report):
+        status, is_near = _by_size(self, _screen, rule, (patient.x, report))
+        if status != Status.OK or is_near:
             return status
-        return _judge_closely(self, rule, report)
+        efficacy, toxicity = _spans(rule, _parts(self))[1]
+        return judge(rule, report, efficacy, toxicity)
 
     def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
         if report.dose > 0.0:
