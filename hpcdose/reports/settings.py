@@ -37,6 +37,10 @@ _HEADINGS = {
     "linear": "linear in the covariates",
     "finite": "one of a list of candidate functions",
     "smooth": "a smooth function of the covariates",
+    "tight": "the tighter of the two",
+    "paper": "the paper's",
+    "rbf": "squared exponential",
+    "matern": "Matérn",
     "sphere": "simulated, with outcomes that are linear in the covariates",
     "bump": "simulated, with outcomes that peak for one kind of patient",
     "assumed": "simulated, so as to meet a model's own assumptions",
@@ -99,7 +103,9 @@ def _words(name: str, data: Plain, units: Units, inherited: str = "") -> str:
         limits = [f"{field} {_words('', item, units)}" for field, item in fields.items() if item != usual.get(field)]
         return str(data["name"]) + (f" ({', '.join(limits)})" if limits else "")
     listed = "; ".join(f"{_label(field)}: {_words(field, item, units)}" for field, item in fields.items())
-    return listed if name in ("efficacy", "toxicity") else kind.replace("_", " ") + (f" ({listed})" if listed else "")
+    if name in ("efficacy", "toxicity"):
+        return listed
+    return _HEADINGS.get(kind, kind.replace("_", " ")) + (f" ({listed})" if listed else "")
 
 
 def _stated(data: Mapping[str, Plain]) -> dict[str, Plain]:
