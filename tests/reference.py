@@ -4,7 +4,7 @@ Each takes the dosed patients' contexts, and their outcomes scaled to full dose.
 """
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 
 def dose_rule(threshold, efficacy_bound, toxicity_bound):
@@ -70,41 +70,3 @@ def smooth_upper(seen, y, x, noise, norm_bound, ridge, risk, scales, smoothness)
     log_det = np.linalg.slogdet(np.eye(len(y)) + gram / ridge)[1]
     radius = noise**2 * (log_det + 2 * np.log(1 / risk)) / ridge + norm_bound**2
     return min(weights @ y + np.sqrt((1 - weights @ k) * radius), norm_bound)
-
-
-def calibrated_forecast(seen, response, x):
-    varies = np.ptp(seen, axis=0) > 0
-    centre, spread = seen[:, varies].mean(axis=0), seen[:, varies].std(axis=0)
-    z, new = (seen[:, varies] - centre) / spread, (x[varies] - centre) / spread
-    weights = np.linalg.solve(z.T @ z + np.eye(varies.sum()), new)
-    leverage, offset = 1 / len(seen) + weights @ new, weights @ z.T @ (response - response.mean())
-    if (x != seen[0])[~varies].any():
-        leverage = max(leverage, 8)
-    offset *= min(1, 8 / leverage) ** (0.5 if offset > 0 else 1)
-    return response.mean() + offset, np.sqrt(1 + min(leverage, 8))
-
-
-def calibrated_doses(contexts, y, threshold, delta, start_dose):
-    """A whole trial, with continuous doses and no wild outcome."""
-    doses, dosed, scores, level, tolerated = [], [], [], delta, 0.0
-    for t, x in enumerate(contexts):
-        held = np.sort(scores[-max(1000, int(20 / delta)) :])
-        m = len(held)
-        prediction, spread = calibrated_forecast(contexts[dosed], np.log(y[dosed]), x) if dosed else (0, 1)
-        if m < 3:
-            dose = min(start_dose, dose_rule(threshold, 0, max(y[dosed], default=0)))
-        else:
-            if m + 1 < 1 / delta:
-                z = np.sqrt(np.mean(held**2) * m * np.expm1(stats.norm.ppf(delta / 2) ** 2 / (m - 0.5)))
-            else:
-                z = held[min(m, int(np.ceil((m + 1) * (1 - level)))) - 1]
-            dose = min(dose_rule(threshold, 0, np.exp(prediction + z * spread)), max(start_dose, 2 * tolerated))
-        dose = dose if level > 0 else 0.0
-        if dose > 0:
-            scores += [(np.log(y[t]) - prediction) / spread] if dosed else []
-            dosed.append(t)
-        overdosed = dose * y[t] > threshold
-        tolerated = tolerated if overdosed else max(tolerated, dose)
-        level = min(delta, level + 0.1 * delta * (delta - overdosed))
-        doses.append(dose)
-    return np.array(doses)

@@ -125,7 +125,7 @@ def test_a_batch_names_its_bad_row(model):
 def test_efficacy_is_needed_by_all_but_the_calibrated_model(model):
     state = hd.init(config(model))
     if isinstance(model, hd.Calibrated):
-        assert hd.update(state, X, dose=0.5, toxicity=0.1) == hd.update(state, X, **OUTCOME)
+        assert hd.update(state, X, dose=0.5, toxicity=0.1).counts == hd.update(state, X, **OUTCOME).counts
     else:
         with pytest.raises(hd.OutcomeError, match="needs an efficacy"):
             hd.update(state, X, dose=0.5, toxicity=0.1)

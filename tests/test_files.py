@@ -17,7 +17,7 @@ from hpcdose.policy.state_files import FORMAT_VERSION, checksum
 def test_every_model_continues_bit_for_bit_in_a_new_process(tmp_path):
     rows, whole = patients(1100), {}
     for name, model in MODELS.items():
-        half = 1050 if name == "calibrated" else 50  # past the end of its window of scores
+        half = 1050 if name == "calibrated" else 50  # well past the scores that it keeps
         state = play(hd.init(config(model, doses=hd.DoseRange(2))), *(column[:half] for column in rows))[0]
         hd.save(state, tmp_path / name)
         whole[name] = play(state, *(column[-50:] for column in rows))

@@ -1,4 +1,4 @@
-"""Toxicity whose noise nobody knows. Its guarantee is of a different kind: it bounds a count."""
+"""Toxicity whose noise and curve nobody knows. Its guarantee is of a different kind: it bounds a count."""
 
 import enum
 from typing import ClassVar
@@ -16,7 +16,7 @@ MOST_COVARIATES = 500
 
 
 class Scale(enum.Enum):
-    """What the regression predicts: the logarithm of toxicity or, if it can be negative, toxicity itself."""
+    """What `Calibrated` regresses: the `LOG` of toxicity or, if it can be negative, toxicity itself (`LINEAR`)."""
 
     LOG = enum.auto()
     LINEAR = enum.auto()
@@ -24,10 +24,27 @@ class Scale(enum.Enum):
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Calibrated:
-    """Learns an upper quantile of toxicity. It needs no noise constant, no norm bound and no efficacy.
+    """Learns an upper quantile of toxicity, the dose-response curve, and each returning patient.
 
-    The guarantee is not per patient. For any data, the overdoses among the first n patients number
-    at most delta·n + 11, plus the most outcomes ever pending at once. It takes the drug to help everyone.
+    It needs no noise constant and no norm bound, and uses efficacy if that is reported. Its guarantee
+    is not for each patient. For any data, the overdoses among the first n patients number at most
+    delta·n + 11, plus the most outcomes ever pending at once; and so in each group of patients.
+
+    Attributes:
+        dim: The number of covariates, up to 500, in any units. No intercept is needed.
+        start_dose: A dose believed safe, given until four outcomes are known. With levels, it is one of them.
+        max_step: No dose passes this multiple of one that three patients tolerated, or the next level
+            up if that is more. A returning patient steps from their own highest.
+        detection_limit: The assay's lowest reliable reading. Without it, zeros cannot take the dose
+            past four times the start, and negative readings are refused.
+        scale: `Scale.LINEAR` suits a toxicity that can be negative. The curve is then taken as known.
+        target: The reading to aim for, when that needs less than the highest safe dose.
+
+    Example:
+        >>> model = hd.Calibrated(dim=2, start_dose=7)
+        >>> state = hd.init(hd.Config(model=model, threshold=1.2, delta=0.05, doses=hd.DoseRange(70)))
+        >>> hd.decide(state, [64, 81]).dose
+        7.0
     """
 
     is_random: ClassVar[bool] = False
@@ -37,10 +54,13 @@ class Calibrated:
     max_step: float = attrs.field(default=2.0, metadata=parsed(between(1.0, LARGEST)))
     detection_limit: float | None = attrs.field(default=None, metadata=parsed(positive))
     scale: Scale = Scale.LOG
+    target: float | None = attrs.field(default=None, metadata=parsed(positive))
 
     def __attrs_post_init__(self) -> None:
         if self.detection_limit is not None and self.scale is Scale.LINEAR:
             raise ConfigError("detection_limit is for Scale.LOG only, since Scale.LINEAR takes zeros; remove it")
+        if self.target is not None and self.target < (self.detection_limit or 0.0):
+            raise ConfigError("target is below the detection_limit, so it could never be seen; check both")
 
     def guarantee(self, threshold: float, delta: float) -> OverdoseCount:
         """What it promises for a config's `threshold` and `delta`."""
@@ -49,4 +69,4 @@ class Calibrated:
     def plausible(self, rng: np.random.Generator, contexts: Floats) -> tuple[Truth, Truth]:
         """A mean efficacy and a mean toxicity that meet the assumptions near `contexts`, drawn with `rng`."""
         slopes = rng.standard_normal(self.dim)
-        return lambda rows: np.ones(len(rows)), lambda rows: np.exp(np.tanh(rows @ slopes))
+        return lambda rows: np.ones(len(rows)), lambda rows: np.exp(np.tanh(rows[..., : self.dim] @ slopes))

@@ -1,110 +1,252 @@
-"""Ridge regression from running centred moments, so that the covariates' units do not matter.
+"""Ridge regression of four responses at once, with a free intercept, at O(d²) for each row.
 
-The response is the last column of one scatter matrix. Eliminating the covariates from that matrix,
-and then from a new patient's row, gives both the prediction and its leverage.
+Covariates are measured from their running means, and each one's ridge follows its own spread, so
+their units do not matter. A change of ridge is a rank-one update of the factor, as a row is.
 """
 
+import math
 from typing import NamedTuple
 
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.inlining import inline
+from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.lanes import LANES, add_scaled, padded
-from ...kernels.backend.records import part
+from ...kernels.backend.records import part, record
+from ...kernels.factor import add_outer, project, pull_back, tiled
 
-LEVERAGE_CAP = 8.0
-# A column whose scatter is below this has been constant, as far as float64 can tell.
-CONSTANT = 1e-200
+# A covariate's ridge, in its variances. One with only two values has their squared gap instead.
+RIDGE = 4.0
+# A value may be mistyped, so it counts as at most so many ranges outside the range seen: when predicting, when
+# learning, and while there are too few rows to trust the range.
+REACH, LEARNT_REACH, EARLY_REACH, ROWS_FOR_RANGE = 4.0, 1.0, 1e4, 10
+SMALLEST_GAP = 1e-100
+
+
+class Responses:
+    """One value for each thing that is regressed. Together they fill one vector."""
+
+    dose: float
+    toxicity: float
+    overshoot: float
+    efficacy: float
+
+
+class Column:
+    """What is known of one covariate. Its ridge is 0 while it has been constant."""
+
+    mean: float
+    low: float
+    high: float
+    scatter: float
+    ridge: float
+    many_valued: float  # 1 once it has had a third value
+
+
+class Sums:
+    rows: int
+    varying: int  # columns that have not been constant
+    dose_by_toxicity: float  # the sum of their residuals' products
+    overshoot_scatter: float
+
+
+responses_of, RESPONSES_SIZE = record(Responses)
+column_of, COLUMN_SIZE = record(Column)
+sums_of, SUMS_SIZE = record(Sums)
 
 
 class Regression(NamedTuple):
-    origin: Floats  # the first row: measuring from it keeps a shifted covariate's digits
-    mean: Floats
-    scatter: Floats
-    inverse_pivots: Floats
-    eliminated: Floats
-    work: Floats
+    dim: int
+    sums: Sums
+    means: Floats  # `Responses`
+    squares: Floats  # `Responses`: the sums of squared residuals
+    columns: Floats  # a `Column` for each covariate
+    slopes: Floats  # `Responses` for each covariate
+    factor: Floats
+    scratch: Floats
+
+
+class Work(NamedTuple):
+    """The scratch space, which describes the patient who was last placed."""
+
+    offsets: Floats  # `Responses`: the predictions, less the means
+    residuals: Floats  # `Responses`
+    values: Floats  # their covariates, within reach of the range seen
+    row: Floats  # the same, held to that range, less the means
+    z: Floats
+    u: Floats
+
+
+class Placed(NamedTuple):
+    """Two parts of a patient's leverage: within the range of covariates seen, and from lying outside it."""
+
+    inside: float
+    outside: float
 
 
 @inline
 def regression_size(dim: int) -> int:
-    return (3 + 2 * (dim + 1)) * padded(dim + 1)
+    rows = tiled(dim)
+    return SUMS_SIZE + 2 * RESPONSES_SIZE + dim * COLUMN_SIZE + rows * (RESPONSES_SIZE + padded(rows))
 
 
 @inline
-def regression_at(block: Floats, start: int, dim: int, scratch: Floats) -> Regression:
-    width = padded(dim + 1)
-    square = (dim + 1) * width
+def work_size(dim: int) -> int:
+    return 2 * RESPONSES_SIZE + 4 * padded(tiled(dim))
+
+
+@inline
+def regression_at(block: Floats, scratch: Floats, dim: int) -> Regression:
+    rows, columns = tiled(dim), SUMS_SIZE + 2 * RESPONSES_SIZE
+    slopes = columns + dim * COLUMN_SIZE
     return Regression(
-        part(block, start, width),
-        part(block, start + width, width),
-        part(block, start + 2 * width, square),
-        part(block, start + 2 * width + square, width),
-        part(block, start + 3 * width + square, square),
-        part(scratch, 0, width),
+        dim,
+        sums_of(block),
+        part(block, SUMS_SIZE, LANES),
+        part(block, SUMS_SIZE + RESPONSES_SIZE, LANES),
+        part(block, columns, dim * COLUMN_SIZE),
+        part(block, slopes, rows * RESPONSES_SIZE),
+        part(block, slopes + rows * RESPONSES_SIZE, rows * padded(rows)),
+        scratch,
     )
 
 
 @inline
-def _subtract(target: Floats, weight: float, fit: Regression, row: int, column: int) -> None:
-    """Take a multiple of an eliminated row from the target, from the vector that holds the column on."""
-    width, first = len(target), column & -LANES
-    add_scaled(part(target, first, width - first), -weight, part(fit.eliminated, row * width + first, width - first))
+def work_of(scratch: Floats, dim: int) -> Work:
+    width, start = padded(tiled(dim)), 2 * RESPONSES_SIZE
+    return Work(
+        part(scratch, 0, LANES),
+        part(scratch, RESPONSES_SIZE, LANES),
+        part(scratch, start, width),
+        part(scratch, start + width, width),
+        part(scratch, start + 2 * width, width),
+        part(scratch, start + 3 * width, width),
+    )
 
 
 @inline
-def _centre(fit: Regression, x: Floats) -> None:
-    for j in range(len(x)):
-        fit.work[j] = (x[j] - fit.origin[j]) - fit.mean[j]
+def column_at(columns: Floats, j: int) -> Column:
+    return column_of(part(columns, j * COLUMN_SIZE, COLUMN_SIZE))
 
 
 @inline
-def mean_response(fit: Regression, dim: int) -> float:
-    return float(fit.origin[dim] + fit.mean[dim])
+def held_to_range(column: Column, value: float) -> float:
+    return min(max(value, column.low), column.high)
 
 
 @inline
-def response_scatter(fit: Regression, dim: int) -> float:
-    return float(fit.scatter[dim * len(fit.mean) + dim])
+def _within_reach(column: Column, value: float, ranges: float, rows: int) -> float:
+    reach = (column.high - column.low) * (ranges if rows >= ROWS_FOR_RANGE else EARLY_REACH)
+    return min(max(value, column.low - reach), column.high + reach)
 
 
 @inline
-def predict(fit: Regression, count: int, x: Floats) -> tuple[float, float]:
-    """The prediction's distance from the mean response, and the leverage q."""
-    dim = len(x)
-    _centre(fit, x)
-    fit.work[dim] = 0.0
-    leverage, novel = 1.0 / count, False
-    for k in range(dim):
-        if fit.inverse_pivots[k] == 0.0:
-            novel |= x[k] != fit.origin[k]
-            continue
-        weight = fit.work[k] * fit.inverse_pivots[k]
-        leverage += weight * fit.work[k]
-        _subtract(fit.work, weight, fit, k, k + 1)
-    return -fit.work[dim], max(leverage, LEVERAGE_CAP) if novel else leverage
+def net_slope(slopes: Floats, j: int, bend: float) -> float:
+    """A covariate's effect on toxicity at a fixed dose. Its plain slope includes the doses that came with it."""
+    slope = responses_of(part(slopes, j * RESPONSES_SIZE, RESPONSES_SIZE))
+    return slope.toxicity - bend * slope.dose
 
 
 @inline
-def include(fit: Regression, count: int, x: Floats, response: float) -> None:
-    """Add the `count`-th row, by Welford's update, and refit."""
-    dim, width = len(x), len(fit.work)
-    if count == 1:
-        for j in range(dim):
-            fit.origin[j] = x[j]
-        fit.origin[dim] = response
-    _centre(fit, x)
-    fit.work[dim] = (response - fit.origin[dim]) - fit.mean[dim]
-    add_scaled(fit.mean, 1.0 / count, fit.work)
-    for i in range(dim + 1):
-        add_scaled(part(fit.scatter, i * width, width), fit.work[i] * ((count - 1.0) / count), fit.work)
+def _project(fit: Regression, work: Work) -> float:
+    """Predict from the row, and return its leverage about the means."""
+    project(fit.slopes, tiled(fit.dim), work.row, work.offsets)
+    return project(fit.factor, tiled(fit.dim), work.row, work.z)
 
-    for at in range(len(fit.scatter)):
-        fit.eliminated[at] = fit.scatter[at]
-    for k in range(dim):
-        scatter = fit.scatter[k * width + k]
-        # A ridge of 1 on a standardised covariate is a ridge of its variance on the raw one.
-        inverse = 1.0 / (fit.eliminated[k * width + k] + scatter / count) if scatter > CONSTANT else 0.0
-        fit.inverse_pivots[k] = inverse
-        for i in range(k + 1, dim):
-            weight = fit.eliminated[k * width + i] * inverse
-            _subtract(part(fit.eliminated, i * width, width), weight, fit, k, i)
+
+@inline
+def place(fit: Regression, x: Floats) -> Placed:
+    """Describe a patient in the scratch space."""
+    work, outside = work_of(fit.scratch, fit.dim), 0.0
+    for j in range(fit.dim):
+        column = column_at(fit.columns, j)
+        value, held = float(x[j]), held_to_range(column, x[j])
+        if value != held and column.ridge == 0.0:
+            outside += 1.0
+        elif value != held:
+            value = _within_reach(column, value, REACH, fit.sums.rows)
+            outside += (value - held) ** 2 / (column.scatter + column.ridge)
+        work.values[j], work.row[j] = value, held - column.mean
+    return Placed(_project(fit, work), outside)
+
+
+@inline
+def _absorb(fit: Regression, work: Work, weight: float, leverage: float) -> None:
+    """Sherman–Morrison, for the projected row and its residuals."""
+    rows, growth = tiled(fit.dim), 1.0 + weight * leverage
+    gain, residual = weight / growth, responses_of(work.residuals)
+    pull_back(fit.factor, rows, work.z, work.u)
+    add_outer(fit.factor, rows, -weight / (growth + math.sqrt(growth)), work.u, work.z)
+    add_outer(fit.slopes, rows, gain, work.u, work.residuals)
+    for k in range(LANES):
+        fit.squares[k] += gain * work.residuals[k] * work.residuals[k]
+    fit.sums.dose_by_toxicity += gain * residual.dose * residual.toxicity
+
+
+@inline
+def _wanted_ridge(column: Column, share: float) -> float:
+    """The ridge that the column should have; but its own, while that is within a factor of two."""
+    wanted = RIDGE * column.scatter * share if column.many_valued else (column.high - column.low) ** 2
+    return column.ridge if 0.5 * wanted <= column.ridge <= 2.0 * wanted else max(wanted, 0.1 * column.ridge)
+
+
+@called
+def _move_ridges(fit: Regression) -> None:
+    """A ridge is a made-up row that has one covariate and no response. Lowering it takes such a row away."""
+    work = work_of(fit.scratch, fit.dim)
+    for j in range(fit.dim):
+        column = column_at(fit.columns, j)
+        change = _wanted_ridge(column, 1.0 / fit.sums.rows) - column.ridge
+        if change != 0.0:
+            for i in range(fit.dim):
+                work.row[i] = 1.0 if i == j else 0.0
+            leverage = _project(fit, work)
+            for k in range(LANES):
+                work.residuals[k] = -work.offsets[k]
+            if change * leverage > -0.99:  # always, but for rounding
+                _absorb(fit, work, change, leverage)
+            column.ridge += change
+
+
+@inline
+def _widen(fit: Regression, work: Work, j: int) -> None:
+    """Stretch a column's range to the placed patient's value."""
+    column, value = column_at(fit.columns, j), work.values[j]
+    gap = abs(value - column.mean)
+    if fit.sums.rows == 1:
+        column.mean = column.low = column.high = value
+    elif column.ridge > 0.0:
+        column.many_valued, value = 1.0, _within_reach(column, value, LEARNT_REACH, fit.sums.rows)
+    elif gap > SMALLEST_GAP:
+        # It was zero in every centred row, so its part of the factor is only its ridge.
+        column.ridge, fit.factor[j * len(work.z) + j] = gap * gap, 1.0 / gap
+        fit.sums.varying += 1
+    else:
+        return
+    column.low, column.high, work.row[j] = min(column.low, value), max(column.high, value), value - column.mean
+
+
+@inline
+def include(fit: Regression, placed: Placed, dose: float, toxicity: float, overshoot: float, efficacy: float) -> None:
+    """Add the placed patient's responses, by Welford's update."""
+    work = work_of(fit.scratch, fit.dim)
+    fit.sums.rows += 1
+    share, stale = 1.0 / fit.sums.rows, False
+    for j in range(fit.dim):
+        column = column_at(fit.columns, j)
+        if column.low < work.values[j] < column.high:
+            column.many_valued = 1.0
+        elif work.values[j] < column.low or work.values[j] > column.high:
+            _widen(fit, work, j)
+        column.mean += share * work.row[j]
+        column.scatter += (1.0 - share) * work.row[j] * work.row[j]
+        stale |= _wanted_ridge(column, share) != column.ridge
+    leverage = _project(fit, work) if placed.outside > 0.0 else placed.inside
+
+    mean, residual = responses_of(fit.means), responses_of(work.residuals)
+    residual.dose, residual.toxicity = dose - mean.dose, toxicity - mean.toxicity
+    residual.overshoot, residual.efficacy = overshoot - mean.overshoot, efficacy - mean.efficacy
+    fit.sums.overshoot_scatter += (1.0 - share) * residual.overshoot * residual.overshoot
+    add_scaled(fit.means, share, work.residuals)
+    add_scaled(work.residuals, -1.0, work.offsets)
+    _absorb(fit, work, 1.0 - share, leverage)
+    if stale:
+        _move_ridges(fit)

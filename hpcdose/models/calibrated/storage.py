@@ -6,99 +6,92 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
-from ...errors import ConfigError, FileError
+from ...errors import ConfigError
 from ...kernels.backend.compile import Floats
 from ...kernels.step import KernelType, block_of
 from ...settings.noise import normal_quantile
-from ..interface import Fields, Learnt, Start, Terms, field
-from . import kernel
-from .fit import CalibratedFit
+from ..interface import Grouping, Learnt, Start, Terms
+from . import saving
+from .fit import CalibratedFit, fit_of
+from .groups import BY_SIDE, MOST_VALUES, SHAPE_SIZE, shape_of
+from .kernel import CalibratedKernel
+from .layout import Memory, covariates_start, groups_start, progress_of, settings_of
 from .model import Calibrated, Scale
+from .visits import CHANGES, past_size
 
-LONGEST_WINDOW = 200_000
-_SCALARS = ("level", "restarts", "zero_run", "count", "score_count", "largest", "tolerated", "multiplier")
+# The share of delta at which the t formula is taken. On levels, rounding down gives the same slack.
+EARLY_SHARE = 0.6
 
 
 @attrs.frozen
 class CalibratedStorage:
-    kernel_type: ClassVar[KernelType] = kernel.CalibratedKernel
+    kernel_type: ClassVar[KernelType] = CalibratedKernel
     learns_curve: ClassVar[bool] = True
     needs_intercept: ClassVar[bool] = False
 
     model: Calibrated
 
     def start(self, terms: Terms) -> Start:
-        start_dose = self._start_dose(terms)
-        if (self.model.detection_limit or 0.0) > terms.threshold:
+        model, dim = self.model, self.model.dim
+        if (model.detection_limit or 0.0) > terms.threshold:
             raise ConfigError("detection_limit is above the threshold, so overdoses would go unseen; check both")
-        window = math.ceil(min(max(1000, 20 / terms.delta), LONGEST_WINDOW))
-        block_size, scratch_size = kernel.sizes(self.model.dim, window, len(terms.levels))
-        block = np.zeros(block_size)
-        header = kernel.header_of(block)
-        header.dim, header.window, header.level_count = self.model.dim, window, len(terms.levels)
-        header.logarithmic, header.detection_limit = self.model.scale is Scale.LOG, self.model.detection_limit or 0.0
-        header.delta = header.level = terms.delta
-        header.normal_quantile = normal_quantile(max(terms.delta / 2, 1e-300))
-        header.start_dose, header.max_step = start_dose, self.model.max_step
-        # A shade low, so that rounding cannot take the starting dose down a level. The cap then makes it exact.
-        header.start_bound = terms.threshold / terms.shape.effect(start_dose) * (1 - 1e-9)
-        self._unpack(block)[0].levels[:] = terms.levels
-        return Start(block, scratch_size)
+        if (model.target or 0.0) > terms.threshold:
+            raise ConfigError("target is above the threshold, so reaching it would be an overdose; check both")
+        block = np.concatenate([np.zeros(groups_start(dim) + BY_SIDE + 2 * dim), *map(_empty_table, terms.groupings)])
+        settings, progress = settings_of(block), progress_of(block)
+        settings.dim = dim
+        settings.context_size = max([dim, *(grouping.start + grouping.size for grouping in terms.groupings)])
+        settings.logarithmic = model.scale is Scale.LOG
+        settings.learns_curve = model.scale is Scale.LOG and not terms.known_curve
+        settings.delta, settings.max_step, settings.aim = terms.delta, model.max_step, model.target or terms.threshold
+        settings.normal_quantile = _upper_quantile(terms.delta)
+        settings.early_quantile = _upper_quantile(terms.delta * (1.0 if terms.levels else EARLY_SHARE))
+        settings.detection_limit = progress.floor = model.detection_limit or 0.0
+        progress.start_dose = self._start_dose(terms)
+        return Start(block, self._scratch_size, past_size(dim))
 
     def learnt(self, buffer: Floats) -> Learnt:
-        parts, arrays = self._unpack(block_of(buffer))
-        scores = np.roll(parts.scores.by_age, -parts.header.oldest)[: parts.header.score_count]
-        return Fields(parts.header, _SCALARS).read() | arrays | {"scores": scores}
+        return saving.read(self._memory(buffer))
 
     def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
-        parts, arrays = self._unpack(block_of(fresh))
-        header = parts.header
-        Fields(header, _SCALARS).write(learnt)
-        if header.score_count > min(header.window, header.count) or not -1e15 < header.level <= header.delta:
-            raise FileError("the saved scores or level do not fit the config; use an intact copy")
-        for name, array in arrays.items():
-            array[...] = field(learnt, name, array.shape)
-        scores = field(learnt, "scores", (header.score_count,))
-        parts.scores.by_age[: len(scores)], parts.scores.by_size[: len(scores)] = scores, np.sort(scores)
+        saving.write(self._memory(fresh), learnt)
         return fresh
 
     def fit(self, buffer: Floats) -> CalibratedFit:
-        learnt = self.learnt(buffer)
-        fit, dim = self._unpack(block_of(buffer))[0].fit, self.model.dim
-        upper, slopes = learnt["eliminated"], np.zeros(dim)
-        for k in reversed(range(dim)):
-            slopes[k] = fit.inverse_pivots[k] * (upper[k, dim] - upper[k, k + 1 : dim] @ slopes[k + 1 :])
-        centre = learnt["origin"] + learnt["mean"]
-        return CalibratedFit(
-            intercept=float(centre[dim] - slopes @ centre[:dim]),
-            coefficients=slopes,
-            scores=learnt["scores"],
-            level=float(learnt["level"]),
-            highest_tolerated_dose=float(learnt["tolerated"]),
-            restarts=int(learnt["restarts"]),
-        )
+        return fit_of(self._memory(buffer))
+
+    @property
+    def _scratch_size(self) -> int:
+        return covariates_start(self.model.dim) + self.model.dim + CHANGES
+
+    def _memory(self, buffer: Floats) -> Memory:
+        return Memory(block_of(buffer), np.zeros(self._scratch_size))
 
     def _start_dose(self, terms: Terms) -> float:
+        dose = self.model.start_dose
         if terms.levels:
-            nearest = min(terms.levels, key=lambda level: abs(level - self.model.start_dose))
-            if not math.isclose(nearest, self.model.start_dose, rel_tol=1e-12):
-                raise ConfigError(
-                    f"start_dose {self.model.start_dose:g} is not a dose level; the nearest is {nearest:g}"
-                )
+            nearest = min(terms.levels, key=lambda level: abs(level - dose))
+            if not math.isclose(nearest, dose, rel_tol=1e-12):
+                raise ConfigError(f"start_dose {dose:g} is not a dose level; the nearest is {nearest:g}")
             return nearest
-        if self.model.start_dose > terms.shape.full_dose:
+        if dose > terms.shape.full_dose:
             raise ConfigError(
-                f"start_dose {self.model.start_dose:g} is above the maximum dose {terms.shape.full_dose:g}; "
+                f"start_dose {dose:g} is above the maximum dose {terms.shape.full_dose:g}; "
                 "lower it, or state your doses"
             )
-        if terms.shape.effect(self.model.start_dose) < 1e-100:
+        if terms.shape.effect(dose) < 1e-100:
             raise ConfigError("start_dose is too small to have any effect on this curve; raise it")
-        return self.model.start_dose
+        return dose
 
-    def _unpack(self, block: Floats) -> tuple[kernel.Parts, dict[str, Floats]]:
-        """The kernel's views, and the learnt ones without their padding."""
-        size = self.model.dim + 1
-        parts = kernel.unpack(block, np.zeros(size))
-        vectors = {name: getattr(parts.fit, name)[:size] for name in ("origin", "mean", "inverse_pivots")}
-        matrices = {name: getattr(parts.fit, name).reshape(size, -1)[:, :size] for name in ("scatter", "eliminated")}
-        return parts, vectors | matrices
+
+def _upper_quantile(risk: float) -> float:
+    return max(normal_quantile(max(risk, 1e-300)), 0.0)
+
+
+def _empty_table(grouping: Grouping) -> Floats:
+    cuts = grouping.cuts
+    room = len(cuts) + 1 if cuts else grouping.size + 1 if grouping.size > 1 else MOST_VALUES
+    table = np.concatenate([np.zeros(SHAPE_SIZE), cuts, np.zeros(2 * room)])
+    shape = shape_of(table)
+    shape.start, shape.size, shape.cut_count, shape.room = grouping.start, grouping.size, len(cuts), room
+    return table

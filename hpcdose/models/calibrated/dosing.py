@@ -1,0 +1,139 @@
+"""From a patient's outlook to a dose: the bound, the fallback, the target, and the cap on a step."""
+
+import math
+from typing import NamedTuple
+
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import called, inline
+from ...kernels.codes import Reason, Status
+from ...kernels.messages import NO_CAUSE, Bounds, Patient
+from ...kernels.rule import Rule, count_up_to, dose_for, effect_at, safe_effect
+from .curve import Outlook, at_face_value, bound_for, exponent_of
+from .layout import Memory, Progress, Settings, forecaster_of, progress_of, settings_of, tally_in
+from .predicting import efficacy_bound, goes_by_past, look
+from .scores import Scores, is_ready, is_settled, margin, plain_margin
+from .visits import past_of
+
+MOST_RESTARTS = 3
+# With no detection limit, readings of zero take the dose to at most this many starting doses.
+ZEROS_ALLOW = 4.0
+
+
+class Offer(NamedTuple):
+    dose: float
+    reason: Reason
+
+
+class Experience(NamedTuple):
+    """The doses that the trial has seen or, for a returning patient, that they have."""
+
+    tolerated: float
+    highest_read: float
+    fallback: float  # lack of data alone does not take the dose below this
+    least: float  # nor does anything that the regression says
+
+
+@inline
+def fallback_dose(progress: Progress, levels: Floats) -> float:
+    """A zero dose teaches nothing, and a tiny one teaches only the assay's noise."""
+    return levels[0] if len(levels) > 0 else 0.5 * progress.start_dose
+
+
+@inline
+def nothing_read(progress: Progress) -> bool:
+    return progress.highest_reading < progress.floor
+
+
+@inline
+def dose_within(rule: Rule, bound: float) -> float:
+    return dose_for(rule, safe_effect(rule.threshold, bound))
+
+
+@inline
+def _experience(block: Floats, rule: Rule, levels: Floats, past: Floats, returns: bool) -> Experience:
+    if returns:
+        own = past_of(past)
+        return Experience(own.tolerated, own.highest_read, own.fallback, 0.0)
+    progress, delta = progress_of(block), settings_of(block).delta
+    fallback, least = fallback_dose(progress, levels), 0.0
+    if not is_settled(tally_in(block, False), delta):
+        least = min(fallback, 0.5 * dose_within(rule, progress.worst_ratio))
+    is_sound = progress.fallback_overdoses <= delta * progress.fallback_given
+    return Experience(progress.frontier, progress.highest_read, fallback if is_sound else 0.0, least)
+
+
+@inline
+def _lesser(offer: Offer, dose: float, reason: Reason) -> Offer:
+    return Offer(dose, reason) if dose < offer.dose else offer
+
+
+@inline
+def _safe_dose(
+    settings: Settings, rule: Rule, scores: Scores, outlook: Outlook, seen: Experience, level: float
+) -> tuple[float, float]:
+    """The dose that the bound allows, or the fallback; and the bound."""
+    z = outlook.spread * margin(scores, settings.delta, level, settings.early_quantile)
+    bound = bound_for(outlook, settings.logarithmic, z, rule.threshold)
+    dose = max(dose_within(rule, bound), seen.least)
+    if dose < seen.fallback:
+        z = outlook.spread * plain_margin(scores, settings.delta, level, settings.normal_quantile)
+        plain = dose_within(rule, bound_for(at_face_value(outlook), settings.logarithmic, z, rule.threshold))
+        dose = max(dose, min(seen.fallback, plain))
+    return dose, bound
+
+
+@inline
+def _pulled_back(outlook: Outlook, dose: float, frontier: float) -> float:
+    """Past the doses tolerated, do not count on a curve that is flatter than proportional."""
+    exponent = exponent_of(outlook)
+    return frontier * math.pow(dose / frontier, exponent) if dose > frontier and exponent < 1.0 else math.inf
+
+
+@inline
+def _step_from(dose: float, settings: Settings, levels: Floats) -> float:
+    above = count_up_to(levels, dose)
+    return max(settings.max_step * dose, levels[above] if above < len(levels) else 0.0)
+
+
+@inline
+def _capped(offer: Offer, settings: Settings, levels: Floats, seen: Experience, start: float) -> Offer:
+    step = _step_from(seen.tolerated, settings, levels)
+    offer = _lesser(offer, max(step, start), Reason.STEP_LIMITED if step > start else Reason.START_DOSE)
+    if seen.highest_read < seen.tolerated:
+        allowed = max(ZEROS_ALLOW * start, _step_from(seen.highest_read, settings, levels))
+        return _lesser(offer, allowed, Reason.ZERO_READINGS)
+    return offer
+
+
+@called
+def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level: float) -> Bounds:
+    """The most that the model would give a patient who may run the risk `level`."""
+    settings, progress = settings_of(memory.block), progress_of(memory.block)
+    returns = goes_by_past(memory.block, patient.past)
+    scores = forecaster_of(memory, returns).scores
+    outlook, placed = look(memory, patient.x, patient.past, returns)
+    seen, start = _experience(memory.block, rule, levels, patient.past, returns), progress.start_dose
+    offer = _capped(Offer(rule.maximum, Reason.FULL_DOSE), settings, levels, seen, start)
+    frontier, predicts = max(seen.tolerated, start), is_ready(scores.tally) and not nothing_read(progress)
+
+    if predicts:
+        safe, bound = _safe_dose(settings, rule, scores, outlook, seen, level)
+        if settings.learns_curve and not returns:
+            pulled = _pulled_back(outlook, rule.maximum * rule.threshold / bound, frontier)
+            offer = _lesser(offer, pulled, Reason.STEP_LIMITED)
+    else:
+        if not nothing_read(progress):  # until something is read, each three patients earn a step
+            offer = _lesser(offer, frontier, Reason.STEP_LIMITED if frontier > start else Reason.START_DOSE)
+        safe = dose_within(rule, progress.worst_ratio)
+        bound = max(progress.worst_ratio, rule.threshold / effect_at(rule, offer.dose))
+    offer = _lesser(offer, safe, Reason.TOXICITY_LIMITED)
+
+    if settings.aim < rule.threshold:
+        median = bound_for(outlook, settings.logarithmic, 0.0, settings.aim) if predicts else progress.worst_ratio
+        wanted = dose_within(rule, median * rule.threshold / settings.aim)
+        offer = _lesser(offer, max(wanted, levels[0]) if len(levels) > 0 else wanted, Reason.TARGET)
+
+    given_up = progress.restarts == MOST_RESTARTS and not is_settled(scores.tally, settings.delta)
+    no_level = Reason.LOWEST_LEVEL_TOXIC if given_up else Reason.NO_SAFE_LEVEL
+    efficacy = efficacy_bound(memory, patient, placed, returns)
+    return Bounds(Status.OK, efficacy, bound, offer.dose, offer.reason, no_level, NO_CAUSE)

@@ -1,0 +1,67 @@
+"""What the model expects of a patient: their toxicity at any dose, and whether the drug helps them."""
+
+import math
+
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import called, inline
+from ...kernels.backend.records import part
+from ...kernels.messages import Patient
+from .curve import Outlook
+from .forecaster import PRIOR_BEND, bend_of, outlook_of
+from .layout import Memory, covariates_start, forecaster_of, progress_of, settings_of, tally_in
+from .regression import Placed, Regression, place, responses_of, work_of
+from .scores import is_ready
+from .visits import CHANGES, describe_return, has_past, past_of
+
+FEWEST_EFFICACIES = 20
+
+
+@inline
+def goes_by_past(block: Floats, past: Floats) -> bool:
+    """Whether the forecaster of return visits doses this patient. Until it is ready, the first one does."""
+    return has_past(past) and is_ready(tally_in(block, True))
+
+
+@inline
+def bend_in(memory: Memory, returns: bool, prior: float) -> tuple[float, float]:
+    if not settings_of(memory.block).learns_curve:
+        return 0.0, 0.0
+    scores, fit = forecaster_of(memory, returns)
+    return bend_of(fit, scores.tally, prior)
+
+
+@called
+def look(memory: Memory, x: Floats, past: Floats, returns: bool) -> tuple[Outlook, Placed]:
+    """Place a patient in one forecaster. That of return visits predicts the change from their own means."""
+    bend, doubt = bend_in(memory, False, PRIOR_BEND)
+    covariates, own_dose, own_response = part(x, 0, len(x)), 0.0, 0.0
+    if returns:
+        dim = settings_of(memory.block).dim
+        written = part(memory.scratch, covariates_start(dim), dim + CHANGES)
+        describe_return(forecaster_of(memory, False).fit, bend, past, x, written)
+        covariates, own_dose, own_response = written, past_of(past).dose, past_of(past).response
+        bend, doubt = bend_in(memory, True, bend)
+    fit = forecaster_of(memory, returns).fit
+    placed = place(fit, covariates)
+    seen = outlook_of(fit, placed, bend, doubt)
+    return Outlook(seen.usual + own_dose, seen.response + own_response, bend, doubt, seen.leverage, seen.spread), placed
+
+
+@inline
+def expected_efficacy(fit: Regression) -> float:
+    """At full dose, for the placed patient."""
+    return responses_of(fit.means).efficacy + responses_of(work_of(fit.scratch, fit.dim).offsets).efficacy
+
+
+@inline
+def efficacy_bound(memory: Memory, patient: Patient, placed: Placed, returns: bool) -> float:
+    """An optimistic efficacy. A refusal teaches nothing, so each one widens it, and bad luck cannot end dosing."""
+    progress = progress_of(memory.block)
+    if progress.measured < FEWEST_EFFICACIES:
+        return math.inf
+    if returns:
+        placed = look(memory, patient.x, patient.past, False)[1]
+    fit = forecaster_of(memory, False).fit
+    rows, variance = fit.sums.rows, max(responses_of(fit.squares).efficacy, 0.0) / (progress.measured - 1)
+    leverage = (1.0 + rows * placed.inside) / progress.measured
+    return expected_efficacy(fit) + math.sqrt(variance * leverage * math.log(rows + progress.refused + 1.0))

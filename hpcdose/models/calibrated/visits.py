@@ -1,0 +1,72 @@
+"""What is remembered of a named patient, and how a return visit differs from their past."""
+
+from ...kernels.backend.compile import Floats
+from ...kernels.backend.inlining import inline
+from ...kernels.backend.records import part, record
+from .regression import Regression, column_at, held_to_range, net_slope, responses_of
+
+# The running means weigh each visit alike up to this many, and then let the oldest fade.
+REMEMBERED_VISITS = 4
+# A return visit's covariates are these, and then the change in each of the patient's own.
+OWN_RECORD, LATEST_SURPRISE, NEWNESS, CHANGES = range(4)
+
+
+class Past:
+    """It is followed by the running means of their covariates, and then by their latest covariates."""
+
+    visits: int
+    dose: float  # these two are running means, on the model's scale
+    response: float
+    latest_dose: float
+    latest_response: float
+    tolerated: float  # the highest dose that they tolerated
+    highest_read: float  # the highest with a reading that was not a bare zero
+    fallback: float  # their latest dose, if they tolerated it
+
+
+past_of, PAST_SIZE = record(Past)
+
+
+def past_size(dim: int) -> int:
+    return PAST_SIZE + 2 * dim
+
+
+@inline
+def has_past(past: Floats) -> bool:
+    return len(past) > 0 and past_of(past).visits > 0
+
+
+@inline
+def _residual(first: Regression, bend: float, x: Floats, dose: float, response: float) -> float:
+    """How much more toxic a visit was than the forecaster of first visits would now expect."""
+    mean = responses_of(first.means)
+    residual = response - mean.toxicity - bend * (dose - mean.dose)
+    for j in range(first.dim):
+        column = column_at(first.columns, j)
+        residual -= net_slope(first.slopes, j, bend) * (held_to_range(column, x[j]) - column.mean)
+    return residual
+
+
+@inline
+def describe_return(first: Regression, bend: float, past: Floats, x: Floats, covariates: Floats) -> None:
+    """Write the covariates of a return visit."""
+    own, means, latest = past_of(past), part(past, PAST_SIZE, first.dim), part(past, PAST_SIZE + first.dim, first.dim)
+    usual = _residual(first, bend, means, own.dose, own.response)
+    covariates[OWN_RECORD] = usual / own.visits
+    covariates[LATEST_SURPRISE] = _residual(first, bend, latest, own.latest_dose, own.latest_response) - usual
+    covariates[NEWNESS] = 1.0 / own.visits
+    for j in range(first.dim):
+        covariates[CHANGES + j] = x[j] - means[j]
+
+
+@inline
+def remember(past: Floats, dim: int, x: Floats, dose: float, response: float) -> None:
+    own, means, latest = past_of(past), part(past, PAST_SIZE, dim), part(past, PAST_SIZE + dim, dim)
+    own.visits = min(own.visits + 1, REMEMBERED_VISITS)
+    weight = 1.0 / own.visits
+    own.dose += weight * (dose - own.dose)
+    own.response += weight * (response - own.response)
+    own.latest_dose, own.latest_response = dose, response
+    for j in range(dim):
+        means[j] += weight * (x[j] - means[j])
+        latest[j] = x[j]

@@ -1,0 +1,70 @@
+"""Zero, low and negative readings, and efficacy."""
+
+import numpy as np
+import pytest
+from calibrated_cases import decisions_of, design, rounds_of, skewed
+
+import hpcdose as hd
+
+
+@pytest.mark.parametrize("first", [0, 0.15])
+@pytest.mark.parametrize("doses", [hd.DoseRange(), hd.DoseLevels([0.01, 0.02, 0.03, 0.04, 0.1, 1])])
+def test_zeros_alone_do_not_carry_the_dose_far(first, doses):
+    decisions = decisions_of(design(0, 0.01, doses=doses), [lambda _: first] + [lambda _: 0] * 200)
+    assert max(decision.dose for decision in decisions) == 0.04
+    assert decisions[-1].reason is hd.Reason.ZERO_READINGS
+
+
+def test_with_a_detection_limit_three_zeros_earn_a_step():
+    decisions = decisions_of(design(0, 0.2, detection_limit=0.05), [lambda _: 0] * 10)
+    assert [decision.dose for decision in decisions] == [0.2] * 3 + [0.4] * 3 + [0.8] * 3 + [1]
+
+
+def test_one_late_zero_forgets_nothing():
+    contexts, y = skewed(600)
+    clean = rounds_of(design(), contexts, y).dose[0]
+    y[500] = 0
+    np.testing.assert_allclose(rounds_of(design(), contexts, y).dose[0], clean, rtol=0.05)
+
+
+def test_a_negative_reading_needs_a_detection_limit_or_the_linear_scale():
+    plain, limited = hd.init(design(0)), hd.init(design(0, detection_limit=0.02))
+    for state, reading in (plain, -0.01), (limited, -1.01):
+        with pytest.raises(hd.OutcomeError, match=r"detection_limit.*Scale\.LINEAR"):
+            hd.update(state, [], dose=0.1, toxicity=reading)
+    assert hd.update(limited, [], dose=0.1, toxicity=-0.5) == hd.update(limited, [], dose=0.1, toxicity=0)
+    result = hd.simulate(design(scale=hd.Scale.LINEAR), hd.Sphere(dim=3, noise=hd.Gaussian(1)), rounds=1000, trials=20)
+    assert 0.02 < result.overdose_rate_dosed.mean < 0.07
+    assert result.overdose_rate.mean <= 0.05
+
+
+@pytest.mark.parametrize("power", [0.6, 1, 2])
+def test_a_noisy_assay_does_not_drive_the_dose_down(power):
+    scenario = hd.LogNormal(dim=4, response=hd.Response(toxicity=hd.Power(power), assay_noise=0.15))
+    result = hd.simulate(design(4, detection_limit=0.01), scenario, rounds=300, trials=500, keep_rounds=True)
+    assert result.record.dose[:, -30:].mean(1).min() > 0.05
+    assert result.overdose_rate.mean <= 0.055
+
+
+def test_patients_whom_the_drug_harms_are_spared():
+    settings = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.2, scale=hd.Scale.LINEAR), threshold=0.5, delta=0.05)
+    designs = {"ours": settings, "oracle": hd.Oracle(settings)}
+    results = hd.simulate(designs, hd.Sphere(dim=2, noise=hd.Gaussian(0.1)), rounds=500, trials=100)
+    assert results["ours"].efficacy.mean > 0.85 * results["oracle"].efficacy.mean
+
+
+def test_bad_luck_does_not_end_the_dosing_of_a_weak_drug():
+    contexts, y = skewed(20_000, dim=5)
+    efficacy = 0.5 + np.random.default_rng(1).standard_normal(len(y))
+    record = rounds_of(design(5), contexts, y, efficacy=efficacy, shuffle=True, rounds=200, trials=1000)
+    assert (record.dose[:, -50:] > 0).mean(1).min() > 0.5
+    assert (record.dose > 0).mean() > 0.99
+
+
+def test_efficacy_that_is_seldom_measured_still_counts():
+    state, (contexts, y) = hd.init(design()), skewed(400)
+    for t, x in enumerate(contexts):
+        state = hd.update(state, x, dose=0.1, toxicity=0.1 * y[t], efficacy=None if t % 2 else 0.1 * x[1])
+        assert t >= 38 or hd.decide(state, x).efficacy_bound == np.inf
+    assert hd.decide(state, [0, -1.5, 0]).reason is hd.Reason.NO_BENEFIT
+    assert hd.decide(state, [0, 0.1, 0]).dose > 0
