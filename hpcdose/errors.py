@@ -78,8 +78,8 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
     Status.EFFICACY_MISSING: (OutcomeError, "this model needs an efficacy outcome; pass one, or use Calibrated"),
     Status.TOXICITY_WITHOUT_LOG: (
         OutcomeError,
-        "a toxicity of zero or less has no logarithm; give Calibrated a detection_limit for zeros, "
-        "or the linear scale (Scale.LINEAR) if toxicity can be negative",
+        "a negative toxicity has no logarithm; if it is the assay's noise, give Calibrated a detection_limit (it then "
+        "takes readings down to minus the threshold), and if toxicity can be negative, use Scale.LINEAR",
     ),
     Status.SOURCE: (OutcomeError, "source must be Source.POLICY or Source.EXTERNAL"),
     Status.RNG_MISSING: (ConfigError, "Thompson sampling needs a generator; pass rng=numpy.random.default_rng(seed)"),
@@ -90,7 +90,7 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
     ),
     Status.TOO_MANY_GROUPS: (
         LimitError,
-        "a column of Config.groups has more different values than can be protected; merge some, or give cuts",
+        "a column of Config.groups has more than the 1,000 different values that can be protected; merge some, or give cuts",
     ),
     Status.HISTORY: (ContextError, "a history must be one row of jit.histories(learner, patients); pass that"),
     Status.BOUND_NOT_A_NUMBER: (

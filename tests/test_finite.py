@@ -1,7 +1,8 @@
+import attrs
 import numpy as np
 import pytest
 import reference
-from helpers import config, finite, patients, teach, waves
+from helpers import SLOPES, config, finite, patients, teach, trained, waves
 
 import hpcdose as hd
 
@@ -86,3 +87,13 @@ def test_eluder_lower_bound():
     indicators = hd.Candidates(lambda x: np.arange(6) == x[0], noise=noise)
     assert indicators.eluder_lower_bound(np.arange(6)[:, None], resolution=0.5) == 5
     assert hd.Candidates(lambda x: [0, 1, 2], noise=noise).eluder_lower_bound(np.ones((9, 1)), resolution=0.5) == 1
+
+
+def test_a_vectorised_evaluate_gives_the_same_decisions():
+    rowwise = hd.Candidates(lambda rows: 0.3 + np.sin(rows @ SLOPES.T), noise=hd.SubGaussian(0.1), vectorised=True)
+    models, contexts = (finite(), hd.Finite(efficacy=rowwise, toxicity=rowwise)), patients(50, seed=1)[0]
+    single, together = (hd.decide_many(trained(model), contexts) for model in models)
+    np.testing.assert_allclose(together.dose, single.dose, rtol=1e-12)
+    one_row = attrs.evolve(rowwise, evaluate=lambda rows: [[1.0, 2.0]])
+    with pytest.raises(hd.ContextError):
+        hd.decide_many(hd.init(config(hd.Finite(efficacy=one_row, toxicity=one_row))), contexts)

@@ -1,3 +1,4 @@
+import attrs
 import numpy as np
 import pytest
 import reference
@@ -44,3 +45,32 @@ def test_repeated_contexts_and_noiseless_signals_stay_finite_and_safe(noise, jit
     bounds = hd.decide_many(state, new).toxicity_bound
     assert (bounds >= truth(new)).all()
     assert (bounds[:8] <= truth(new)[:8] + 0.01).all()
+
+
+def test_states_that_share_their_rows_stay_apart():
+    contexts, efficacy, toxicity = patients(120)
+    rng, fresh = np.random.default_rng(0), hd.init(config(smooth(noise=0.3)))
+    family = [(fresh, [])]
+    for row in range(120):
+        state, rows = family[-1 if rng.random() < 0.8 else rng.integers(len(family))]
+        hd.decide(family[rng.integers(len(family))][0] if row % 3 else state, contexts[row])
+        dose = float(row % 4 > 0)
+        state = hd.update(state, contexts[row], dose=dose, efficacy=dose * efficacy[row], toxicity=dose * toxicity[row])
+        family.append((state, [*rows, row]))
+        if rng.random() < 0.4:
+            family.pop(rng.integers(len(family)))
+    for state, rows in family:
+        dose = (np.array(rows, int) % 4 > 0) * 1.0
+        expected = hd.update_many(
+            fresh, contexts[rows], dose=dose, efficacy=dose * efficacy[rows], toxicity=dose * toxicity[rows]
+        )
+        assert (state, hd.decide(state, contexts[0])) == (expected, hd.decide(expected, contexts[0]))
+
+
+def test_a_large_batch_is_its_rows():
+    state, contexts = teach(hd.init(config(smooth(noise=0.3))), *patients(600)), patients(50, seed=1)[0]
+    for together, context in zip(hd.decide_many(state, contexts), contexts, strict=True):
+        assert attrs.astuple(together) == pytest.approx(attrs.astuple(hd.decide(state, context)), abs=1e-11)
+    contexts[40, 1] = np.nan
+    with pytest.raises(hd.ContextError, match="row 40"):
+        hd.decide_many(state, contexts)

@@ -95,6 +95,35 @@ class Entries:
         return exactly(update, self.variant)
 
     @functools.cached_property
+    def decide_in(self) -> Callable[[Floats, Floats, Floats, float], Decided]:
+        """Like `decide`, in the caller's scratch space."""
+        kernel_type = self.kernel_type
+
+        def decide_in(buffer: Floats, scratch: Floats, x: Floats, draw: float) -> Decided:
+            return _decide_in(kernel_type, buffer, scratch, x, draw)
+
+        return exactly(decide_in, self.variant)
+
+    @functools.cached_property
+    def update_in(self) -> Callable[[Floats, Floats, Floats, float, float, float, bool, bool], int]:
+        """Like `update`, in the caller's scratch space."""
+        kernel_type = self.kernel_type
+
+        def update_in(
+            buffer: Floats,
+            scratch: Floats,
+            x: Floats,
+            dose: float,
+            benefit: float,
+            harm: float,
+            own: bool,
+            measured: bool,
+        ) -> int:
+            return _update_in(kernel_type, buffer, scratch, x, (dose, benefit, harm, own, measured))
+
+        return exactly(update_in, self.variant)
+
+    @functools.cached_property
     def decide_rows(self) -> Callable[[Floats, Floats, Floats, Floats, Choices, int], RowsDone]:
         """Fills `out`, in which the bounds of the first `bounded` rows are already known."""
         kernel_type = self.kernel_type

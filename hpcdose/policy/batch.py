@@ -45,11 +45,11 @@ def sized(config: Config, buffer: Floats, rows: Rows, room: int) -> Floats:
     return buffer if model is None or not len(rows.contexts) else model.prepare(buffer, rows.contexts[:1], room)[0]
 
 
-def pieces(config: Config, buffer: Floats, rows: Rows) -> Iterator[tuple[slice, Floats]]:
-    """The rows in short runs, each as the kernel's x."""
+def pieces(config: Config, buffer: Floats, rows: Rows, quick: int = 0) -> Iterator[tuple[slice, Floats]]:
+    """The rows in short runs, each as the kernel's x. The first run also holds the leading `quick` rows."""
     model, step = growing(config), rows_at_once(buffer)
-    for start in range(0, len(rows.contexts), step):
-        span = slice(start, start + step)
+    for start in range(quick, max(len(rows.contexts), quick + bool(quick)), step):
+        span = slice(start if start > quick else 0, start + step)
         x = rows.contexts[span]
         if model is not None:
             try:
@@ -105,10 +105,10 @@ def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | N
     draws = read_only(rng.standard_normal(count)) if rng is not None and draws_from(config, rng) else NO_DRAWS
     out, buffer = empty_choices(count), sized(config, state._buffer, rows, 0)
     scratch = np.zeros(rule_of(buffer).scratch_size)
-    for span, x in pieces(config, buffer, rows):
+    bounded = 0 if kit.batching is None else kit.batching.bound_rows(buffer, read_only(rows.contexts), draws, *out[2:4])
+    for span, x in pieces(config, buffer, rows, bounded):
         piece = out if len(x) == count else part_of(out, span)
-        bounded = 0 if kit.batching is None else kit.batching.bound_rows(buffer, x, draws[span], piece[2], piece[3])
-        status, row = kit.entries.decide_rows(buffer, scratch, x, draws[span], piece, bounded)
+        status, row = kit.entries.decide_rows(buffer, scratch, x, draws[span], piece, max(bounded - span.start, 0))
         if status:
             raise refusal(status, rows.where(span.start + row))
     return decisions_of(config, buffer, rows, out)

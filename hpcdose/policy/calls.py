@@ -1,12 +1,16 @@
 """One patient at a time. These are the hot path, so the usual input skips all parsing."""
 
 import math
+import weakref
 
 import numpy as np
 
 from ..errors import DosingError, refusal
 from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source, Status
+from ..kernels.entries import Decided
+from ..kernels.rule import rule_of
+from ..models.interface import Growing
 from ..settings.checks import Real, one_of
 from .causes import cause_of
 from .config import Config
@@ -40,11 +44,12 @@ def decide(state: State, context: Context, *, rng: np.random.Generator | None = 
         x = context
     else:
         x = parse_context(state.config, context, True)
-    if kit.growing is not None:
-        buffer, (x,) = kit.growing.prepare(buffer, _as_rows(state.config, x), 0)
 
     draw = rng.standard_normal() if rng is not None and draws_from(state.config, rng) else _NO_DRAW
-    status, dose, safe, efficacy, toxicity, reason, cause = kit.entries.decide(buffer, x, draw)
+    if kit.growing is None:
+        status, dose, safe, efficacy, toxicity, reason, cause = kit.entries.decide(buffer, x, draw)
+    else:
+        status, dose, safe, efficacy, toxicity, reason, cause = _decide_growing(state, kit.growing, x, draw)
     if status:
         raise refusal_of(status, state.config, context)
     words = cause_of(state.config, buffer, cause, x, context) if cause else ""
@@ -95,20 +100,37 @@ def update(
     if source is not _POLICY and source is not _EXTERNAL:
         raise refusal(Status.SOURCE)
 
-    growing = kit.growing
-    if growing is not None:
-        buffer, (x,) = growing.prepare(buffer, _as_rows(state.config, x), int(dose != 0.0))
-    if buffer is state._buffer:
+    if kit.growing is None:
         buffer = buffer.copy()
-    status = kit.entries.update(buffer, x, dose, efficacy, toxicity, source is _POLICY, measured)
+        status = kit.entries.update(buffer, x, dose, efficacy, toxicity, source is _POLICY, measured)
+    else:
+        status, buffer = _update_growing(state, kit.growing, x, (dose, efficacy, toxicity, source is _POLICY, measured))
     if status:
         raise refusal_of(status, state.config, context, (dose, efficacy, toxicity))
-    return state_of(state.config, buffer if growing is None else growing.trim(buffer), kit)
+    return state_of(state.config, buffer, kit)
 
 
-def _as_rows(config: Config, x: Floats) -> Floats:
-    check_length(config, len(x))
-    return x[None]
+def _decide_growing(state: State, growing: Growing, x: Floats, draw: float) -> Decided:
+    """Its work can be long, so it is left for the update that is likely to follow."""
+    check_length(state.config, len(x))
+    buffer, (x,) = growing.prepare(state._buffer, x[None], 0)
+    scratch = np.zeros(rule_of(buffer).scratch_size)
+    decided = state._kit.entries.decide_in(buffer, scratch, x, draw)
+    state._kit.latest_work = weakref.ref(buffer), scratch
+    return decided
+
+
+def _update_growing(
+    state: State, growing: Growing, x: Floats, outcome: tuple[float, float, float, bool, bool]
+) -> tuple[int, Floats]:
+    check_length(state.config, len(x))
+    buffer, (x,) = growing.prepare(state._buffer, x[None], 0)
+    successor = growing.branch(buffer, int(outcome[0] != 0.0))
+    scratch, work = np.zeros(rule_of(successor).scratch_size), state._kit.latest_work
+    if work is not None and work[0]() is buffer:  # the kernel sees whether it was for this context
+        scratch[: len(work[1])] = work[1][: len(scratch)]
+    status = state._kit.entries.update_in(successor, scratch, x, *outcome)
+    return status, growing.trim(successor)
 
 
 def refusal_of(

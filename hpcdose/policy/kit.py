@@ -1,7 +1,9 @@
 """What every call needs to know of a config. It is worked out once."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 
+from ..kernels.backend.compile import Floats
 from ..kernels.entries import entries_for
 from ..models import Model, storage_for
 from ..models.interface import Batching, Grouping, Growing
@@ -16,6 +18,8 @@ class Kit:
         self.entries = entries_for(storage.kernel_type)
         self.growing = storage if isinstance(storage, Growing) else None
         self.batching = storage if isinstance(storage, Batching) else None
+        # A growing model's latest decision: its buffer and its scratch space. It saves time, and changes no result.
+        self.latest_work: tuple[weakref.ref[Floats], Floats] | None = None
 
         # A column of groups that is not a covariate follows the covariates in the context.
         names = {key(getattr(covariate, "name", "")) for covariate in covariates}

@@ -61,6 +61,9 @@ class FiniteStorage:
         sized = self.reserve(buffer, (efficacy.shape[1], toxicity.shape[1]))
         return sized, np.concatenate([efficacy, toxicity], axis=1)
 
+    def branch(self, buffer: Floats, room: int) -> Floats:
+        return buffer.copy()
+
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
         header = kernel.header_of(block_of(buffer))
         held = header.efficacy_size, header.toxicity_size

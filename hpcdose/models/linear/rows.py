@@ -1,7 +1,6 @@
 """The linear model's bounds for a batch, with one patient in each lane of a vector.
 
-The products are summed in the same order as for one patient, so even on ill-conditioned data a
-batch agrees with its rows.
+For a small dim this is far quicker than the single patient's projection, which has the covariates in the lanes.
 """
 
 import math
@@ -10,7 +9,6 @@ from typing import TypeAlias
 from ...kernels.backend.compile import Floats, borrowing
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import (
-    LANES,
     WIDE,
     Lanes,
     add,
@@ -44,6 +42,7 @@ from .ellipsoid import (
 
 # Outside these, the single patient's path is as quick, and spares a compilation.
 FEWEST, WIDEST = 128, 64
+MOST = 2**17  # in one call, so that Ctrl-C is heard
 
 Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 # The work array has a vector for each field of `Projected`, then these, then x and z, and last the rungs' costs.
@@ -56,40 +55,17 @@ def work_size(dim: int) -> int:
 
 
 @inline
-def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, stride: int, count: int) -> Four:
-    """For k from 0 to 3, the sum over i of weights[k·across + i·down] times vector number i·stride."""
+def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, count: int) -> Four:
+    """For k from 0 to 3, the sum over i of weights[k·across + i·down] times the i-th vector."""
     s0 = s1 = s2 = s3 = wide_zeros()
     for i in range(count):
-        lanes, at = wide_load(vectors, i * stride * WIDE), i * down
+        lanes, at = wide_load(vectors, i * WIDE), i * down
         s0, s1 = fma(wide_repeat(weights, at), lanes, s0), fma(wide_repeat(weights, at + across), lanes, s1)
         s2, s3 = (
             fma(wide_repeat(weights, at + 2 * across), lanes, s2),
             fma(wide_repeat(weights, at + 3 * across), lanes, s3),
         )
     return s0, s1, s2, s3
-
-
-@inline
-def _add(left: Four, right: Four) -> Four:
-    return add(left[0], right[0]), add(left[1], right[1]), add(left[2], right[2]), add(left[3], right[3])
-
-
-@inline
-def _lane(tile: Floats, size: int, vectors: Floats, lane: int) -> Four:
-    """The terms of four rows' inner products that, for one patient, fall in one lane."""
-    weights, chosen = part(tile, lane, len(tile) - lane), part(vectors, lane * WIDE, len(vectors) - lane * WIDE)
-    return _four_sums(weights, padded(size), LANES, chosen, LANES, padded(size - lane) // LANES)
-
-
-@inline
-def _half(tile: Floats, size: int, vectors: Floats, first: int) -> Four:
-    low = _add(_lane(tile, size, vectors, first), _lane(tile, size, vectors, first + 1))
-    return _add(low, _add(_lane(tile, size, vectors, first + 2), _lane(tile, size, vectors, first + 3)))
-
-
-@inline
-def _four_dots(tile: Floats, size: int, vectors: Floats) -> Four:
-    return _add(_half(tile, size, vectors, 0), _half(tile, size, vectors, 4))
 
 
 @inline
@@ -113,17 +89,17 @@ def _project(block: Floats, size: int, rows: Floats, first: int, work: Floats) -
         x_square = fma(lanes, lanes, x_square)
     for tile in range(size // TILE):
         j = tile * TILE
-        four = _four_sums(part(block, factor + j, dim * width - j), 1, width, x, 1, dim)
+        four = _four_sums(part(block, factor + j, dim * width - j), 1, width, x, dim)
         for k in range(TILE):
             store(z, (j + k) * WIDE, four[k])
         q = _add_squares(four, q)
     if header.tight:
         for tile in range(size // TILE):
             u_square = _add_squares(
-                _four_dots(part(block, factor + tile * TILE * width, TILE * width), size, z), u_square
+                _four_sums(part(block, factor + tile * TILE * width, TILE * width), width, 1, z, dim), u_square
             )
     # The two estimates and the two priors lie together, like a tile.
-    estimates = _four_dots(part(block, HEADER_SIZE, TILE * width), size, x)
+    estimates = _four_sums(part(block, HEADER_SIZE, TILE * width), width, 1, x, dim)
     store(work, 0, x_square)
     store(work, WIDE, q)
     store(work, 2 * WIDE, u_square)

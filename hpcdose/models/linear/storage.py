@@ -71,7 +71,12 @@ class LinearStorage:
     def bound_rows(self, buffer: Floats, x: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, /) -> int:
         if len(x) < rows.FEWEST or self.model.dim > rows.WIDEST:
             return 0
-        return rows.bound_rows(buffer, x, draws, efficacy, toxicity, aligned_zeros(rows.work_size(self.model.dim)))
+        work, done = aligned_zeros(rows.work_size(self.model.dim)), 0
+        for span in (slice(start, start + rows.MOST) for start in range(0, len(x), rows.MOST)):
+            done += rows.bound_rows(buffer, x[span], draws[span], efficacy[span], toxicity[span], work)
+            if done < span.stop:
+                break
+        return done
 
     def _unpack(self, block: Floats) -> tuple[kernel.Parts, Fields]:
         """The kernel's views, and the learnt ones without their padding."""

@@ -1,7 +1,8 @@
 """Kernel ridge regression, with a Cholesky factor L of K + λ/w that grows by one row a patient.
 
-The block is the header, the inverse length scales, and then the rows. A patient's packed row
-holds the context, both outcomes, their weight, both entries of L⁻¹y, and the row of L.
+The block's front is the header, the inverse length scales, and an index of how far from the end each
+row starts. Rows are added from the end towards the front and never change, so states can share them.
+A row holds the context, both outcomes, their weight, both entries of L⁻¹y, and the row of L.
 """
 
 import math
@@ -14,7 +15,8 @@ from ...kernels.backend.records import part, record
 from ...kernels.codes import Status
 from ...kernels.guards import judge
 from ...kernels.messages import Bounds, Patient, Report, Span
-from ...kernels.rule import Rule, check_context, effect_at, on_curve, refused, shared_weight, upper_reading
+from ...kernels.rule import Rule, check_context, effect_at, on_curve, refused, rule_of, shared_weight, upper_reading
+from ...kernels.step import block_of
 
 OUTCOME_SLOTS = 5
 
@@ -25,6 +27,8 @@ class Header:
     ridge: float
     efficacy_norm: float
     toxicity_norm: float
+    capacity: int  # of the index
+    used: int  # at the end of the block
     # Learnt:
     count: int
     log_det: float
@@ -44,13 +48,35 @@ posterior_of, POSTERIOR_SIZE = record(Posterior)
 
 
 @inline
-def row_start(dim: int, index: int) -> int:
-    return HEADER_SIZE + padded(dim) + index * (dim + OUTCOME_SLOTS) + index * (index + 1) // 2
+def index_start(dim: int) -> int:
+    return HEADER_SIZE + padded(dim)
 
 
-def sizes(dim: int, capacity: int) -> tuple[int, int]:
-    """Of the block and the scratch space."""
-    return row_start(dim, capacity), POSTERIOR_SIZE + dim + capacity
+@inline
+def rows_size(dim: int, count: int) -> int:
+    return count * (dim + OUTCOME_SLOTS) + count * (count + 1) // 2
+
+
+@inline
+def row_at(block: Floats, index: int) -> Floats:
+    dim = header_of(block).dim
+    return part(block, len(block) - int(block[index_start(dim) + index]), dim + OUTCOME_SLOTS + index + 1)
+
+
+@inline
+def has_room(block: Floats, count: int) -> bool:
+    """Whether it can hold this many rows in all."""
+    header = header_of(block)
+    more = rows_size(header.dim, count) - rows_size(header.dim, header.count)
+    return count <= header.capacity and index_start(header.dim) + header.capacity + more + header.used <= len(block)
+
+
+@inline
+def new_row(block: Floats, index: int) -> Floats:
+    header = header_of(block)
+    header.used += header.dim + OUTCOME_SLOTS + index + 1
+    block[index_start(header.dim) + index] = header.used
+    return row_at(block, index)
 
 
 @inline
@@ -66,10 +92,21 @@ def covariance(square_distance: float, smoothness: float) -> float:
 
 
 @inline
+def _covary(block: Floats, x: Floats, covariances: Floats) -> None:
+    """Write a context's covariance with each row's."""
+    scales = part(block, HEADER_SIZE, len(x))
+    for i in range(len(covariances)):
+        seen, square_distance = row_at(block, i), 0.0
+        for j in range(len(x)):
+            square_distance += ((x[j] - seen[j]) * scales[j]) ** 2
+        covariances[i] = covariance(square_distance, header_of(block).smoothness)
+
+
+@inline
 def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
     """Check a context and solve L v = k(x), unless that is already done."""
     header, latest = header_of(block), posterior_of(scratch)
-    dim, scales = header.dim, part(block, HEADER_SIZE, header.dim)
+    dim = header.dim
     status = check_context(x, dim)
     if status != Status.OK:
         return status
@@ -80,17 +117,13 @@ def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
         return status
 
     v = part(scratch, POSTERIOR_SIZE + dim, header.count)
-    for i in range(header.count):
-        seen, square_distance = part(block, row_start(dim, i), dim), 0.0
-        for j in range(dim):
-            square_distance += ((x[j] - seen[j]) * scales[j]) ** 2
-        v[i] = covariance(square_distance, header.smoothness)
+    _covary(block, x, v)
     efficacy = toxicity = 0.0
     for i in range(header.count):
-        at = row_start(dim, i) + dim + OUTCOME_SLOTS
-        v[i] = (v[i] - dot(part(block, at, i), part(v, 0, i))) / block[at + i]
-        efficacy += v[i] * block[at - 2]
-        toxicity += v[i] * block[at - 1]
+        row, at = row_at(block, i), dim + OUTCOME_SLOTS
+        v[i] = (v[i] - dot(part(row, at, i), part(v, 0, i))) / row[at + i]
+        efficacy += v[i] * row[at - 2]
+        toxicity += v[i] * row[at - 1]
     latest.variance, latest.efficacy, latest.toxicity = max(1.0 - dot(v, v), 0.0), efficacy, toxicity
     latest.fresh = True
     return status
@@ -116,7 +149,7 @@ def _append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, we
     """Add the context that was just read, with its outcomes at full dose."""
     header, latest = header_of(block), posterior_of(scratch)
     dim, count, ridge = header.dim, header.count, header.ridge / max(weight, 1e-200)
-    row = part(block, row_start(dim, count), dim + OUTCOME_SLOTS + count + 1)
+    row = new_row(block, count)
     diagonal = math.sqrt(latest.variance + ridge)
     for j in range(dim):
         row[j] = scratch[POSTERIOR_SIZE + j]
@@ -141,6 +174,30 @@ def append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, wei
     _append(block, scratch, efficacy, toxicity, weight)
 
 
+@borrowing
+def copy_rows(old: Floats, new: Floats, count: int) -> None:
+    for index in range(count):
+        source, target = row_at(old, index), new_row(new, index)
+        for at in range(len(source)):
+            target[at] = source[at]
+
+
+@borrowing
+def covary_rows(block: Floats, rows: Floats, covariances: Floats) -> None:
+    for row in range(len(rows)):
+        _covary(block, rows[row], covariances[row])
+
+
+@borrowing
+def bound_solved(buffer: Floats, scratch: Floats, means: Floats, squares: Floats, out: tuple[Floats, Floats]) -> None:
+    """Write each context's two bounds, given its two means and ‖v‖²."""
+    rule, at = rule_of(buffer), posterior_of(scratch)
+    for row in range(len(squares)):
+        at.efficacy, at.toxicity, at.variance = means[row, 0], means[row, 1], max(1.0 - squares[row], 0.0)
+        efficacy, toxicity = _spans(rule, header_of(block_of(buffer)), at)
+        out[0][row], out[1][row] = efficacy.high, toxicity.high + rule.margin
+
+
 class SmoothKernel(NamedTuple):
     block: Floats
     scratch: Floats
@@ -163,7 +220,7 @@ class SmoothKernel(NamedTuple):
         header = header_of(self.block)
         if report.dose == 0.0:
             return check_context(patient.x, header.dim)
-        if row_start(header.dim, header.count + 1) > len(self.block):
+        if not has_room(self.block, header.count + 1):
             return Status.FULL
         status = _read(self.block, self.scratch, patient.x)
         if status != Status.OK:

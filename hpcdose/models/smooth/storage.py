@@ -6,15 +6,17 @@ import attrs
 import numpy as np
 
 from ...errors import ConfigError, FileError
-from ...kernels.backend.compile import Floats
-from ...kernels.rule import LARGEST_OUTCOME, rule_of
-from ...kernels.step import KernelType, block_of, resized
+from ...kernels.backend.compile import Floats, Ints
+from ...kernels.rule import LARGEST_COVARIATE, LARGEST_OUTCOME, rule_of
+from ...kernels.step import KernelType, block_of
 from ...settings.checks import count
 from ..interface import Learnt, Start, Terms, field
-from . import kernel
+from . import kernel, shelf
 from .fit import SmoothFit
 from .model import MOST_PATIENTS, Smooth
 
+# Below these sizes, solving for a batch at once costs more than it saves.
+_FEWEST_CONTEXTS, _FEWEST_ROWS, _PANEL = 32, 128, 256
 _OUTCOMES = ("efficacy", "toxicity", "weights")
 
 
@@ -28,26 +30,23 @@ class SmoothStorage:
 
     def start(self, terms: Terms) -> Start:
         model = self.model
-        block_size, scratch_size = kernel.sizes(model.dim, 0)
-        block = np.zeros(block_size)
+        block = np.zeros(kernel.index_start(model.dim))
         header = kernel.header_of(block)
         header.dim, header.smoothness, header.ridge = model.dim, model.covariance.smoothness, model.ridge
         header.efficacy_norm, header.toxicity_norm = model.efficacy.norm_bound, model.toxicity.norm_bound
         block[kernel.HEADER_SIZE :][: model.dim] = np.reciprocal(model.covariance.length_scale)
-        return Start(block, scratch_size)
+        return Start(block, kernel.POSTERIOR_SIZE + model.dim)
 
     def learnt(self, buffer: Floats) -> Learnt:
         """The dosed patients themselves: the factor is far larger, and follows from them."""
-        dim = self.model.dim
-        starts = np.array([kernel.row_start(dim, i) for i in range(_count(buffer))], dtype=np.int64)
-        rows = block_of(buffer)[starts[:, None] + np.arange(dim + len(_OUTCOMES))]
+        dim, rows = self.model.dim, _heads(block_of(buffer))[:, :-2]
         return {"contexts": rows[:, :dim]} | dict(zip(_OUTCOMES, rows[:, dim:].T, strict=True))
 
     def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
         size = learnt["efficacy"].size if "efficacy" in learnt else 0
         learnt = {"weights": np.ones(size), **learnt}  # format 1 had none
         outcomes = np.column_stack([field(learnt, name, (size,)) for name in _OUTCOMES])
-        buffer = self.reserve(fresh, size)
+        buffer = shelf.moved(fresh, _checked(size), _roomy(size))
         block, scratch = block_of(buffer), np.zeros(rule_of(buffer).scratch_size)
         for x, outcome in zip(field(learnt, "contexts", (size, self.model.dim)), outcomes.tolist(), strict=True):
             if (
@@ -63,26 +62,69 @@ class SmoothStorage:
         return SmoothFit(**self.learnt(buffer), buffer=buffer)
 
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        wanted = count(_count(buffer) + room, "Smooth's number of dosed patients", MOST_PATIENTS, 0)
-        fits = kernel.row_start(self.model.dim, wanted) <= len(block_of(buffer))
-        return buffer if fits else self.reserve(buffer, _roomy(wanted)), contexts
+        wanted = _checked(_count(buffer) + room)
+        fits = kernel.has_room(block_of(buffer), wanted)
+        return buffer if fits else shelf.moved(buffer, _roomy(wanted), _roomy(wanted)), contexts
+
+    def branch(self, buffer: Floats, room: int) -> Floats:
+        wanted, successor = _checked(_count(buffer) + room), shelf.extended(buffer, room)
+        return shelf.moved(buffer, wanted, _roomy(wanted)) if successor is None else successor
 
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
         if size is None:
             raise ConfigError("Smooth needs room to grow; pass thaw a size, the most dosed patients that it will hold")
-        capacity = count(size, "Smooth's number of dosed patients", MOST_PATIENTS, _count(buffer))
-        return resized(buffer, *kernel.sizes(self.model.dim, capacity))
+        capacity = _checked(size, _count(buffer))
+        return shelf.moved(buffer, capacity, capacity)
 
     def trim(self, buffer: Floats) -> Floats:
-        size = _count(buffer)
-        is_snug = len(block_of(buffer)) <= kernel.row_start(self.model.dim, _roomy(size))
-        return buffer if is_snug else self.reserve(buffer, size)
+        return buffer if shelf.is_shelved(buffer) else shelf.moved(buffer, _count(buffer), _roomy(_count(buffer)))
+
+    def bound_rows(self, buffer: Floats, x: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, /) -> int:
+        block, size = block_of(buffer), _count(buffer)
+        if len(x) < _FEWEST_CONTEXTS or size < _FEWEST_ROWS or not np.abs(x).max() <= LARGEST_COVARIATE:
+            return 0
+        step, solved_outcomes = 2**23 // size, _heads(block)[:, -2:]
+        for span in (slice(start, start + step) for start in range(0, len(x), step)):
+            v = np.empty((len(x[span]), size))
+            kernel.covary_rows(block, x[span], v)
+            _solve(block, v)
+            sums = v @ solved_outcomes, np.einsum("ij,ij->i", v, v)
+            kernel.bound_solved(buffer, np.zeros(kernel.POSTERIOR_SIZE), *sums, (efficacy[span], toxicity[span]))
+        return len(x)
 
 
 def _count(buffer: Floats) -> int:
     return int(kernel.header_of(block_of(buffer)).count)
 
 
+def _checked(size: object, least: int = 0) -> int:
+    return count(size, "Smooth's number of dosed patients", MOST_PATIENTS, least)
+
+
 def _roomy(size: int) -> int:
-    """A little more, so that a trial seldom has to move."""
-    return min(size + size // 64, MOST_PATIENTS)
+    """A little more, so that the rows seldom have to move."""
+    return size + size // 64 + 16
+
+
+def _starts(block: Floats) -> Ints:
+    header = kernel.header_of(block)
+    return np.asarray(len(block) - block[kernel.index_start(header.dim) :][: header.count], np.int64)
+
+
+def _heads(block: Floats) -> Floats:
+    """Each row up to its part of L."""
+    return block.take(np.add.outer(_starts(block), np.arange(kernel.header_of(block).dim + kernel.OUTCOME_SLOTS)))
+
+
+def _solve(block: Floats, v: Floats) -> None:
+    """Replace each row of covariances by L⁻¹ times it. L is unpacked a panel at a time, to keep memory small."""
+    from scipy.linalg import solve_triangular  # slow to import
+
+    starts = (_starts(block) + kernel.header_of(block).dim + kernel.OUTCOME_SLOTS).tolist()
+    for first in range(0, len(starts), _PANEL):
+        last = min(first + _PANEL, len(starts))
+        panel = np.zeros((last - first, last))
+        for index in range(first, last):
+            panel[index - first, : index + 1] = block[starts[index] : starts[index] + index + 1]
+        rest = v[:, first:last] - v[:, :first] @ panel[:, :first].T
+        v[:, first:last] = solve_triangular(panel[:, first:], rest.T, lower=True, check_finite=False).T
