@@ -1,4 +1,4 @@
-"""The models and patients that the benchmarks share."""
+"""The models and patients that the benchmarks share. Older commits run this too, so it uses public names only."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,22 @@ MODELS = ["tight", "paper", "thompson", "finite", "smooth", "calibrated"]
 DIMS = {"small": 5, "large": 50}
 SIZES = list(DIMS)
 SIGNAL = hd.Signal(noise=hd.SubGaussian(0.1), norm_bound=1)
+SLOPES = np.array([[0.9, 0.2], [0.8, -0.1]])  # of efficacy and of toxicity, in the first two covariates
 
 
-def config_for(name: str, size: str, *, named: bool = False) -> hd.Config:
-    """Small is 5 covariates and 20 candidates; large is 50 and 2,000."""
-    dim = DIMS[size]
+def candidate_slopes(size: str | int) -> np.ndarray:
+    """20 linear functions, or 2,000 if large. The first two are the truth."""
+    slopes = np.random.default_rng(0).standard_normal((2000 if size == "large" else 20, DIMS.get(size, size)))
+    slopes[:2] = 0
+    slopes[:2, :2] = SLOPES
+    return slopes
+
+
+def config_for(name: str, size: str | int, *, named: bool = False) -> hd.Config:
+    """The size is small, large, or a number of covariates."""
+    dim, slopes = DIMS.get(size, size), candidate_slopes(size)
     signals = {"dim": dim, "efficacy": SIGNAL, "toxicity": SIGNAL}
-    slopes = np.random.default_rng(0).standard_normal((20 if size == "small" else 2000, dim))
-    candidates = hd.Candidates(lambda x: np.tanh(slopes @ x), noise=SIGNAL.noise)
+    candidates = hd.Candidates(lambda x: slopes @ x, noise=SIGNAL.noise)
     models = {
         "tight": hd.Linear(**signals),
         "paper": hd.Linear(**signals, confidence=hd.Paper(context_bound=1)),
@@ -37,24 +45,40 @@ class Patients(NamedTuple):
     toxicity: np.ndarray
 
 
-def patients(count: int, size: str, seed: int = 0) -> Patients:
+def patients(count: int, dim: int, seed: int = 0) -> Patients:
+    """They meet every model's assumptions, and the drug helps them all: each round learns, and none is braked."""
     rng = np.random.default_rng(seed)
-    contexts = rng.standard_normal((count, DIMS[size]))
-    contexts /= np.linalg.norm(contexts, axis=1, keepdims=True)
-    noise = 0.1 * rng.standard_normal((2, count))
-    return Patients(contexts, contexts[:, 0] + noise[0], 0.2 * np.exp(0.3 * contexts[:, 1] + noise[1]))
+    contexts = rng.standard_normal((count, dim))
+    contexts *= 0.7 / np.linalg.norm(contexts, axis=1, keepdims=True)
+    contexts[:, 0] = rng.uniform(0.5, 0.7, count)
+    return Patients(contexts, *(SLOPES @ contexts[:, :2].T + rng.uniform(-0.1, 0.1, (2, count))))
 
 
-def scenario_for(name: str, size: str) -> hd.Scenario:
-    dim = DIMS[size]
-    return hd.LogNormal(dim=dim) if name == "calibrated" else hd.Sphere(dim=dim, noise=hd.Gaussian(0.1))
+def scenario_for(config: hd.Config, dim: int) -> hd.Scenario:
+    if isinstance(config.model, hd.Calibrated):
+        return hd.LogNormal(dim=dim)
+    if isinstance(config.model, hd.Finite):
+        return hd.Assumed(model=config.model, dim=dim, noise=hd.Gaussian(0.1))
+    return hd.Sphere(dim=dim, noise=hd.Gaussian(0.1))
+
+
+def dosing(state: hd.State, x: np.ndarray) -> hd.State:
+    """The state, if it still doses. Rounds that give nothing would flatter any timing."""
+    decision = hd.decide(state, x, rng=np.random.default_rng(0))
+    if not decision.dose:
+        raise RuntimeError(f"the benchmark's patients get no dose: {decision.reason.name}")
+    return state
+
+
+def taught(config: hd.Config, count: int, dim: int) -> hd.State:
+    contexts, efficacy, toxicity = patients(count, dim, seed=1)
+    outcomes = {"dose": 0.5, "efficacy": efficacy / 2, "toxicity": toxicity / 2}
+    return dosing(hd.update_many(hd.init(config), contexts, **outcomes, source=hd.Source.EXTERNAL), contexts[0])
 
 
 def trained(name: str, size: str) -> hd.State:
     """After 50 patients if small, and 1,000 if large."""
-    contexts, efficacy, toxicity = patients(50 if size == "small" else 1000, size, seed=1)
-    state = hd.init(config_for(name, size))
-    return hd.update_many(state, contexts, dose=1, efficacy=efficacy, toxicity=toxicity, source=hd.Source.EXTERNAL)
+    return taught(config_for(name, size), 50 if size == "small" else 1000, DIMS[size])
 
 
 def thawed(state: hd.State, contexts: np.ndarray) -> tuple[jit.Learner, np.ndarray]:
@@ -65,11 +89,16 @@ def thawed(state: hd.State, contexts: np.ndarray) -> tuple[jit.Learner, np.ndarr
     return jit.thaw(state, state.counts.dosed + len(contexts)), contexts
 
 
-def one_round(
-    state: hd.State, x: np.ndarray, efficacy: float, toxicity: float, rng: np.random.Generator | None
-) -> hd.State:
-    dose = hd.decide(state, x, rng=rng).dose
-    return hd.update(state, x, dose=dose, efficacy=dose * efficacy, toxicity=dose * toxicity)
+def python_rounds(state: hd.State, rows: list[tuple[np.ndarray, float, float]], rng: np.random.Generator) -> hd.State:
+    draws = rng if isinstance(getattr(state.config.model, "exploration", None), hd.Thompson) else None
+    for x, efficacy, toxicity in rows:
+        dose = hd.decide(state, x, rng=draws).dose
+        state = hd.update(state, x, dose=dose, efficacy=dose * efficacy, toxicity=dose * toxicity)
+    return state
+
+
+def rows_of(given: Patients) -> list[tuple[np.ndarray, float, float]]:
+    return list(zip(given.contexts, given.efficacy.tolist(), given.toxicity.tolist(), strict=True))
 
 
 @numba.njit(cache=True)

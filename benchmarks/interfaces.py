@@ -1,112 +1,119 @@
-"""Every model through every in-memory interface, small and large."""
+"""What `gate.py` leaves out: latency in seconds, named rows, the other ways to run a trial, and users' own code."""
 
+import collections
+import itertools
 import time
+from collections.abc import Iterator
 
+import attrs
 import gymnasium
 import numpy as np
+import pandas as pd
 
 import hpcdose as hd
 
-from .cases import DIMS, MODELS, SIZES, config_for, jit_rounds, one_round, patients, scenario_for, thawed, trained
+from .cases import DIMS, MODELS, SIZES, config_for, dosing, patients, python_rounds, rows_of, taught, trained
 
 
-class Calls:
-    params, param_names = (MODELS, SIZES), ("model", "size")
+class Latency:
+    params, param_names = (MODELS, SIZES, [50, 99]), ("model", "size", "percentile")
 
-    def setup(self, model: str, size: str) -> None:
-        self.state, self.rng = trained(model, size), np.random.default_rng(0) if model == "thompson" else None
-        self.patients = patients(1000, size)
-        self.x = np.abs(self.patients.contexts[0])  # the drug helps, so the round includes learning
-        self.time_round(model, size)
-
-    def time_round(self, model: str, size: str) -> None:
-        one_round(self.state, self.x, 0.5, 0.2, self.rng)
-
-    def _laps(self) -> list[float]:
-        laps = []
-        for row in zip(*self.patients, strict=True):
-            start = time.perf_counter()
-            one_round(self.state, *row, self.rng)
-            laps.append(time.perf_counter() - start)
+    def setup_cache(self) -> dict[tuple[str, str], list[float]]:
+        laps, rng = collections.defaultdict(list), np.random.default_rng(0)
+        for model, size in itertools.product(MODELS, SIZES):
+            state = trained(model, size)
+            for row in rows_of(patients(500, DIMS[size])):
+                start = time.perf_counter()
+                state = python_rounds(state, [row], rng)
+                laps[model, size].append(time.perf_counter() - start)
         return laps
 
-    def track_round_median(self, model: str, size: str) -> float:
-        return float(np.median(self._laps()))
+    def track_round(self, laps: dict[tuple[str, str], list[float]], model: str, size: str, percentile: int) -> float:
+        return float(np.percentile(laps[model, size], percentile))
 
-    def track_round_99th_percentile(self, model: str, size: str) -> float:
-        return float(np.percentile(self._laps(), 99))
-
-    track_round_median.unit = track_round_99th_percentile.unit = "seconds"
+    track_round.unit = "seconds"
 
 
-class NamedRows:
-    params, param_names = (SIZES,), ("size",)
+class Rows:
+    params, param_names = (["array", "array for named covariates", "dict", "itertuples", "series"],), ("form",)
 
-    def setup(self, size: str) -> None:
-        self.state = hd.init(config_for("tight", size, named=True))
-        self.row = {f"x{j}": 0.1 for j in range(DIMS[size])}
-        self.time_decide(size)
+    def setup(self, form: str) -> None:
+        names, (x,) = [f"x{j}" for j in range(18)], patients(1, 18).contexts
+        config = config_for("calibrated", 18, named=form != "array")
+        frame = pd.DataFrame([x], columns=names).assign(id="P1")
+        named = {"dict": frame.to_dict("records")[0], "itertuples": next(frame.itertuples()), "series": frame.iloc[0]}
+        self.state, self.row = taught(config, 200, 18), named.get(form, x)
+        self.time_decide(form)
 
-    def time_decide(self, size: str) -> None:
+    def time_decide(self, form: str) -> None:
         hd.decide(self.state, self.row)
 
 
-class Batches:
-    params, param_names = (MODELS, SIZES), ("model", "size")
+class Trials:
+    """Named patients come five times each. Late results arrive ten visits on, and out of order."""
 
-    def setup(self, model: str, size: str) -> None:
-        self.state, self.rng, self.patients = trained(model, size), np.random.default_rng(0), patients(1000, size)
-        hd.decide_many(self.state, self.patients.contexts[:1], rng=self.rng)
+    params, param_names = (["tight", "calibrated"], ["plain", "named", "late"]), ("model", "visits")
 
-    def time_decide_1000(self, model: str, size: str) -> None:
-        hd.decide_many(self.state, self.patients.contexts, rng=self.rng)
+    def setup(self, model: str, visits: str) -> None:
+        self.config, self.rows = config_for(model, "small"), rows_of(patients(1000, 5))
+        self.ids = [f"P{row % 200}" if visits == "named" else None for row in range(1000)]
+        dosing(self.time_1000_visits(model, visits).state, self.rows[0][0])
 
-    def time_update_1000(self, model: str, size: str) -> None:
+    def time_1000_visits(self, model: str, visits: str) -> hd.Trial:
+        trial, waiting, most = hd.Trial(self.config), [], 10 if visits == "late" else 1
+        for (x, efficacy, toxicity), patient in zip(self.rows, self.ids, strict=True):
+            waiting.append((trial.decide(x, patient), efficacy, toxicity))
+            if len(waiting) == most:
+                while waiting:
+                    visit, efficacy, toxicity = waiting.pop()
+                    trial.report(visit, efficacy=visit.dose * efficacy, toxicity=visit.dose * toxicity)
+        return trial
+
+
+class History:
+    params, param_names = (["tight", "finite", "smooth", "calibrated"],), ("model",)
+
+    def setup(self, model: str) -> None:
+        self.state, self.patients = trained(model, "small"), patients(1000, 5)
+
+    def time_update_1000(self, model: str) -> None:
         contexts, efficacy, toxicity = self.patients
-        hd.update_many(self.state, contexts, dose=1, efficacy=efficacy, toxicity=toxicity)
+        hd.update_many(self.state, contexts, dose=1, efficacy=efficacy, toxicity=toxicity, source=hd.Source.EXTERNAL)
 
 
-class Jit:
-    params, param_names = (MODELS, SIZES), ("model", "size")
-    number, warmup_time = 1, 0  # each run needs a learner of its own
+@attrs.frozen
+class OwnScenario:
+    block: int
 
-    def setup(self, model: str, size: str) -> None:
-        state, (contexts, *self.outcomes) = trained(model, size), patients(1000, size)
-        self.rng = np.random.default_rng(0)
-        jit_rounds(*thawed(state, contexts[:1]), *self.outcomes, self.rng)
-        self.learner, self.rows = thawed(state, contexts)
-
-    def time_1000_rounds(self, model: str, size: str) -> None:
-        jit_rounds(self.learner, self.rows, *self.outcomes, self.rng)
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[hd.Patients]:
+        columns = patients(trials * rounds, 5)
+        for start in range(0, trials * rounds, self.block):
+            contexts, efficacy, toxicity = (column[start : start + self.block] for column in columns)
+            yield hd.Patients(contexts=contexts, efficacy=efficacy, toxicity=toxicity)
 
 
-class Simulate:
-    params, param_names = (MODELS, SIZES), ("model", "size")
+class Simulations:
+    """Trials of 30 patients."""
 
-    def setup(self, model: str, size: str) -> None:
-        self.config, self.scenario = config_for(model, size), scenario_for(model, size)
-        hd.simulate(self.config, self.scenario, rounds=2)
+    def setup(self) -> None:
+        self.config = config_for("calibrated", "small")
+        self.env = gymnasium.make("hpcdose:hpcdose/Dosing-v0", scenario=OwnScenario(30), rounds=30)
+        for design in (self.config, hd.Custom(self.config, policy=hd)):
+            hd.simulate(design, OwnScenario(30), rounds=30)
 
-    def time_10_trials_of_1000(self, model: str, size: str) -> None:
-        hd.simulate(self.config, self.scenario, rounds=1000, trials=10, workers=1)
+    def time_1000_in_one_block(self) -> None:
+        hd.simulate(self.config, OwnScenario(30_000), rounds=30, trials=1000)
 
-    def peakmem_1000_trials_of_40(self, model: str, size: str) -> None:
-        hd.simulate(self.config, self.scenario, rounds=40, trials=1000, workers=1)
+    def time_1000_in_a_block_each(self) -> None:
+        hd.simulate(self.config, OwnScenario(30), rounds=30, trials=1000)
 
+    def time_100_of_a_custom_policy(self) -> None:
+        hd.simulate(hd.Custom(self.config, policy=hd), OwnScenario(3000), rounds=30, trials=100)
 
-class Gymnasium:
-    params, param_names = (MODELS, SIZES), ("model", "size")
+    def time_one_in_gymnasium(self) -> None:
+        self.env.reset(seed=0)
+        for _ in range(30):
+            self.env.step(np.array([0.5]))
 
-    def setup(self, model: str, size: str) -> None:
-        self.state, self.rng = trained(model, size), np.random.default_rng(0)
-        scenario = hd.LogNormal(dim=DIMS[size], median=0.2)
-        self.env = gymnasium.make("hpcdose:hpcdose/Dosing-v0", scenario=scenario, rounds=100)
-        self.time_100_steps(model, size)
-
-    def time_100_steps(self, model: str, size: str) -> None:
-        state, (context, _) = self.state, self.env.reset(seed=0)
-        for _ in range(100):
-            x = context / np.linalg.norm(context)
-            dose = hd.decide(state, x, rng=self.rng).dose
-            context, reward, _, _, info = self.env.step(np.array([dose]))
-            state = hd.update(state, x, dose=dose, efficacy=reward, toxicity=info["cost"])
+    def peakmem_20000(self) -> None:
+        hd.simulate(self.config, hd.LogNormal(dim=5), rounds=30, trials=20_000, workers=1)
