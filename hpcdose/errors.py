@@ -90,7 +90,7 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
     ),
     Status.TOO_MANY_GROUPS: (
         LimitError,
-        "a column of Config.groups has more than the 1,000 different values that can be protected; merge some, or give cuts",
+        "a column of Config.groups has more than the 1,000 different values that can be protected; merge some",
     ),
     Status.HISTORY: (ContextError, "a history must be one row of jit.histories(learner, patients); pass that"),
     Status.BOUND_NOT_A_NUMBER: (

@@ -113,7 +113,7 @@ def enter(ledger: Ledger, x: Floats, dose: float, own: bool, who: int) -> int:
     entry, kept = entry_at(ledger, row), _context_at(ledger, row)
     for j in range(len(kept)):
         kept[j] = x[j]
-    entry.dose, entry.efficacy, entry.toxicity, entry.own = dose, math.nan, math.nan, own
+    entry.dose, entry.efficacy, entry.toxicity, entry.own = dose, math.nan, math.nan, bool(own)
     entry.stage, entry.arrival, entry.patient, entry.returning, entry.previous = PENDING, 0, who, False, 0
     if who != UNNAMED:
         limits = limits_of(_history_of(ledger, who))
@@ -211,7 +211,7 @@ def settle(ledger: Ledger, row: int, outcome: tuple[float, float, float, bool, b
         verdict = step.check(learner.model, rule, patient, report) if status == Status.OK else status
         if verdict.value > 0:
             return verdict
-        entry.dose, entry.toxicity, entry.own = report.dose, toxicity, own
+        entry.dose, entry.toxicity, entry.own = report.dose, toxicity, bool(own)
         entry.efficacy = efficacy if measured or report.dose == 0.0 else math.nan
         step.react(learner, patient, report, verdict, row + 1)
         is_complete = step.is_complete(rule, report)

@@ -53,6 +53,8 @@ class Terms(NamedTuple):
     shape: Shape
     known_curve: bool
     groupings: Sequence[Grouping]
+    # What 0 and 1 become in each covariate that is centred or scaled, by its entry.
+    sides: Mapping[int, tuple[float, float]]
 
 
 class Start(NamedTuple):

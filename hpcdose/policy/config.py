@@ -172,7 +172,7 @@ def shape(config: Config) -> Shape:
 def fresh_buffer(config: Config) -> Floats:
     kit, levels, delta, guarantee = config._kit, tuple(config.doses.levels), config.delta, config.guarantee
     start = kit.storage.start(
-        Terms(config.threshold, delta, levels, shape(config), config.curve is not None, kit.groupings)
+        Terms(config.threshold, delta, levels, shape(config), config.curve is not None, kit.groupings, kit.sides)
     )
     buffer = np.concatenate([np.zeros(RULE_SIZE + padded(len(levels))), start.block])
     buffer[RULE_SIZE : RULE_SIZE + len(levels)] = levels

@@ -3,6 +3,8 @@
 import weakref
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ..kernels.backend.compile import Floats
 from ..kernels.entries import entries_for
 from ..models import Model, storage_for
@@ -33,6 +35,8 @@ class Kit:
         stand_ins = [at for column, at in self.encoding.numerics if not column.centre]
         self.anchors = stand_ins if storage.needs_intercept and Intercept() not in covariates else []
 
+        zero, one = (self.encoding.rescaled(np.full(self.encoding.width, side)).tolist() for side in (0.0, 1.0))
+        self.sides = {at: pair for at, pair in enumerate(zip(zero, one, strict=True)) if pair != (0, 1)}
         self.groupings: list[Grouping] = []
         self.offset = 0 if self.reads_names else model.dim or 0  # of the encoding, in the context
         cuts_of = {key(name): cuts for name, cuts in groups.items()}

@@ -7,8 +7,7 @@ from typing import TypeAlias
 import attrs
 
 from ..errors import ConfigError, shown
-from ..kernels.backend.compile import Floats
-from ..tables.table import Table, category_key, key
+from ..tables.table import category_key, key
 from .checks import checked, each, number, one_of, parsed, positive, text
 
 
@@ -89,9 +88,3 @@ def can_be_zero(covariate: Covariate) -> bool:
 def width(covariates: Sequence[Covariate]) -> int:
     """The length of the context."""
     return sum(len(covariate.categories) - 1 if isinstance(covariate, Categorical) else 1 for covariate in covariates)
-
-
-def encode(covariates: Sequence[Covariate], table: Table) -> Floats:
-    from .encoding import Encoding
-
-    return Encoding(covariates).table(table)

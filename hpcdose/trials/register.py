@@ -11,7 +11,7 @@ from ..policy.config import Config, context_columns
 from ..policy.inputs import Rows, parse_rows
 from ..settings.covariates import Numeric
 from ..settings.encoding import Encoding
-from ..tables.cells import BLANKS, TEXT, Column, category_key, key
+from ..tables.cells import TEXT, UNKNOWNS, Column, category_key, key
 from ..tables.table import Table, as_row, as_table
 from .book import Book
 from .record import Record
@@ -35,7 +35,7 @@ class Register:
     def seat_of(self, patient: object) -> tuple[int, str]:
         """The patient's place among the ids, which for a newcomer is the next, and their id as it is matched."""
         folded = category_key(patient)
-        if not isinstance(patient, str | int | np.integer) or isinstance(patient, bool) or folded in BLANKS:
+        if not isinstance(patient, str | int | np.integer) or isinstance(patient, bool) or folded in UNKNOWNS:
             raise ContextError(f"a patient is named by some text or an integer, not {shown(patient)}")
         return self.seats.get(folded, len(self.ids)), folded
 

@@ -20,7 +20,7 @@ from ..policy.inputs import Context, Tabular, check_length, draws_from, parse_nu
 from ..policy.state import State, settled
 from ..settings.checks import Real, one_of
 from ..settings.seeds import Normals
-from ..tables.cells import BLANKS, key
+from ..tables.cells import UNKNOWNS, key
 from ..tables.table import MOST_ROWS, Table
 from .book import Book
 from .record import read_record
@@ -204,7 +204,7 @@ class Trial:
         cell = None if isinstance(context, list) else self._kit.encoding.cell(context, self._id_key or "")
         if isinstance(cell, float) and cell.is_integer():  # pandas turns a row of numbers into floats
             return int(cell)
-        return None if cell is None or key(cell) in BLANKS else cell  # type: ignore[return-value]
+        return None if cell is None or key(cell) in UNKNOWNS else cell  # type: ignore[return-value]
 
     def _make_room(self, x: Floats) -> Floats:
         """Returns the kernel's x."""

@@ -9,7 +9,8 @@ import weakref
 
 import numpy as np
 
-from ...kernels.backend.compile import Floats
+from ...kernels.backend.compile import Floats, borrowing
+from ...kernels.backend.inlining import inline
 from ...kernels.rule import rule_of
 from ...kernels.step import block_of, block_start
 from . import kernel
@@ -47,21 +48,38 @@ def moved(buffer: Floats, room: int, capacity: int) -> Floats:
 
 def extended(buffer: Floats, rows: int) -> Floats | None:
     """A writable successor with room for this many more rows, unless the shelf is full or has a longer one in use."""
-    shelf, header = buffer.base, kernel.header_of(block_of(buffer))
-    front = buffer[: block_start(buffer) + kernel.index_start(header.dim) + header.capacity]
+    shelf, growth = buffer.base, _growth(buffer, rows)
     # Never waiting for the lock also keeps a forked child from waiting for ever.
-    if not isinstance(shelf, _Shelf) or header.count + rows > header.capacity or not shelf.lock.acquire(blocking=False):
+    if not isinstance(shelf, _Shelf) or growth < 0 or not shelf.lock.acquire(blocking=False):
         return None
     try:
         while shelf.buffers[-1]() is None:
             shelf.buffers.pop()
-        more = kernel.rows_size(header.dim, header.count + rows) - kernel.rows_size(header.dim, header.count)
-        size = len(front) + more + len(buffer)
-        if shelf.buffers[-1]() is not buffer or 8 * size > len(shelf):
+        if shelf.buffers[-1]() is not buffer or 8 * (len(buffer) + growth) > len(shelf):
             return None
-        successor = shelf.end(size)
+        successor = shelf.end(len(buffer) + growth)
     finally:
         shelf.lock.release()
-    successor[: len(front)] = front
-    kernel.header_of(block_of(successor)).used = len(buffer)
+    _copy_front(buffer, successor)
     return successor
+
+
+@inline
+def _front_size(buffer: Floats) -> int:
+    header = kernel.header_of(block_of(buffer))
+    return block_start(buffer) + kernel.index_start(header.dim) + header.capacity
+
+
+@borrowing
+def _growth(buffer: Floats, rows: int) -> int:
+    """How much longer the successor is. It is negative if the index is full."""
+    header = kernel.header_of(block_of(buffer))
+    more = kernel.rows_size(header.dim, header.count + rows) - kernel.rows_size(header.dim, header.count)
+    return _front_size(buffer) + more if header.count + rows <= header.capacity else -1
+
+
+@borrowing
+def _copy_front(buffer: Floats, successor: Floats) -> None:
+    for at in range(_front_size(buffer)):
+        successor[at] = buffer[at]
+    kernel.header_of(block_of(successor)).used = len(buffer)

@@ -62,13 +62,16 @@ class SmoothStorage:
         return SmoothFit(**self.learnt(buffer), buffer=buffer)
 
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        wanted = _checked(_count(buffer) + room)
-        fits = kernel.has_room(block_of(buffer), wanted)
-        return buffer if fits else shelf.moved(buffer, _roomy(wanted), _roomy(wanted)), contexts
+        if room == 0 or kernel.has_room(block_of(buffer), wanted := _checked(_count(buffer) + room)):
+            return buffer, contexts
+        return shelf.moved(buffer, _roomy(wanted), _roomy(wanted)), contexts
 
     def branch(self, buffer: Floats, room: int) -> Floats:
-        wanted, successor = _checked(_count(buffer) + room), shelf.extended(buffer, room)
-        return shelf.moved(buffer, wanted, _roomy(wanted)) if successor is None else successor
+        successor = shelf.extended(buffer, room)
+        if successor is None:
+            wanted = _checked(_count(buffer) + room)
+            return shelf.moved(buffer, wanted, _roomy(wanted))
+        return successor
 
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
         if size is None:
@@ -103,7 +106,7 @@ def _checked(size: object, least: int = 0) -> int:
 
 def _roomy(size: int) -> int:
     """A little more, so that the rows seldom have to move."""
-    return size + size // 64 + 16
+    return min(size + size // 64 + 32, MOST_PATIENTS)
 
 
 def _starts(block: Floats) -> Ints:
