@@ -49,13 +49,13 @@ def read_text(path: Path, most_bytes: int) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, which may be gzipped."""
     from charset_normalizer import from_bytes
 
-    content = bytearray()
+    pieces: list[bytes] = []
     with reading(path, most_bytes), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-        while piece := stream.read(2**24):  # a pipe or an archive does not show its size
-            content += piece
-            check_size(path, len(content), most_bytes)
+        while piece := stream.read(max(path.stat().st_size + 1, 2**24)):  # a pipe or an archive hides its size
+            pieces.append(piece)
+            check_size(path, sum(map(len, pieces)), most_bytes)
     # A table is mostly digits and punctuation, which the default threshold takes for a wrong decoding.
-    decoded = from_bytes(bytes(content), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    decoded = from_bytes(b"".join(pieces), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
     if decoded is None:
         raise FileError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it again (in Excel, 'CSV UTF-8')")
     return str(decoded)

@@ -5,12 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pytest
-from helpers import config, linear
+from helpers import MODELS, config, linear
 
 import hpcdose as hd
-from hpcdose.cli import main
+from hpcdose.cli import main, uncompiled
 
 LINEAR = "--threshold 0.5 --delta 0.05 --noise 0.1 --norm-bound 1"
 FILES = {
@@ -80,7 +81,7 @@ def test_visits_and_patients_own_curves(run, tmp_path):
     printed = run(f"replay visits.csv {design} --patient who --dose dose --toxicity level --covariate age --apart 1")
     assert "visit 3" in printed
     assert "Covariates: age, level, who." in run(
-        f"replay visits.csv {design} --toxicity drop_{{dose}} --assay-noise 0.1"
+        f"replay visits.csv {design} --toxicity drop_{{dose}} --assay-noise 0.1 --detection-limit 0.3"
     )
 
 
@@ -146,6 +147,17 @@ def test_a_filled_in_file_of_doses_is_kept_and_carries_the_record_on(run, tmp_pa
     (tmp_path / "new.csv").write_text("age,id\n55,D\n")
     assert "learnt from: 3." in run(command)
     assert rows_of(tmp_path / "doses.csv")[0]["sequence"] == "4"
+
+
+@pytest.mark.parametrize("model", [model for model in MODELS if not model.startswith("finite")])
+def test_a_small_record_gives_the_same_doses_uncompiled(model):
+    design, rng = config(MODELS[model], covariates=["a", "b", "c"]), np.random.default_rng(0)
+    new = dict(zip("abc", rng.uniform(0, 0.5, (3, 20)), strict=True))
+    record = new | {"dose": np.full(20, 0.1), "efficacy": np.full(20, 0.05), "toxicity": rng.uniform(0.02, 0.04, 20)}
+    with uncompiled._as_python():
+        doses = hd.recommend(design, record, new).decisions.dose
+    assert doses.all()
+    np.testing.assert_allclose(doses, hd.recommend(design, record, new).decisions.dose, rtol=1e-10)
 
 
 def test_every_output_carries_the_warnings(run, tmp_path):

@@ -3,6 +3,7 @@
 import collections
 import csv
 import gzip
+import sys
 
 import numpy as np
 import openpyxl
@@ -344,11 +345,16 @@ def test_a_series_is_matched_to_its_frame_by_label():
             'P,"1,2',
             "P,1_0,2",
             "P,inf,2",
+            "P,0x10,0x10",
+            "P,1.5f,2",
+            "P,1d2,2",
+            "P,+1,nan",
             'P,"1,234",2',
         ),
     ],
 )
-def test_a_long_file_is_read_as_a_short_one_is(saved, monkeypatch, middle):
+@pytest.mark.parametrize("arrow", [True, False])
+def test_a_long_file_is_read_as_a_short_one_is(saved, monkeypatch, middle, arrow):
     def outcome():
         try:
             table = hd.read_table(saved(f"A title\r\nid,x,n\r\n{rows}{middle}\r\n{rows},,\r\n"), expect=["x", "n"])
@@ -359,7 +365,9 @@ def test_a_long_file_is_read_as_a_short_one_is(saved, monkeypatch, middle):
 
     rows = "".join(f'"P{n}",{n / 8},{n}\r\n' for n in range(30))
     short = outcome()
-    monkeypatch.setattr(delimited, "_SAMPLE", 20)
+    monkeypatch.setattr(delimited, "_SAMPLE", 10)
+    if not arrow:
+        monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert outcome() == short
     if middle == "P,1.5,2":
         assert hd.read_table(saved(f"id,x,n\n{rows * 2}")).column("x").dtype == float

@@ -23,7 +23,7 @@ _SIGNALS = {"noise", "norm_bound", "efficacy_noise", "efficacy_norm_bound", "est
 _TAKES = {
     ModelName.LINEAR: _SIGNALS | {"confidence", "context_bound", "thompson"},
     ModelName.SMOOTH: _SIGNALS | {"length_scale"},
-    ModelName.CALIBRATED: {"start_dose", "target"},
+    ModelName.CALIBRATED: {"start_dose", "target", "detection_limit"},
 }
 _NEEDS = {
     ModelName.LINEAR: ("noise", "norm_bound"),

@@ -57,6 +57,7 @@ DESIGN = {
     ],
     "start_dose": Annotated[float | None, option("The calibrated model's starting dose.")],
     "target": Annotated[float | None, option("The reading that the calibrated model aims for, where that is safe.")],
+    "detection_limit": Annotated[float | None, option("The calibrated model's least reading; lower ones are noise.")],
     "max_dose": Annotated[float | None, option("The full dose, in your unit; 1 by default.")],
     "levels": Annotated[str | None, option("The doses that exist, such as 2.5,5,10.")],
     "noise": Annotated[float | None, option("Toxicity's sub-Gaussian constant.")],

@@ -19,10 +19,10 @@ from ..tables.cells import TEXT, Column, key, labels
 from ..tables.reading import file_and_sheet, read_table
 from ..tables.table import Table, listed
 from ..tables.writing import write_csv
-from ..trials import recommending
 from ..trials.recommending import Recommendation
 from . import options as o
 from .printing import print_grid, print_json, say
+from .uncompiled import recommend_promptly
 
 MOST_PRINTED = 200
 _READINGS = ("expected_toxicity", "upper_toxicity", "last_dose", "last_toxicity")
@@ -56,7 +56,7 @@ def recommend(
     covariates = covariate_columns(config)
     so_far = read_table(record, expect=[*covariates, "dose", "toxicity"])
     new = read_table(patients, expect=covariates).visible()
-    advice = recommending.recommend(config, so_far, new, seed=seed)
+    advice = recommend_promptly(config, so_far, new, seed)
 
     own = _own_columns(new)
     if out is not None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import cast
 
 from ..policy.config import Config
 from ..reports.wording import promise
@@ -32,7 +33,8 @@ def _figures(result: Result) -> Iterator[tuple[str, str]]:
     for name in result.subgroups:
         yield f"  {name}", f"{groups[name]:.2%}" if name in groups else ""
     yield "  of those dosed", f"{result.overdose_rate_dosed:.2%}" if result.dosed_rate.mean else ""
-    if result.settings["trials"] != 1:
+    # With fewer patients to a cohort, the highest of so many rates is mostly chance.
+    if cast(int, result.settings["trials"]) * cast(int, result.settings["cohort"]) >= 1000:
         yield "  in the worst cohort", f"{result.worst_cohort:.2%}"
     if result.by_visit is not None:
         yield "  more than once", f"{result.repeat_overdose_rate:.2%}"

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..kernels.backend.compile import Floats
-from .cells import BLANKS, distinct, is_number, key
+from .cells import BLANKS, TEXT, Column, distinct, is_number, key
 from .table import Table
 
 _CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$")
@@ -20,7 +20,7 @@ _READINGS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
 
 def date_ranks(table: Table, name: str) -> Floats:
     """Numbers that sort as a column's dates do, and NaN for blanks. Refused if the order is in doubt."""
-    column = table.column(name)
+    column = _if_iso(table.column(name))
     if column.dtype.kind in "mM":
         return np.where(np.isnat(column), np.nan, np.unique(column, return_inverse=True)[1])
     cells, index = distinct(column)
@@ -41,6 +41,18 @@ def date_ranks(table: Table, name: str) -> Floats:
             remedy = "the rows' order depends on whether the day or the month comes first; write dates as 2026-03-31"
             table.refuse(name, differs[index], remedy)
     return first[index]
+
+
+def _if_iso(column: Column) -> Column:
+    """The column as NumPy's dates, if that is quick and safe: all are blank or as in 2026-03-31 14:30, with no zone."""
+    if column.dtype.kind in "TUO":
+        texts = column.astype(TEXT)
+        plain = (np.strings.find(texts, "-") == 4) & (np.strings.rfind(texts, "-") == 7)
+        zoned = np.strings.endswith(texts, "Z") | (np.strings.find(texts, "+") >= 0)
+        with contextlib.suppress(ValueError):
+            if ((plain & ~zoned & (np.strings.str_len(texts) <= 26)) | (texts == "")).all():
+                return np.strings.strip(texts).astype("datetime64[us]")
+    return column
 
 
 def _seconds(cell: str, day: Callable[[str], list[float]]) -> list[float]:

@@ -3,30 +3,29 @@
 import csv
 import io
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 import numpy as np
 
 from ..errors import TableError
-from .cells import TEXT, Column, decimal_marks, key
+from .bulk import is_blank, parse_body, plainly_quoted
+from .cells import TEXT, decimal_marks, key
 from .layout import ROWS_SEARCHED, check_extent, find_header, header_of
 from .table import Table
 
 _SEPARATORS = ",;\t|"
-_SAMPLE = 2000
-_PLAIN = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
+_SAMPLE = 500
 
 
 def parse_delimited(text: str, wanted: set[str], origin: str) -> Table:
     """The table in this text, whose header holds the most of the `wanted` names."""
-    head = list(itertools.islice(io.StringIO(text[: 2**22], newline=""), ROWS_SEARCHED))
+    head = list(itertools.islice(io.StringIO(text[: 2**20], newline=""), ROWS_SEARCHED))
     try:
         separator = max(_SEPARATORS, key=lambda mark: _fit(list(csv.reader(head, delimiter=mark)), wanted))
     except csv.Error as error:
         raise TableError(f"{origin} is not a CSV table ({error}); check the file") from None
-    clean = _parse_clean(text, separator, wanted, origin)
+    clean = _parse_long(text, separator, wanted, origin)
     return _parse(io.StringIO(text, newline=""), separator, wanted, origin) if clean is None else clean
 
 
@@ -100,69 +99,33 @@ def _filled_rows(
         yield number, row
 
 
-def _parse_clean(text: str, separator: str, wanted: set[str], origin: str) -> Table | None:
-    """What `_parse` gives, by NumPy's quicker parser, for a long table with one full row to a line. Else None."""
+def _parse_long(text: str, separator: str, wanted: set[str], origin: str) -> Table | None:
+    """What `_parse` gives, but sooner, for a long table with one full row to a line. Else None."""
     text = text.replace("\r\n", "\n") if "\r" in text else text
-    lines = text.split("\n")
-    while lines and not lines[-1].strip(f" {separator}"):
-        lines.pop()
-    if len(lines) <= 2 * _SAMPLE or "\r" in text or not _plainly_quoted(text, separator):
+    tail = text[-(2**16) :]
+    empty_rows = tail[len(tail.rstrip(f" \n{separator}")) :].partition("\n")[2]
+    text = text.removesuffix(empty_rows)
+    lines = text.count("\n") + (not text.endswith("\n"))
+    if lines <= 4 * _SAMPLE or "\r" in text or not plainly_quoted(text, separator):
         return None
+    first = text[: 2**20].split("\n", _SAMPLE)[:-1]
     try:
-        top = _parse(lines[:_SAMPLE], separator, wanted, origin)
-        start = int(top.rows[0]) - 1 if len(top) else 0
-        header, *sample = _rows([*lines[start - 1 : _SAMPLE], *lines[-_SAMPLE:]], separator, origin)
+        top = _parse(first, separator, wanted, origin)
+        skip = int(top.rows[0]) - 1 if len(top) else 0
+        header, *sample = _rows(first[skip - 1 :], separator, origin)
     except TableError:
         return None
     names = [name.strip() for name in header]
-    if tuple(filter(None, names)) != top.names or {len(row) for row in sample} != {len(names)} or len(names) < 2:
+    if tuple(filter(None, names)) != top.names or set(map(len, sample)) != {len(names)} or len(names) < 2:
         return None
-    check_extent(len(lines) - start, len(names), origin)
+    check_extent(lines - skip, len(names), origin)
 
+    # Columns that nobody asked for stay as written, since they may be ids.
     points = separator != ";" and top.decimal_mark == "."
-    columns = list(zip(names, zip(*sample, strict=True), strict=True))
-    as_texts = [f"U{max(map(len, cells)) + 6}" for _, cells in columns]
-    if sum(int(kind[1:]) for kind in as_texts) > 8 * len(text) / len(lines) + 6 * len(names):
-        return None  # a few long remarks would set every row's size
-    kinds = [
-        _number_kind(cells) or kind if points and name and (not wanted or key(name) in wanted) else kind
-        for (name, cells), kind in zip(columns, as_texts, strict=True)
-    ]
-    for tried in dict.fromkeys([",".join(kinds), ",".join(as_texts)]):
-        try:
-            body = np.loadtxt(lines[start:], dtype=tried, delimiter=separator, quotechar='"', comments=None)
-        except ValueError:
-            continue
-        cells = _columns([body[field] for field in body.dtype.names or ()], names)
-        if cells is not None and len(body) == len(lines) - start:
-            return attrs.evolve(top, cells=cells, rows=np.arange(start + 1, len(lines) + 1))
-        break
-    return None
-
-
-def _plainly_quoted(text: str, separator: str) -> bool:
-    """Whether every quote is at the edge of a cell. NumPy reads the others more leniently than is safe."""
-    edges = (f'{separator}"', '\n"', f'"{separator}', '"\n')
-    return '"' not in text or text.count('"') == sum(map(text.count, edges)) + (text[0] == '"') + (text[-1] == '"')
-
-
-def _number_kind(cells: Sequence[str]) -> str | None:
-    if not all(map(_PLAIN.fullmatch, cells[::10])) or "" in cells:
+    may_convert = [points and (not wanted or key(name) in wanted) for name in names]
+    columns = parse_body(text, skip, lines - skip, separator, list(zip(*sample, strict=True)), may_convert)
+    past_the_names = max(place for place, name in enumerate(names) if name) + 1
+    if columns is None or not all(is_blank(column).all() for column in columns[past_the_names:]):
         return None
-    return "i8" if "".join(cells).replace("-", "").isdigit() else "f8"
-
-
-def _columns(fields: Sequence[Column], names: Sequence[str]) -> tuple[Column, ...] | None:
-    """The named fields. None if text was cut short or lies past the last name, or if a row is empty."""
-    last = max(place for place, name in enumerate(names) if name)
-    texts = {place: field.astype(np.str_, copy=False) for place, field in enumerate(fields) if field.dtype.kind == "U"}
-    for place, text in texts.items():
-        if np.strings.str_len(text).max() >= (1 if place > last else text.itemsize // 4):
-            return None
-    if len(texts) == len(fields):
-        empty = np.arange(len(fields[0]))
-        for text in texts.values():
-            empty = empty[np.strings.strip(text[empty]) == ""]
-        if len(empty):
-            return None
-    return tuple(field for field, name in zip(fields, names, strict=True) if name)
+    cells = tuple(column for column, name in zip(columns, names, strict=True) if name)
+    return attrs.evolve(top, cells=cells, rows=np.arange(skip + 1, lines + 1))
