@@ -75,7 +75,7 @@ def test_the_first_command_shows_more_drug_than_a_fixed_dose_at_less_risk_to_the
 
 def test_visits_and_patients_own_curves(run, tmp_path):
     design = "--threshold 1 --delta 0.05 --start-dose 0.1"
-    assert "visit 3" in run(f"simulate {design} --dim 0 --visits 3 --apart 2 --rounds 30 --trials 2")
+    assert "visit 3" in run(f"simulate {design} --dim 0 --visits 3 --apart 2 --target 0.5 --rounds 30 --trials 2")
     rows = "".join(f"{n % 5},{n},{n % 5},0.5,0.4,0.3,0.9\n" for n in range(15))
     (tmp_path / "visits.csv").write_text(f"who,sequence,age,dose,level,drop_0.5,drop_1\n{rows}")
     printed = run(f"replay visits.csv {design} --patient who --dose dose --toxicity level --covariate age --apart 1")

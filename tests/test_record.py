@@ -33,6 +33,7 @@ def test_rows_are_put_in_the_order_of_their_dates(form):
 @pytest.mark.parametrize(
     ("columns", "expected"),
     [
+        ({"date": [46101, 46027.5, 46047]}, [1, 2, 0]),
         ({"date": pd.to_datetime(DAYS)}, [1, 2, 0]),
         ({"date": ["1/1/2026 1:00 PM", "1/1/2026 12:30 AM", "1/1/2026 11:00 AM"]}, [1, 2, 0]),
         ({"date": ["2026-02-02", "2026-01-01", "2026-01-01"]}, [1, 2, 0]),
@@ -56,6 +57,8 @@ def test_the_order(columns, expected):
         ({"date": ["01/02/2026", "02/01/2026", "03/03/2026"]}, "whether the day or the month comes first"),
         ({"date": ["2026-01-01", "soon", "2026-01-03"]}, "row 1.*not a date"),
         ({"date": ["2026-02-01", "", "2026-01-03"]}, "row 1.*place in the dosing order is unknown"),
+        ({"date": ["28022026", "01032026", "02032026"]}, "not a date"),
+        ({"date": [28.2, 1.3, 2.3]}, "not a date"),
         ({"sequence": [2, 3, ""]}, "row 2.*place in the dosing order is unknown"),
         ({"sequence": [1, 2, 2]}, "row 1.*row 2.*used twice"),
         ({"id": ["007", "8", 7.0]}, 'row 0.*row 2.*patient = "id".*their own id'),

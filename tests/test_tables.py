@@ -300,6 +300,7 @@ def test_a_patient_is_not_a_summary(saved, text):
         ("A1,Ann,North,F,x,y,7,\nid,name,site,sex,a,b,dose,toxicity\nP1,Bo,South,M,x,y,7,", "row 1: data above"),
         ("id,dose,toxicity,notes\nP1,7,1,9,", "row 2: 5 cells under 4"),
         ("id,dose,toxicity,notes\nP1,7,0.2,\nP2,7,0.3,\nP3,7,1,9,", "row 4: 5 cells under 4"),
+        ("dose,toxicity\nmg,mg/L\n7,0.2", "row 2.*units"),
         ("dose,toxicity\n7,#N/A", "row 2.*correct the formula"),
     ],
 )

@@ -62,7 +62,8 @@ def recommend(
     if out is not None:
         _write(out, advice, so_far, new, own)
     # Whatever is not a covariate may say who the patient is.
-    others = {name: cells for name, cells in own.items() if key(name) not in map(key, covariates)}
+    keys = set(map(key, covariates))
+    others = {name: cells for name, cells in own.items() if key(name) not in keys}
     if as_json:
         print_json(_as_dict(advice, new, others))
     else:
@@ -77,7 +78,7 @@ def _own_columns(new: Table) -> dict[str, Column]:
         clashes = key(name) in (*TO_FILL, "reason", "row") or (key(name) == "sequence" and new.holds_numbers(name))
         if name not in new.hidden_names and key(name) not in ADDED and not (clashes and _is_blank(cells)):
             label = f"supplied_{name}" if clashes else name
-            while key(label) in map(key, own):
+            while label in own or (clashes and label in new):
                 label += "_"
             own[label] = cells
     return own
@@ -136,7 +137,8 @@ def _write(path: Path, advice: Recommendation, record: Table, new: Table, own: d
 
     by_key, blank = {key(name): cells for name, cells in columns.items()}, [""] * len(new)
     names = [name for name in record.names if name not in record.hidden_names]
-    names += [name for name in columns if key(name) not in map(key, names)]
+    taken = set(map(key, names))
+    names += [name for name in columns if key(name) not in taken]
     rows = zip(*(by_key.get(key(name), blank) for name in names), strict=True)
     write_csv(path, itertools.chain([names], rows), new.separator)
 

@@ -129,7 +129,7 @@ def replay(
 
 def _other_numbers(table: Table, taken: Sequence[str]) -> list[str]:
     """The columns of numbers that are not outcomes, and do not say who a patient is or when they came."""
-    keeping = [*id_columns(table), *order_columns(table), *TO_FILL, *ADDED]
+    keeping = [*id_columns(table), *order_columns(table), *TO_FILL, *ADDED, *table.hidden_names]
     patterns = [re.escape(key(name)).replace(re.escape("{dose}"), r"[\d.]+") for name in (*taken, *keeping)]
     others = sorted((name for name in table.names if not re.fullmatch("|".join(patterns), key(name))), key=key)
     names = [name for name in others if table.holds_numbers(name)]

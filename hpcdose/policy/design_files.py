@@ -16,7 +16,7 @@ LARGEST_TOML = 16 * 2**20
 
 
 def read_toml(file: Path) -> dict[str, object]:
-    content = read_text(file, LARGEST_TOML)
+    content = read_text(file, LARGEST_TOML).replace("\r\n", "\n").replace("\r", "\n")
     try:
         return tomllib.loads(content)
     except (ValueError, RecursionError) as error:

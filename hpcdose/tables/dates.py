@@ -13,7 +13,7 @@ from .cells import BLANKS, TEXT, Column, distinct, is_number, key
 from .table import Table
 
 _CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$")
-_NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y")
+_NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y")
 # The ways to read a date such as 01/02/03. One column is read in one way.
 _READINGS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
 
@@ -25,14 +25,19 @@ def date_ranks(table: Table, name: str) -> Floats:
         return np.where(np.isnat(column), np.nan, np.unique(column, return_inverse=True)[1])
     cells, index = distinct(column)
     blank = np.array([key(cell) in BLANKS for cell in cells], dtype=bool)
-    if all(skip or is_number(cell) for cell, skip in zip(cells, blank, strict=True)):  # days, or serial numbers
-        return table.numbers(name, may_be_blank=True)
+    if all(skip or is_number(cell) for cell, skip in zip(cells, blank, strict=True)):
+        days = table.numbers(name, may_be_blank=True)
+        # Counts of days or seconds, but not 31032026, or 31.3 for the end of March.
+        if not (((days >= 1e5) & (days < 1e8)) | ((days < 1000) & (days % 1 > 0))).any():
+            return days
+        cells = [cell.removesuffix(".0") for cell in cells]
 
     day = functools.cache(_day)
     readings = np.array([_seconds(cell, day) for cell in cells]).T
     unread = np.isnan(readings) & ~blank
     if unread.any(axis=1).all():
-        table.refuse(name, unread[unread.sum(axis=1).argmin()][index], "not a date; write dates as 2026-03-31")
+        remedy = "not a date; write dates as 2026-03-31, or rename the column if it is not the date of dosing"
+        table.refuse(name, unread[unread.sum(axis=1).argmin()][index], remedy)
     first, *others = (
         np.where(blank, np.nan, np.unique(times, return_inverse=True)[1]) for times in readings[~unread.any(axis=1)]
     )

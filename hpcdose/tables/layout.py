@@ -58,9 +58,13 @@ def check_extent(rows: int, columns: int, origin: str) -> None:
 
 
 def refuse_summaries(table: Table) -> None:
-    """A row of totals would be learnt as a patient who tolerated everyone's doses at once."""
+    """A row of totals would be learnt as a patient who tolerated everyone's doses at once. Nor are units one."""
     if len(table) < 2:
         return
+    first, second = ([key(column[row]) for column in table.cells] for row in (0, 1))
+    words = sum(is_number(below) and cell not in BLANKS for cell, below in zip(first, second, strict=True))
+    if words >= 2 and not any(map(is_number, first)):
+        raise TableError(f"{table.where(0)} has no numbers, and seems to hold units or labels; remove the row")
     # Subtotals can be anywhere, but have a label.
     early = table.cells[0][:2000].tolist() if table.cells[0].dtype.kind in "TUO" else []
     labelled = {cell for cell in set(early) if _SUMMARY.fullmatch(key(cell))}

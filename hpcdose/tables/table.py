@@ -182,7 +182,10 @@ class Table:
 
     def holds_numbers(self, name: str) -> bool:
         """Whether any cell of the column `name` is a number, as against a column of labels or remarks."""
-        return any(is_number(str(cell)) for cell in self.column(name))
+        column = self.column(name)
+        if column.dtype.kind in "biuf":
+            return bool(np.isfinite(column).any())
+        return any(is_number(str(cell)) for cell in column[:100]) or any(map(is_number, distinct(column)[0]))
 
     def _parse(self, name: str, texts: NDArray[np.str_]) -> Floats:
         # Python reads 1_0 as 10.
