@@ -14,7 +14,7 @@ from .errors import FileError, LimitError, shown
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-# Left free, the detector reads short Western files as Baltic or Chinese.
+# In order of preference. Left free, the detector reads short Western files as Baltic or Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -55,7 +55,8 @@ def read_text(path: Path, most_bytes: int) -> str:
             pieces.append(piece)
             check_size(path, sum(map(len, pieces)), most_bytes)
     # A table is mostly digits and punctuation, which the default threshold takes for a wrong decoding.
-    decoded = from_bytes(b"".join(pieces), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
+    matches = from_bytes(b"".join(pieces), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    decoded = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if decoded is None:
         raise FileError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it again (in Excel, 'CSV UTF-8')")
     return str(decoded)

@@ -242,6 +242,11 @@ def test_text_is_decoded_as_it_was_saved(saved, encoding, note):
     assert list(hd.read_table(saved(f"a,note\n1,{note}\n", encoding)).column("note")) == [note]
 
 
+def test_valid_utf8_is_never_taken_for_windows_text(saved):
+    text = "id,age,note\nP0,47,ok\nP1,86,✅\nP2,43,\nP3,76,\nP4,55,seen at the clinic\n"
+    assert hd.read_table(saved(text)).column("note")[1] == "✅"
+
+
 def test_parquet_and_gzip(saved, tmp_path):
     pd.read_csv(saved(CLEAN)).to_parquet(tmp_path / "table.parquet")
     (tmp_path / "table.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
