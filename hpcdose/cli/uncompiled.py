@@ -6,7 +6,6 @@ The command line does so whether or not they are cached, so that the same inputs
 import contextlib
 from collections.abc import Iterator
 
-import numba
 import numpy as np
 
 from ..errors import DosingError
@@ -17,7 +16,7 @@ from ..tables.table import Table
 from ..trials.recommending import Recommendation, recommend
 
 # About half a second of Python, in steps of a kernel's inner loops.
-_MOST_STEPS = 1_000_000
+_MOST_STEPS = 2_000_000
 
 
 def recommend_promptly(config: Config, record: Table, patients: Table, seed: int) -> Recommendation:
@@ -25,7 +24,7 @@ def recommend_promptly(config: Config, record: Table, patients: Table, seed: int
     size = (config.model.dim or 0) + (0 if growing(config) is None else rows)
     if rows * (size + 30) ** 2 <= _MOST_STEPS:
         try:
-            with _as_python():
+            with _as_python(config):
                 return recommend(config, record, patients, seed=seed)
         except DosingError:
             raise
@@ -35,14 +34,13 @@ def recommend_promptly(config: Config, record: Table, patients: Table, seed: int
 
 
 @contextlib.contextmanager
-def _as_python() -> Iterator[None]:
-    """Numba's switch holds for the whole process, so only a command may use this."""
-    before = vars(numba.config)["DISABLE_JIT"]
+def _as_python(config: Config) -> Iterator[None]:
+    """The model's doors are shared by the whole process, so only a command may swap them."""
+    doors = ledger_entries_for(config._kit.storage.kernel_type)
+    compiled = {"replay": doors.replay, "advise": doors.advise}
+    vars(doors).update({name: getattr(door, "py_func", door) for name, door in compiled.items()})
     try:
-        ledger_entries_for.cache_clear()
-        vars(numba.config)["DISABLE_JIT"] = 1
         with np.errstate(all="ignore"):
             yield
     finally:
-        vars(numba.config)["DISABLE_JIT"] = before
-        ledger_entries_for.cache_clear()
+        vars(doors).update(compiled)
