@@ -28,7 +28,7 @@ threshold = 0.5
 delta = 0.05
 covariates = ["x0", "x1"]
 patient = "id"
-model = { kind = "calibrated", dim = 2, start_dose = 0.1 }
+model = { kind = "calibrated", start_dose = 0.1 }
 """
 COMMANDS = {
     "simulate": "simulate --threshold 0.5 --delta 0.05 --start-dose 0.1 --rounds 300 --trials 100",
