@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason, Status
 from ...kernels.messages import NO_CAUSE, Bounds, Patient
 from ...kernels.rule import Rule, count_up_to, dose_for, effect_at, safe_effect
@@ -105,13 +105,13 @@ def _capped(offer: Offer, settings: Settings, levels: Floats, seen: Experience, 
     return offer
 
 
-@called
+@inline
 def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level: float) -> Bounds:
     """The most that the model would give a patient who may run the risk `level`."""
     settings, progress = settings_of(memory.block), progress_of(memory.block)
     returns = goes_by_past(memory.block, patient.past)
     scores = forecaster_of(memory, returns).scores
-    outlook, placed = look(memory, patient.x, patient.past, returns)
+    outlook = look(memory, patient.x, patient.past, returns)[0]
     seen, start = _experience(memory.block, rule, levels, patient.past, returns), progress.start_dose
     offer = _capped(Offer(rule.maximum, Reason.FULL_DOSE), settings, levels, seen, start)
     frontier, predicts = max(seen.tolerated, start), is_ready(scores.tally) and not nothing_read(progress)
@@ -135,5 +135,5 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
 
     given_up = progress.restarts == MOST_RESTARTS and not is_settled(scores.tally, settings.delta)
     no_level = Reason.LOWEST_LEVEL_TOXIC if given_up else Reason.NO_SAFE_LEVEL
-    efficacy = efficacy_bound(memory, patient, placed, returns)
+    efficacy = efficacy_bound(memory, patient.x, returns)
     return Bounds(Status.OK, efficacy, bound, offer.dose, offer.reason, no_level, NO_CAUSE)

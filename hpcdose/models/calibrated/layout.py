@@ -45,6 +45,21 @@ class Progress:
     refused: int  # patients whom the drug seemed to harm
 
 
+class Latest:
+    """A forecaster's latest outlook. An update reuses the work of the decision before it."""
+
+    fresh: bool
+    usual: float
+    response: float
+    bend: float
+    doubt: float
+    leverage: float
+    spread: float
+    inside: float
+    outside: float
+
+
+_latest_of, LATEST_SIZE = record(Latest)
 settings_of, SETTINGS_SIZE = record(Settings)
 _progress_of, PROGRESS_SIZE = record(Progress)
 HEADER_SIZE = SETTINGS_SIZE + PROGRESS_SIZE
@@ -61,6 +76,17 @@ def progress_of(block: Floats) -> Progress:
 
 
 @inline
+def latest_in(scratch: Floats, returns: bool) -> Latest:
+    return _latest_of(part(scratch, LATEST_SIZE if returns else 0, LATEST_SIZE))
+
+
+@inline
+def outdate(scratch: Floats) -> None:
+    """Call this after any change to a forecaster."""
+    latest_in(scratch, False).fresh = latest_in(scratch, True).fresh = False
+
+
+@inline
 def forecaster_start(dim: int, returns: bool) -> int:
     return HEADER_SIZE + (forecaster_size(dim) if returns else 0)
 
@@ -72,8 +98,8 @@ def groups_start(dim: int) -> int:
 
 @inline
 def covariates_start(dim: int) -> int:
-    """The scratch space holds each forecaster's work, and then a return visit's covariates."""
-    return work_size(dim) + work_size(dim + CHANGES)
+    """The scratch space holds both forecasters' `Latest`, their work, and then a return visit's covariates."""
+    return 2 * LATEST_SIZE + work_size(dim) + work_size(dim + CHANGES)
 
 
 @inline
@@ -81,7 +107,8 @@ def forecaster_of(memory: Memory, returns: bool) -> Forecaster:
     dim = settings_of(memory.block).dim
     size = dim + CHANGES if returns else dim
     block = part(memory.block, forecaster_start(dim, returns), forecaster_size(size))
-    return forecaster_at(block, part(memory.scratch, work_size(dim) if returns else 0, work_size(size)), size)
+    scratch = part(memory.scratch, 2 * LATEST_SIZE + (work_size(dim) if returns else 0), work_size(size))
+    return forecaster_at(block, scratch, size)
 
 
 @inline

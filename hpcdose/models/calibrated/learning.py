@@ -3,12 +3,12 @@
 import math
 
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend.inlining import inline
 from ...kernels.messages import Patient, Report
 from ...kernels.rule import Rule
 from .dosing import MOST_RESTARTS, dose_within, fallback_dose, nothing_read, propose
 from .forecaster import Reading, grade
-from .layout import Memory, forecaster_of, forecaster_start, groups_start, progress_of, settings_of, tally_in
+from .layout import Memory, forecaster_of, forecaster_start, groups_start, outdate, progress_of, settings_of, tally_in
 from .predicting import expected_efficacy, goes_by_past, look
 from .regression import include
 from .scores import FEWEST_SCORES, drop_largest, is_settled
@@ -19,10 +19,11 @@ LOW = 0.1
 SMALLEST_START = 1e-200
 
 
-@called
-def _forget(block: Floats, returns_only: bool) -> None:
+@inline
+def _forget(memory: Memory, returns_only: bool) -> None:
     """Empty the forecasters. The debts stay, so the promise does."""
-    dim = settings_of(block).dim
+    block, dim = memory.block, settings_of(memory.block).dim
+    outdate(memory.scratch)
     for at in range(forecaster_start(dim, returns_only), groups_start(dim)):
         block[at] = 0.0
     if not returns_only:
@@ -30,18 +31,18 @@ def _forget(block: Floats, returns_only: bool) -> None:
 
 
 @inline
-def _move_floor(block: Floats, patient: Patient, report: Report) -> None:
+def _move_floor(memory: Memory, patient: Patient, report: Report) -> None:
     """A low reading's logarithm may be all noise. But a floor hides a steep curve, so it waits for evidence."""
-    settings, progress = settings_of(block), progress_of(block)
-    low, is_early = LOW * settings.aim, not is_settled(tally_in(block, False), settings.delta)
+    settings, progress = settings_of(memory.block), progress_of(memory.block)
+    low, is_early = LOW * settings.aim, not is_settled(tally_in(memory.block, False), settings.delta)
     is_sinking = is_early and report.dose <= 0.5 * progress.start_dose and not progress.start_too_high
     is_noise = report.toxicity <= 0.0 or (report.toxicity < low and is_sinking and not has_past(patient.past))
     if is_noise and progress.floor < low:
         progress.floor = low
         if is_early:
-            _forget(block, False)
+            _forget(memory, False)
     elif nothing_read(progress) and report.toxicity >= progress.floor:
-        _forget(block, False)  # all that they hold is the floor
+        _forget(memory, False)  # all that they hold is the floor
 
 
 @inline
@@ -83,7 +84,7 @@ def learn_dosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient, re
     settings, progress = settings_of(memory.block), progress_of(memory.block)
     progress.stalled = 0
     if settings.logarithmic:
-        _move_floor(memory.block, patient, report)
+        _move_floor(memory, patient, report)
     _note_dose(memory.block, rule, levels, patient, report)
 
     returns, reading = has_past(patient.past), _reading_of(memory.block, report)
@@ -99,15 +100,16 @@ def learn_dosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient, re
         efficacy = report.efficacy / report.effect
         progress.measured += 1
     include(fit, placed, reading.dose - own_dose, response - own_response, overshoot, efficacy)
+    outdate(memory.scratch)
     if len(patient.past) > 0:
         remember(patient.past, settings.dim, patient.x, reading.dose, response)
 
 
 @inline
-def _restart(block: Floats, rule: Rule, levels: Floats, returns: bool) -> None:
-    progress = progress_of(block)
+def _restart(memory: Memory, rule: Rule, levels: Floats, returns: bool) -> None:
+    progress = progress_of(memory.block)
     progress.restarts += 1
-    _forget(block, returns)
+    _forget(memory, returns)
     if not returns:
         implied = dose_within(rule, progress.worst_ratio)
         progress.start_dose = levels[0] if len(levels) > 0 else min(progress.start_dose, max(implied, SMALLEST_START))
@@ -115,7 +117,7 @@ def _restart(block: Floats, rule: Rule, levels: Floats, returns: bool) -> None:
         progress.fallback_given = progress.fallback_overdoses = 0
 
 
-@called
+@inline
 def learn_undosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient) -> None:
     """After 1/δ patients in a row for whom no dose seemed safe, suspect a wild outcome."""
     delta, progress = settings_of(memory.block).delta, progress_of(memory.block)
@@ -128,5 +130,6 @@ def learn_undosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient) 
         scores = forecaster_of(memory, returns).scores
         if is_settled(scores.tally, delta) and scores.tally.kept > FEWEST_SCORES:
             drop_largest(scores)
+            outdate(memory.scratch)
         elif progress.restarts < MOST_RESTARTS:
-            _restart(memory.block, rule, levels, returns)
+            _restart(memory, rule, levels, returns)

@@ -3,13 +3,12 @@
 import math
 
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part
-from ...kernels.messages import Patient
 from .curve import Outlook
 from .forecaster import PRIOR_BEND, bend_of, outlook_of
-from .layout import Memory, covariates_start, forecaster_of, progress_of, settings_of, tally_in
-from .regression import Placed, Regression, place, responses_of, work_of
+from .layout import Latest, Memory, covariates_start, forecaster_of, latest_in, progress_of, settings_of, tally_in
+from .regression import Placed, Regression, is_placed, place, responses_of, work_of
 from .scores import is_ready
 from .visits import CHANGES, describe_return, has_past, past_of
 
@@ -30,21 +29,34 @@ def bend_in(memory: Memory, returns: bool, prior: float) -> tuple[float, float]:
     return bend_of(fit, scores.tally, prior)
 
 
-@called
+@inline
+def _foresee(memory: Memory, covariates: Floats, returns: bool) -> Latest:
+    fit, latest = forecaster_of(memory, returns).fit, latest_in(memory.scratch, returns)
+    if not (latest.fresh and is_placed(fit, covariates)):
+        bend, doubt = bend_in(memory, False, PRIOR_BEND)
+        if returns:
+            bend, doubt = bend_in(memory, True, bend)
+        placed = place(fit, covariates)
+        outlook = outlook_of(fit, placed, bend, doubt)
+        latest.usual, latest.response, latest.bend, latest.doubt, latest.leverage, latest.spread = outlook
+        latest.fresh, (latest.inside, latest.outside) = True, placed
+    return latest
+
+
+@inline
 def look(memory: Memory, x: Floats, past: Floats, returns: bool) -> tuple[Outlook, Placed]:
     """Place a patient in one forecaster. That of return visits predicts the change from their own means."""
-    bend, doubt = bend_in(memory, False, PRIOR_BEND)
     covariates, own_dose, own_response = part(x, 0, len(x)), 0.0, 0.0
     if returns:
         dim = settings_of(memory.block).dim
-        written = part(memory.scratch, covariates_start(dim), dim + CHANGES)
-        describe_return(forecaster_of(memory, False).fit, bend, past, x, written)
-        covariates, own_dose, own_response = written, past_of(past).dose, past_of(past).response
-        bend, doubt = bend_in(memory, True, bend)
-    fit = forecaster_of(memory, returns).fit
-    placed = place(fit, covariates)
-    seen = outlook_of(fit, placed, bend, doubt)
-    return Outlook(seen.usual + own_dose, seen.response + own_response, bend, doubt, seen.leverage, seen.spread), placed
+        changes = part(memory.scratch, covariates_start(dim), dim + CHANGES)
+        describe_return(forecaster_of(memory, False).fit, bend_in(memory, False, PRIOR_BEND)[0], past, x, changes)
+        covariates, own_dose, own_response = changes, past_of(past).dose, past_of(past).response
+    seen = _foresee(memory, covariates, returns)
+    usual, response = seen.usual + own_dose, seen.response + own_response
+    return Outlook(usual, response, seen.bend, seen.doubt, seen.leverage, seen.spread), Placed(
+        seen.inside, seen.outside
+    )
 
 
 @inline
@@ -54,14 +66,13 @@ def expected_efficacy(fit: Regression) -> float:
 
 
 @inline
-def efficacy_bound(memory: Memory, patient: Patient, placed: Placed, returns: bool) -> float:
+def efficacy_bound(memory: Memory, x: Floats, returns: bool) -> float:
     """An optimistic efficacy. A refusal teaches nothing, so each one widens it, and bad luck cannot end dosing."""
     progress = progress_of(memory.block)
     if progress.measured < FEWEST_EFFICACIES:
         return math.inf
-    if returns:
-        placed = look(memory, patient.x, patient.past, False)[1]
+    inside = _foresee(memory, x, False).inside if returns else latest_in(memory.scratch, False).inside
     fit = forecaster_of(memory, False).fit
     rows, variance = fit.sums.rows, max(responses_of(fit.squares).efficacy, 0.0) / (progress.measured - 1)
-    leverage = (1.0 + rows * placed.inside) / progress.measured
+    leverage = (1.0 + rows * inside) / progress.measured
     return expected_efficacy(fit) + math.sqrt(variance * leverage * math.log(rows + progress.refused + 1.0))

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import LANES, add_scaled, padded
 from ...kernels.backend.records import part, record
 from ...kernels.factor import add_outer, project, pull_back, tiled
@@ -169,6 +169,14 @@ def place(fit: Regression, x: Floats) -> Placed:
 
 
 @inline
+def is_placed(fit: Regression, x: Floats) -> bool:
+    values, same = work_of(fit.scratch, fit.dim).values, True
+    for j in range(fit.dim):
+        same &= values[j] == x[j]
+    return same
+
+
+@inline
 def _absorb(fit: Regression, work: Work, weight: float, leverage: float) -> None:
     """Sherman–Morrison, for the projected row and its residuals."""
     rows, growth = tiled(fit.dim), 1.0 + weight * leverage
@@ -188,7 +196,7 @@ def _wanted_ridge(column: Column, share: float) -> float:
     return column.ridge if 0.5 * wanted <= column.ridge <= 2.0 * wanted else max(wanted, 0.1 * column.ridge)
 
 
-@called
+@inline
 def _move_ridges(fit: Regression) -> None:
     """A ridge is a made-up row that has one covariate and no response. Lowering it takes such a row away."""
     work = work_of(fit.scratch, fit.dim)
