@@ -41,6 +41,13 @@ def test_it_finds_the_subgroup_or_dose_that_the_overall_rate_hides():
     assert exceeded(hd.audit(log(5000, lambda c: 0.12 * (c["dose"] == 5)), design)) == ["dose 5"]
 
 
+def test_a_designs_groups_are_audited_and_a_dose_as_printed_is_its_level():
+    levels = hd.DoseLevels([0.1 * 3, 2 / 3])
+    design = hd.Config(model=hd.Calibrated(dim=0, start_dose=0.1 * 3), doses=levels, groups={"age": [50]}, **TERMS)
+    audit = hd.audit({"dose": [0.3, 0.666666], "toxicity": [0.5, 0.4], "age": [40, 60]}, design)
+    assert [f.group for f in audit.findings[1:]] == ["dose 0.3", "dose 0.666667", "age: under 50", "age: 50 and over"]
+
+
 def test_looking_after_every_overdose_keeps_the_false_alarm_rate():
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(300):
