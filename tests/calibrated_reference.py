@@ -39,15 +39,17 @@ class Forecast:
         self.spread, p = 1, varying.sum()
         explained = (deviations[:, 2] ** 2).sum() - left[2, 2]
         if n > 4 * (p + 1) and explained > 0:
-            trust = max(1 - max(p - 2, 1) * left[2, 2] / (n - p - 1) / explained, 0) * n / (n + 200)
+            trust = max(1 - max(p - 2, 1) * left[2, 2] / (n - p - 1) / explained, 0) * n**2 / (n**2 + 300**2)
             self.spread = np.clip(1 + trust * (overshoot / responses[:, 2].mean() - 1), 0.75, 2)
 
     def dose(self, z, leverage, doubt):
         """Where the bound is 1."""
         exponent = max(1 + self.bend, 0.3)
 
+        descent = max(1 + self.bend - self.typical * np.sqrt(self.doubt), 0.4, 0 if doubt else min(exponent, 1))
+
         def bound(u):
-            slope = exponent if u > 0 else max(exponent - z * np.sqrt(doubt) / 2, 0.4)
+            slope = exponent if u > 0 else descent
             return self.usual + self.response + slope * u + z * np.sqrt(1 + leverage + doubt * max(u, 0) ** 2)
 
         return np.exp(self.usual + optimize.brentq(bound, -500, 500, xtol=1e-13))

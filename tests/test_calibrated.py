@@ -106,6 +106,12 @@ def test_an_unknown_curve_is_learnt(name):
         assert short.worst_cohort.mean <= 0.09
 
 
+def test_a_dose_is_cut_at_least_in_proportion_while_the_curve_is_unknown():
+    history = {"dose": 0.4, "toxicity": [2.1, 2.2, 2.3, 2.4, 2.2, 2.3], "source": hd.Source.EXTERNAL}
+    state = hd.update_many(hd.init(design(0, 0.4)), np.zeros((6, 0)), **history)
+    assert 0 < hd.decide(state, []).dose <= 0.4 / 2.3
+
+
 def test_a_toxic_start_costs_few_patients():
     result = hd.simulate(design(5, start_dose=0.8), hd.LogNormal(dim=5), rounds=40, trials=2000)
     assert result.by_round.overdose_rate.mean[0] > 0.75

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import hpcdose as hd
 
-COVARIATES = ["age", "smoker", hd.Categorical("gene", ["a", "b", "c"])]
+COVARIATES = ["age", hd.Numeric("smoker", centre=0.3, scale=0.7), hd.Categorical("gene", ["a", "b", "c"])]
 GROUPED = {"dim": 4, "covariates": COVARIATES, "groups": {"age": [50], "site": None}, "brake": None}
 PEOPLE = st.fixed_dictionaries(
     {

@@ -4,7 +4,8 @@ With a = ln(effect) and u = a − `usual`, the bound on the log scale is
 
     ln(reading) ≤ usual + response + exponent·u + margin·√(1 + leverage + doubt·u²)
 
-A known curve has an exponent of 1 and no doubt.
+Below the usual dose it is a line, so that a low enough dose is always safe. A known curve has an exponent of 1
+and no doubt.
 """
 
 import math
@@ -22,6 +23,7 @@ class Outlook(NamedTuple):
     response: float  # toxicity over effect at that dose, on the model's scale
     bend: float  # the curve's exponent, less 1
     doubt: float  # the variance of the bend, in squared scores
+    descent: float  # the slope below the usual dose
     leverage: float
     spread: float  # of such patients' errors, relative to everyone's
 
@@ -32,20 +34,21 @@ def exponent_of(outlook: Outlook) -> float:
 
 
 @inline
+def descent_for(bend: float, error: float) -> float:
+    """Going down, a steep curve is the hopeful guess, so take one standard error off the exponent."""
+    return max(1.0 + bend - error, FLATTEST_FALL)
+
+
+@inline
 def at_face_value(outlook: Outlook) -> Outlook:
-    """As if the regression had no error."""
-    return Outlook(outlook.usual, outlook.response, outlook.bend, 0.0, 0.0, outlook.spread)
+    """As if the regression had no error. Even so, a fall that is steeper than proportional needs evidence."""
+    descent = max(outlook.descent, min(1.0 + outlook.bend, 1.0))
+    return Outlook(outlook.usual, outlook.response, outlook.bend, 0.0, descent, 0.0, outlook.spread)
 
 
 @inline
 def width_at(outlook: Outlook, u: float) -> float:
     return math.sqrt(1.0 + outlook.leverage + outlook.doubt * u * u)
-
-
-@inline
-def _descent(outlook: Outlook, margin: float) -> float:
-    """The bound's slope below the usual dose. It is a line, so that a low enough dose is always safe."""
-    return max(exponent_of(outlook) - 0.5 * margin * math.sqrt(outlook.doubt), FLATTEST_FALL)
 
 
 @inline
@@ -59,7 +62,7 @@ def reading_at(outlook: Outlook, logarithmic: bool, margin: float, effect: float
     if not logarithmic or effect == 0.0:
         return effect * (outlook.response + margin * width_at(outlook, 0.0))
     u = math.log(effect) - outlook.usual
-    slope = exponent_of(outlook) if u > 0.0 else _descent(outlook, margin)
+    slope = exponent_of(outlook) if u > 0.0 else outlook.descent
     return _exp(outlook.usual + outlook.response + slope * u + margin * width_at(outlook, max(u, 0.0)))
 
 
@@ -72,7 +75,7 @@ def bound_for(outlook: Outlook, logarithmic: bool, margin: float, limit: float) 
     log_limit = math.log(limit)
     room = log_limit - outlook.usual - outlook.response
     if room <= gap:
-        u = (room - gap) / _descent(outlook, margin)
+        u = (room - gap) / outlook.descent
     else:
         exponent, spare = exponent_of(outlook), (room - gap) * (room + gap)
         u = spare / (room * exponent + math.sqrt(margin * margin * outlook.doubt * spare + (gap * exponent) ** 2))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...kernels.backend.compile import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part
-from .curve import Outlook, width_at
+from .curve import Outlook, descent_for, width_at
 from .regression import (
     Placed,
     Regression,
@@ -26,7 +26,7 @@ from .scores import SCORES_SIZE, Scores, Tally, add_score, is_ready, scores_at, 
 LARGEST_LEVERAGE = 8.0
 # The prior on the bend. A steep curve magnifies the differences between patients, so large scores widen it.
 PRIOR_BEND, PRIOR_SPREAD, PRIOR_SPREAD_PER_SCORE = 0.3, 0.3, 1.3
-NARROWEST, WIDEST, ROWS_FOR_SPREAD = 0.75, 2.0, 200
+NARROWEST, WIDEST, ROWS_FOR_SPREAD = 0.75, 2.0, 300
 # What is learnt of a wild reading: in typical scores below the prediction, and above it.
 WILD_BELOW, WILD_ABOVE, WILD_LOG_RATIO = 3.0, 6.0, math.log(100.0)
 LARGEST_SCORE = 1e50
@@ -66,7 +66,7 @@ def bend_of(fit: Regression, tally: Tally, prior: float) -> tuple[float, float]:
 
 @inline
 def _spread(fit: Regression, offset: float) -> float:
-    """A patient's predicted overshoot over the mean, shrunk towards 1 by James and Stein's factor."""
+    """A patient's predicted overshoot over the mean, shrunk towards 1 by James and Stein's factor, and more early on."""
     rows, slopes = fit.sums.rows, fit.sums.varying
     mean, unexplained = responses_of(fit.means).overshoot, responses_of(fit.squares).overshoot
     if rows <= 4 * (slopes + 1) or mean <= 0.0:
@@ -75,12 +75,12 @@ def _spread(fit: Regression, offset: float) -> float:
     by_chance = max(slopes - 2, 1) * max(unexplained, 0.0) / (rows - slopes - 1)
     if not explained > by_chance:
         return 1.0
-    trust = (1.0 - by_chance / explained) * rows / (rows + ROWS_FOR_SPREAD)
+    trust = (1.0 - by_chance / explained) / (1.0 + (ROWS_FOR_SPREAD / rows) ** 2)
     return min(max(1.0 + trust * offset / mean, NARROWEST), WIDEST)
 
 
 @inline
-def outlook_of(fit: Regression, placed: Placed, bend: float, doubt: float) -> Outlook:
+def outlook_of(fit: Regression, tally: Tally, placed: Placed, bend: float, doubt: float) -> Outlook:
     """For the placed patient. Outside the range seen, a covariate may raise the prediction, but not lower it."""
     work = work_of(fit.scratch, fit.dim)
     mean, offset = responses_of(fit.means), responses_of(work.offsets)
@@ -90,7 +90,8 @@ def outlook_of(fit: Regression, placed: Placed, bend: float, doubt: float) -> Ou
             excess = work.values[j] - held_to_range(column_at(fit.columns, j), work.values[j])
             response += max(excess * net_slope(fit.slopes, j, bend), 0.0)
     leverage = min(1.0 / max(fit.sums.rows, 1) + placed.inside + placed.outside, LARGEST_LEVERAGE)
-    return Outlook(mean.dose + offset.dose, response, bend, doubt, leverage, _spread(fit, offset.overshoot))
+    descent = descent_for(bend, math.sqrt(doubt * variance_of(tally)))
+    return Outlook(mean.dose + offset.dose, response, bend, doubt, descent, leverage, _spread(fit, offset.overshoot))
 
 
 @inline

@@ -47,6 +47,7 @@ class Table(NamedTuple):
 class Groups(NamedTuple):
     dim: int
     debts: Floats
+    sides: Floats  # what each covariate's 0 and 1 are in a context, which may be centred and scaled
     tables: Floats  # end to end
 
 
@@ -100,6 +101,14 @@ def _find(table: Table, x: Floats) -> tuple[float, int, bool]:
 
 
 @inline
+def _side(sides: Floats, x: Floats, j: int) -> int:
+    """Where the debt of a patient's side of a covariate lies, or 0 if their value is neither 0 nor 1."""
+    if x[j] == sides[2 * j]:
+        return BY_SIDE + 2 * j
+    return BY_SIDE + 2 * j + 1 if x[j] == sides[2 * j + 1] else 0
+
+
+@inline
 def has_room(tables: Floats, x: Floats) -> bool:
     at = 0
     while at < len(tables):
@@ -117,10 +126,9 @@ def standing_of(groups: Groups, patient: Patient) -> Standing:
     if debts[BY_VISIT + patient.returning] > worst:
         worst, cause = debts[BY_VISIT + patient.returning], RETURN_VISITS if patient.returning else FIRST_VISITS
     for j in range(groups.dim):
-        if x[j] == 0.0 or x[j] == 1.0:
-            debt = debts[BY_SIDE + 2 * j + int(x[j])]
-            if debt > worst:
-                worst, cause = debt, BY_ENTRY + j
+        place = _side(groups.sides, x, j)
+        if place and debts[place] > worst:
+            worst, cause = debts[place], BY_ENTRY + j
     at = 0
     while at < len(groups.tables):
         table = table_at(groups.tables, at)
@@ -144,8 +152,9 @@ def charge(groups: Groups, patient: Patient, amount: float) -> None:
     _add(debts, 0, amount)
     _add(debts, BY_VISIT + patient.returning, amount)
     for j in range(groups.dim):
-        if x[j] == 0.0 or x[j] == 1.0:
-            _add(debts, BY_SIDE + 2 * j + int(x[j]), amount)
+        place = _side(groups.sides, x, j)
+        if place:
+            _add(debts, place, amount)
     at = 0
     while at < len(groups.tables):
         table = table_at(groups.tables, at)

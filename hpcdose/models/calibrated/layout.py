@@ -53,6 +53,7 @@ class Latest:
     response: float
     bend: float
     doubt: float
+    descent: float
     leverage: float
     spread: float
     inside: float
@@ -119,5 +120,8 @@ def tally_in(block: Floats, returns: bool) -> Tally:
 @inline
 def groups_of(block: Floats) -> Groups:
     dim = settings_of(block).dim
-    start, size = groups_start(dim), BY_SIDE + 2 * dim
-    return Groups(dim, part(block, start, size), part(block, start + size, len(block) - start - size))
+    debts = groups_start(dim)
+    sides, tables = debts + BY_SIDE + 2 * dim, debts + BY_SIDE + 4 * dim
+    return Groups(
+        dim, part(block, debts, sides - debts), part(block, sides, 2 * dim), part(block, tables, len(block) - tables)
+    )

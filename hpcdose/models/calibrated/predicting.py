@@ -31,14 +31,16 @@ def bend_in(memory: Memory, returns: bool, prior: float) -> tuple[float, float]:
 
 @inline
 def _foresee(memory: Memory, covariates: Floats, returns: bool) -> Latest:
-    fit, latest = forecaster_of(memory, returns).fit, latest_in(memory.scratch, returns)
+    (scores, fit), latest = forecaster_of(memory, returns), latest_in(memory.scratch, returns)
     if not (latest.fresh and is_placed(fit, covariates)):
         bend, doubt = bend_in(memory, False, PRIOR_BEND)
         if returns:
             bend, doubt = bend_in(memory, True, bend)
         placed = place(fit, covariates)
-        outlook = outlook_of(fit, placed, bend, doubt)
-        latest.usual, latest.response, latest.bend, latest.doubt, latest.leverage, latest.spread = outlook
+        outlook = outlook_of(fit, scores.tally, placed, bend, doubt)
+        latest.usual, latest.response, latest.bend, latest.doubt, latest.descent, latest.leverage, latest.spread = (
+            outlook
+        )
         latest.fresh, (latest.inside, latest.outside) = True, placed
     return latest
 
@@ -54,9 +56,8 @@ def look(memory: Memory, x: Floats, past: Floats, returns: bool) -> tuple[Outloo
         covariates, own_dose, own_response = changes, past_of(past).dose, past_of(past).response
     seen = _foresee(memory, covariates, returns)
     usual, response = seen.usual + own_dose, seen.response + own_response
-    return Outlook(usual, response, seen.bend, seen.doubt, seen.leverage, seen.spread), Placed(
-        seen.inside, seen.outside
-    )
+    outlook = Outlook(usual, response, seen.bend, seen.doubt, seen.descent, seen.leverage, seen.spread)
+    return outlook, Placed(seen.inside, seen.outside)
 
 
 @inline

@@ -37,7 +37,10 @@ class CalibratedStorage:
             raise ConfigError("detection_limit is above the threshold, so overdoses would go unseen; check both")
         if (model.target or 0.0) > terms.threshold:
             raise ConfigError("target is above the threshold, so reaching it would be an overdose; check both")
-        block = np.concatenate([np.zeros(groups_start(dim) + BY_SIDE + 2 * dim), *map(_empty_table, terms.groupings)])
+        sides = [side for j in range(dim) for side in terms.sides.get(j, (0.0, 1.0))]
+        block = np.concatenate(
+            [np.zeros(groups_start(dim) + BY_SIDE + 2 * dim), sides, *map(_empty_table, terms.groupings)]
+        )
         settings, progress = settings_of(block), progress_of(block)
         settings.dim = dim
         settings.context_size = max([dim, *(grouping.start + grouping.size for grouping in terms.groupings)])
