@@ -1,4 +1,4 @@
-"""Test the guarantee over a billion rounds, and print the tables of docs/verifying.md. Needs the 'testing' extra."""
+"""Test the guarantee over a billion rounds, and print every case behind docs/verifying.md."""
 
 import argparse
 import itertools
@@ -7,25 +7,25 @@ import sys
 import hpcdose as hd
 from hpcdose import testing
 
-DELTA, ROUNDS = 0.05, 10_000
-# What the design states, and what the scenario draws.
+THRESHOLD, DELTA, ROUNDS = 0.2, 0.05, 10_000
+# What the design states, what the scenario draws, and the assay's noise in both.
 NOISES = {
-    "Gaussian, stated as sub-Gaussian": (hd.SubGaussian(0.5), hd.Gaussian(0.5)),
-    "Gaussian, stated as Gaussian": (hd.Gaussian(0.5), hd.Gaussian(0.5)),
-    "Uniform, stated as bounded": (hd.Bounded(-0.5, 0.5), hd.Uniform(0.5)),
-    "Two-point, p = 0.051": (hd.SubGaussian(hd.TwoPoint(0.051).scale), hd.TwoPoint(0.051)),
-    "Two-point, p = 0.02": (hd.SubGaussian(hd.TwoPoint(0.02).scale), hd.TwoPoint(0.02)),
+    "Gaussian, stated as sub-Gaussian": (hd.SubGaussian(0.5), hd.Gaussian(0.5), 0),
+    "The same, with assay noise of τ/10": (hd.SubGaussian(0.5), hd.Gaussian(0.5), THRESHOLD / 10),
+    "Gaussian, stated as Gaussian": (hd.Gaussian(0.5), hd.Gaussian(0.5), 0),
+    "Uniform, stated as bounded": (hd.Bounded(-0.5, 0.5), hd.Uniform(0.5), 0),
+    "Two-point, p = 0.051": (hd.SubGaussian(hd.TwoPoint(0.051).scale), hd.TwoPoint(0.051), 0),
+    "Two-point, p = 0.02": (hd.SubGaussian(hd.TwoPoint(0.02).scale), hd.TwoPoint(0.02), 0),
 }
 
 
-def design(noise: hd.SubGaussian | hd.Gaussian | hd.Bounded, confidence: hd.Tight | hd.Paper, dim: int) -> hd.Config:
-    signal = hd.Signal(noise=noise, norm_bound=1)
+def design(signal: hd.Signal, confidence: hd.Tight | hd.Paper, dim: int) -> hd.Config:
     model = hd.Linear(dim=dim, efficacy=signal, toxicity=signal, confidence=confidence)
-    return hd.Config(model=model, threshold=0.2, delta=DELTA, brake=None)  # the brake would hide a fault
+    return hd.Config(model=model, threshold=THRESHOLD, delta=DELTA, brake=None)  # the brake would hide a fault
 
 
 def shown(rate: testing.Rate) -> str:
-    return f"{rate.rate:.3%} (≤ {rate.high:.3%})"
+    return f"{rate.rate:.2%} (≤ {rate.high:.2%})"
 
 
 def rates(total: float) -> bool:
@@ -35,10 +35,11 @@ def rates(total: float) -> bool:
     print("| Noise | Confidence | Correlation | All patients | First 10 | Those dosed | Verdict |")
     print("|---" * 7 + "|")
     for seed, (name, confidence, correlation) in enumerate(cases):
-        stated, drawn = NOISES[name]
-        scenario = hd.Sphere(dim=5, noise=drawn, correlation=correlation)
+        stated, drawn, assay_noise = NOISES[name]
+        signal = hd.Signal(noise=stated, norm_bound=1, assay_noise=assay_noise)
+        scenario = hd.Sphere(dim=5, noise=drawn, correlation=correlation, response=hd.Response(assay_noise=assay_noise))
         report = testing.check_guarantee(
-            design(stated, confidence, 5), scenario, trials=trials, rounds=ROUNDS, seed=seed
+            design(signal, confidence, 5), scenario, trials=trials, rounds=ROUNDS, seed=seed
         )
         cells = (
             name,
@@ -56,9 +57,8 @@ def adversary(runs: int) -> bool:
     print("|---" * 6 + "|")
     holds, confidences = True, (hd.Tight(estimation_risk=0.2), hd.Paper(estimation_risk=0.2, context_bound=1))
     for law, confidence in itertools.product((hd.Gaussian(1), hd.TwoPoint(0.1, size=3)), confidences):
-        found = testing.adversarial_coverage(
-            design(hd.SubGaussian(law.scale), confidence, 2), runs=runs, rounds=100, noise=law
-        )
+        signal = hd.Signal(noise=hd.SubGaussian(law.scale), norm_bound=1)
+        found = testing.adversarial_coverage(design(signal, confidence, 2), runs=runs, rounds=100, noise=law)
         shares = [count / runs for count in (found.efficacy_lost, found.toxicity_lost, found.unsafe)]
         cells = (
             type(law).__name__,

@@ -1,8 +1,9 @@
-"""Plant each classic fault in a copy of the package, and show that the quick suite fails on it.
+"""Plant each classic fault in a copy of the package, and show which test fails on it.
 
-By default it runs the tests of the guarantee first, so that a fault is caught by its effect where it can be.
+Each fault is tried on the tests that can see its effect on patients, where there are any.
 """
 
+import argparse
 import os
 import re
 import shutil
@@ -10,60 +11,91 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-TESTS = ["tests/test_guarantee.py", "tests/test_contract.py", "tests/test_linear.py", "tests/test_rule.py"]
-# The fault, then its file, the right code and the wrong code.
+CONTRACT = "tests/test_contract.py"
+
+
+class Fault(NamedTuple):
+    file: str
+    edits: dict[str, str]  # from the right code to the wrong
+    tests: str = CONTRACT
+
+
+def bound(wrong: str) -> Fault:
+    return Fault("models/linear/ellipsoid.py", {"spans[1].high + rule.margin": wrong})
+
+
 FAULTS = {
-    "no margin": ("models/linear/ellipsoid.py", "uppers[1] + header.margin", "uppers[1]"),
-    "a margin 10% short": (
+    "no margin": bound("spans[1].high"),
+    "a margin 10% short": Fault(
         "settings/noise.py",
-        "scale * math.sqrt(-2.0 * math.log(delta))",
-        "0.9 * scale * math.sqrt(-2.0 * math.log(delta))",
+        {"scale * math.sqrt(-2.0 * math.log(delta))": "0.9 * scale * math.sqrt(-2.0 * math.log(delta))"},
+        "tests/test_guarantee.py",
     ),
-    "half the confidence width": (
-        "models/linear/ellipsoid.py",
-        "uppers[1] + header.margin",
-        "(uppers[1] + at.toxicity) / 2 + header.margin",
+    "half the confidence width": bound("(spans[1].high + at.toxicity) / 2 + rule.margin"),
+    "the optimistic bound for toxicity": bound("spans[1].low + rule.margin"),
+    "zero doses counted in Σ": Fault(
+        "models/linear/kernel.py",
+        {
+            "if report.dose > 0.0:\n": (
+                "if report.dose == 0.0:\n"
+                "            _by_size(self, _read_patient, rule, patient)\n"
+                "            _by_size(self, _learn, rule, Report(0.0, 0.0, 0.0, 1.0, report.own, report.measured))\n"
+                "        else:\n"
+            )
+        },
     ),
-    "the optimistic bound for toxicity": (
-        "models/linear/ellipsoid.py",
-        "uppers[1] + header.margin",
-        "2 * at.toxicity - uppers[1] + header.margin",
+    "outcomes not divided by the dose": Fault(
+        "models/linear/kernel.py", {"report.toxicity / report.effect": "report.toxicity"}
     ),
-    "zero doses counted in Σ": (
-        "kernels/step.py",
-        "status = skip(learner.model, x, own)",
-        "status = learn(learner.model, x, Outcome(0.0, 1.0, 0.0, 0.0, False, own))",
-    ),
-    "outcomes not divided by the dose": (
-        "kernels/step.py",
-        "efficacy / effect, toxicity / effect",
-        "efficacy, toxicity",
-    ),
-    "levels rounded to the nearest": (
+    "levels rounded to the nearest": Fault(
         "kernels/rule.py",
-        "return levels[below - 1] if below > 0 else 0.0",
-        (
-            "low, high = levels[below - 1] if below > 0 else 0.0, levels[min(below, len(levels) - 1)]\n"
-            "    return low if dose - low < high - dose else high"
-        ),
+        {
+            "return levels[below - 1] if below > 0 else 0.0": (
+                "low, high = levels[below - 1] if below > 0 else 0.0, levels[min(below, len(levels) - 1)]\n"
+                "    return low if dose - low < high - dose else high"
+            )
+        },
     ),
+    "outcomes learnt in order of arrival": Fault(
+        "kernels/ledger.py",
+        {
+            "        step.absorb(learner, patient, report, verdict)\n": "",
+            "is_complete = step.is_complete(rule, report)\n": (
+                "is_complete = step.is_complete(rule, report)\n"
+                "        if is_complete:\n"
+                "            step.absorb(learner, patient, report, verdict)\n"
+            ),
+        },
+        "tests/test_trial.py::test_high_results_a_hundred_patients_late_are_safe",
+    ),
+    "a group's level ignored": Fault(
+        "models/calibrated/groups.py", {"return Standing(worst, cause)": "return Standing(debts[0], EVERYONE)"}
+    ),
+    "another patient's history": Fault("kernels/ledger.py", {"who * size": "who // 2 * size"}),
+    "no assay weight": Fault("kernels/rule.py", {"return 1.0 / (1.0 + ratio * ratio)": "return 1.0"}),
 }
 
 
-def first_failure(file: str, right: str, wrong: str) -> str | None:
+def planted(fault: Fault) -> str:
+    source = (ROOT / "hpcdose" / fault.file).read_text(encoding="utf-8")
+    for right, wrong in fault.edits.items():
+        if source.count(right) != 1:
+            sys.exit(f"{fault.file} no longer holds {right!r} exactly once; update this script")
+        source = source.replace(right, wrong)
+    return source
+
+
+def first_failure(fault: Fault) -> str | None:
     with tempfile.TemporaryDirectory() as name:
         copy = Path(name)
         for folder in ("hpcdose", "tests"):
             shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
-        source = (copy / "hpcdose" / file).read_text(encoding="utf-8")
-        if source.count(right) != 1:
-            sys.exit(f"{file} no longer holds {right!r} exactly once; update this script")
-        (copy / "hpcdose" / file).write_text(source.replace(right, wrong), encoding="utf-8")
-        command = [sys.executable, "-m", "pytest", "--exitfirst", "--tb=line", "-q", *TESTS]
+        (copy / "hpcdose" / fault.file).write_text(planted(fault), encoding="utf-8")
         run = subprocess.run(
-            command,
+            [sys.executable, "-m", "pytest", "--exitfirst", "--tb=line", "-q", fault.tests],
             cwd=copy,
             env=os.environ | {"PYTHONPATH": name, "COLUMNS": "300"},
             capture_output=True,
@@ -76,11 +108,14 @@ def first_failure(file: str, right: str, wrong: str) -> str | None:
 
 
 def main() -> int:
-    missed = 0
-    for fault, change in FAULTS.items():
-        test = first_failure(*change)
-        print(f"{fault}: {f'caught by {test}' if test else 'MISSED'}", flush=True)
-        missed += test is None
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", default=[""], help="plant only the faults whose names hold one of these")
+    words, missed = parser.parse_args().words, 0
+    for name, fault in FAULTS.items():
+        if any(word in name for word in words):
+            test = first_failure(fault)
+            print(f"{name}: {f'caught by {test}' if test else 'MISSED'}", flush=True)
+            missed += test is None
     return missed
 
 

@@ -1,30 +1,150 @@
-"""`hpcdose.testing` passes our own policy, and fails broken ones."""
+"""`hpcdose.testing` passes our own policy and careful wrappers, and fails broken ones."""
 
+import ast
+import math
+import runpy
 import types
+from pathlib import Path
 
 import attrs
 import numpy as np
 import pytest
-from helpers import MODELS, config, linear
+from helpers import MODELS, config, linear, signal
+from hypothesis import given
+from hypothesis import strategies as st
 
 import hpcdose as hd
 from hpcdose import testing
 
-
-def test_every_model_keeps_the_contract(model):
-    testing.check_contract(hd, config(model, covariates=["a", "b", "c"]), examples=15)
-
-
-def test_any_config_keeps_the_contract():
-    testing.check_contract(hd, examples=120)
+CALIBRATED = MODELS["calibrated"]
+both_models = pytest.mark.parametrize("design", [config(), config(CALIBRATED)], ids=["linear", "calibrated"])
+both_shapes = pytest.mark.parametrize("policy", [hd, hd.Trial], ids=["calls", "trial"])
+NAMED = ["age", hd.Categorical("sex", ["F", "M"]), hd.Intercept()]
 
 
-def wrapper(change, **calls):
+@both_shapes
+def test_every_model_keeps_the_contract(model, policy):
+    testing.check_contract(policy, config(model, covariates=["a", "b", "c"]), wrapper=False, examples=6)
+
+
+@both_shapes
+def test_any_config_keeps_the_contract(policy):
+    testing.check_contract(policy, wrapper=False, examples=50)
+
+
+def test_every_group_keeps_the_count_bound():
+    covariates = [hd.Numeric("age", centre=60, scale=10, low=18, high=100), hd.Categorical("gene", ["AA", "AG", "GG"])]
+    design = config(CALIBRATED, covariates=covariates, groups={"age": [60], "site": None}, patient="id", brake=None)
+    testing.check_contract(hd.Trial, design, wrapper=False, examples=30)
+
+
+@given(st.data(), st.sampled_from([linear(), linear(confidence=hd.Paper(context_bound=1.2)), CALIBRATED]))
+def test_a_trial_takes_the_contexts_that_are_drawn_for_it(data, model):
+    design = config(model, covariates=[hd.Numeric("age", low=0.25), *NAMED[1:]], groups=["site"])
+    assert hd.Trial(design).decide(np.array(data.draw(testing.contexts(design)))).number == 1
+
+
+def calls(change=float, learn=lambda outcome: [outcome], **others):
+    """A wrapper that shows only its dose. `learn` takes each outcome, and gives those to pass on now."""
+
+    def decide(box, context, *, rng=None):
+        return types.SimpleNamespace(dose=change(hd.decide(box.state, context, rng=rng).dose))
+
+    def update(box, context, **outcome):
+        for each in box.learn(outcome | {"context": context}):
+            box.state = hd.update(box.state, **each)
+        return box
+
+    def init(design):
+        return types.SimpleNamespace(state=hd.init(design), learn=learn() if isinstance(learn, type) else learn)
+
+    return types.SimpleNamespace(**{"init": init, "decide": decide, "update": update} | others)
+
+
+def trial(change=float, learn=lambda outcome: [outcome], name=lambda patient: patient):
+    """The same, around a `Trial`."""
+
+    class Wrapper:
+        def __init__(self, design):
+            self.inner, self.learn = hd.Trial(design), learn() if isinstance(learn, type) else learn
+
+        def decide(self, context, patient):
+            visit = self.inner.decide(context, name(patient))
+            return types.SimpleNamespace(dose=change(visit.dose), inner=visit)
+
+        def report(self, visit, **outcome):
+            told = self.learn({"visit": visit.inner, "dose": visit.dose} | outcome)
+            for each in told:
+                self.inner.report(**each)
+            if not told and not isinstance(learn, type):
+                self.lose(visit)
+
+        def lose(self, visit):
+            self.inner.lose(visit.inner)
+
+    return Wrapper
+
+
+class HighOnesLate:
+    """Each is learnt after the next three outcomes."""
+
+    def __init__(self):
+        self.waiting = [[], [], []]
+
+    def __call__(self, outcome):
+        is_high = outcome["toxicity"] > 0.5
+        self.waiting.append([outcome] * is_high)
+        return [outcome] * (not is_high) + self.waiting.pop(0)
+
+
+def tenths(dose):
+    return math.floor(10 * dose) / 10
+
+
+FAULTS = {
+    "drops high outcomes": ({"learn": lambda outcome: [outcome] * (outcome["toxicity"] <= 0.5)}, "unsafe|too much"),
+    "learns them late": ({"learn": HighOnesLate}, "unsafe|too much"),
+    "zeroes the efficacy": ({"learn": lambda outcome: [outcome | {"efficacy": 0.0}]}, "the library gives"),
+    "gives nothing": ({"change": lambda dose: 0.0}, "next to nothing"),
+    "triples the dose": ({"change": lambda dose: min(3 * dose, 1.0)}, "is unsafe"),
+}
+
+
+def assert_fails(complaint, *arguments, **options):
+    with pytest.raises(testing.ContractViolation, match=complaint) as caught:
+        testing.check_contract(*arguments, **options)
+    assert len(caught.value.__notes__) <= 9
+
+
+@both_models
+@pytest.mark.parametrize("shape", [calls, trial])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_wrapper_fails_with_a_short_counterexample(fault, shape, design):
+    options, complaint = FAULTS[fault]
+    assert_fails(complaint, shape(**options), design)
+
+
+@both_models
+@pytest.mark.parametrize(
+    ("shape", "change"), [(calls, float), (calls, tenths), (trial, tenths), (trial, lambda d: d / 2)]
+)
+def test_a_faithful_or_more_careful_wrapper_passes(shape, change, design):
+    testing.check_contract(shape(change), design, examples=15)
+
+
+def showing(change=float, **others):
+    """A wrapper that passes on the library's bounds."""
+
     def decide(state, context, *, rng=None):
         decision = hd.decide(state, context, rng=rng)
         return attrs.evolve(decision, dose=change(decision.dose))
 
-    return types.SimpleNamespace(**{"init": hd.init, "decide": decide, "update": hd.update} | calls)
+    return types.SimpleNamespace(**{"init": hd.init, "decide": decide, "update": hd.update} | others)
+
+
+def test_a_careful_wrapper_passes_under_any_config_without_levels():
+    configs = testing.configs().filter(lambda design: not design.doses.levels)
+    testing.check_contract(showing(lambda dose: dose / 2), configs, examples=30)
 
 
 def as_history(state, context, **outcome):
@@ -35,29 +155,64 @@ def forgets_to_check(state, context, *, rng=None):
     return hd.decide(state, np.nan_to_num(context, posinf=0), rng=rng)
 
 
+def test_the_bounds_show_a_fault_that_a_low_dose_hides():
+    def skips_low_outcomes(state, context, **outcome):
+        return hd.update(state, context, **outcome) if outcome["toxicity"] > 0 else state
+
+    assert_fails(
+        "has not learnt", showing(lambda dose: min(dose, 0.001), update=skips_low_outcomes), config(brake=None)
+    )
+
+
+def with_assay(assay_noise):
+    return attrs.evolve(linear(1), toxicity=signal(assay_noise=assay_noise))
+
+
 @pytest.mark.parametrize(
     ("policy", "design", "complaint"),
     [
-        (wrapper(lambda dose: min(1.0, 1.05 * dose)), config(linear(1)), "is unsafe"),
-        (wrapper(lambda dose: dose + 1), config(), "is not from 0 to 1"),
-        (wrapper(lambda dose: 0.9 * dose), config(doses=hd.DoseLevels([0.1, 1])), "not one of the levels"),
-        (wrapper(lambda dose: 0.9 * dose, decide_many=hd.decide_many), config(), "decide_many gave"),
-        (wrapper(float, update_many=lambda state, *_, **__: state), config(), "after update_many"),
-        (wrapper(float, decide=forgets_to_check), config(), "holds nan"),
-        (wrapper(lambda dose: dose and max(dose, 0.3)), config(linear(2)), "is unsafe"),
-        (wrapper(float, update=as_history), config(), "despite the brake"),
-        (wrapper(float, update=as_history), config(MODELS["calibrated"], brake=None), "past the bound"),
-        (wrapper(lambda dose: 0.25), config(MODELS["calibrated"], brake=None), "past the bound"),
+        (showing(lambda dose: min(1.0, 1.05 * dose)), config(linear(1)), "plus the margin"),
+        (showing(lambda dose: dose + 1), config(), "is not from 0 to 1"),
+        (showing(lambda dose: 0.9 * dose), config(doses=hd.DoseLevels([0.1, 1])), "not one of the levels"),
+        (showing(lambda dose: 0.9 * dose, decide_many=hd.decide_many), config(), "decide_many gave"),
+        (showing(update_many=lambda state, *_, **__: state), config(), "after update_many"),
+        (showing(decide=forgets_to_check), config(), "holds nan"),
+        (showing(lambda dose: dose and max(dose, 0.3)), config(linear(2)), "plus the margin"),
+        (showing(update=as_history), config(linear(noise=1.0)), "despite the brake"),
+        (showing(update=as_history), config(CALIBRATED, brake=None), "past the bound"),
+        (showing(lambda dose: 0.25), config(CALIBRATED, brake=None), "past the bound"),
+        (showing(init=lambda _: hd.init(config(with_assay(0.02)))), config(with_assay(0.05)), "plus the margin"),
+        (trial(name=lambda patient: None), config(), "too much for P|steps P. up"),
+        (trial(name=lambda patient: patient and "P1"), config(), "too much for P|steps P. up"),
     ],
 )
-def test_a_broken_wrapper_fails_with_a_short_counterexample(policy, design, complaint):
-    with pytest.raises(testing.ContractViolation, match=complaint) as caught:
-        testing.check_contract(policy, design)
-    assert len(caught.value.__notes__) <= 9
+def test_any_policy_is_held_to_the_promises(policy, design, complaint):
+    assert_fails(complaint, policy, design, wrapper=False)
 
 
-def test_a_more_careful_wrapper_passes():
-    testing.check_contract(wrapper(lambda dose: dose / 2), config(), examples=15)
+def test_a_trial_that_ignores_a_group_fails():
+    class OneSite(hd.Trial):
+        def decide(self, context, patient):
+            return super().decide([*context[:-1], 0 if np.isfinite(context[-1]) else np.nan], patient)
+
+    design = config(attrs.evolve(CALIBRATED, dim=0), groups=["site"])
+    assert_fails(r"patients with x\[0\] = \d were overdosed", OneSite, design, wrapper=False)
+
+
+def test_a_policy_of_its_own_opts_out_of_the_comparison():
+    """It gives what is safe for any truth in the ball, and never asks whether the drug helps."""
+    own = types.SimpleNamespace(
+        init=lambda design: None,
+        decide=lambda _, x, rng: types.SimpleNamespace(dose=np.nan_to_num(0.5 / max(np.linalg.norm(x) + 0.25, 0.5))),
+        update=lambda *_, **__: None,
+    )
+    testing.check_contract(own, config(brake=None), wrapper=False, examples=20)
+    assert_fails("the library gives", own, config(brake=None))
+
+
+def test_what_is_no_policy_is_refused():
+    with pytest.raises(hd.ConfigError, match="make a trial from a config"):
+        testing.check_contract(hd.Trial(config()), config())
 
 
 def test_the_binomial_interval_is_exact():
@@ -67,3 +222,8 @@ def test_the_binomial_interval_is_exact():
         rate = testing.overdose_rate(overdoses, 1000, delta=0.05, confidence=0.99)
         assert (rate.low, rate.high) == pytest.approx(stats.binomtest(overdoses, 1000).proportion_ci(0.99))
         assert rate.verdict.value == verdict
+
+
+def test_every_planted_fault_still_fits_the_code():
+    script = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "plant_faults.py"))
+    assert all(ast.parse(script["planted"](fault)).body for fault in script["FAULTS"].values())

@@ -6,7 +6,8 @@ from .adversary import Coverage, adversarial_coverage
 from .guarantee import Conclusion, GuaranteeReport, Rate, check_guarantee, overdose_rate
 
 with needs("testing"):
-    from .contract import ContractViolation, check_contract, contract_machine
+    from .contract import check_contract, contract_machine
+    from .drivers import ContractViolation
     from .strategies import (
         History,
         Truth,

@@ -14,11 +14,20 @@ from ..settings.checks import count, one_of
 from ..settings.seeds import generator, parse_seed
 from ..simulation.noise_laws import NoiseLaw, noise_from
 from .guarantee import Rate, hardest_noise, overdose_rate
+from .promises import upper_quantile
 
 
 @attrs.frozen(kw_only=True)
 class Coverage:
-    """Of the runs, how many ever lost each true vector from its set, and how many ever gave an unsafe dose."""
+    """How a linear model fared against the adversary.
+
+    Attributes:
+        runs: How many trials were run.
+        efficacy_lost: Those in which the true efficacy vector ever left its confidence set.
+        toxicity_lost: The same for toxicity.
+        unsafe: Those in which any dose had a risk above delta.
+        overdoses: The rate among all dosed patients.
+    """
 
     runs: int
     efficacy_lost: int
@@ -32,8 +41,19 @@ def adversarial_coverage(
 ) -> Coverage:
     """Run a linear config against the adversary. Each count should be at most `estimation_risk` of the runs.
 
-    Use a large estimation risk, such as 0.2, or the test sees nothing. `noise` is toxicity's; efficacy's
-    is the same law at its own scale.
+    Args:
+        config: A design with a `Linear` model. Give it a large estimation risk, such as 0.2, or the test sees nothing.
+        runs: How many trials to run.
+        rounds: The patients in a trial.
+        noise: Toxicity's noise. By default, the hardest that the config allows. Efficacy's, and any assay noise that
+            the config states, are the same law at their own scales.
+        seed: Settles the result.
+
+    Example:
+        >>> signal = hd.Signal(noise=hd.SubGaussian(0.5), norm_bound=1, assay_noise=0.05)
+        >>> model = hd.Linear(dim=2, efficacy=signal, toxicity=signal, confidence=hd.Tight(estimation_risk=0.2))
+        >>> adversarial_coverage(hd.Config(model=model, threshold=0.5, delta=0.05), runs=20, rounds=10).unsafe <= 4
+        True
     """
     model = cast(Linear, one_of(one_of(config, "config", Config).model, "the model", Linear))
     law = noise or hardest_noise(model.toxicity.noise, config.delta)
@@ -50,10 +70,11 @@ def adversarial_coverage(
 def _run(config: Config, model: Linear, law: NoiseLaw, rounds: int, rng: np.random.Generator) -> list[int]:
     assumed, state, curve = model.guarantee(config.threshold, config.delta), init(config), shape(config)
     theta, mu = (truth(np.eye(model.dim)) for truth in model.plausible(rng, np.eye(model.dim)))
-    noises = noise_from(law, rng.standard_normal((rounds, 2))) * [assumed.efficacy_noise / assumed.toxicity_noise, 1]
+    scales = [[assumed.efficacy_noise, assumed.toxicity_noise], [assumed.efficacy_assay_noise, assumed.assay_noise]]
+    noises = noise_from(law, rng.standard_normal((2, rounds, 2))).swapaxes(0, 1) * scales / assumed.toxicity_noise
     lost_efficacy = lost_toxicity = unsafe = False
     fit, dose = cast(LinearFit, state.fit), 1.0
-    for turn, (efficacy_noise, toxicity_noise) in enumerate(noises):
+    for turn, (own_noise, assay_noise) in enumerate(noises):
         estimate, truth = (fit.efficacy, theta) if turn % 3 == 2 else (fit.toxicity, mu)
         # Where the estimate falls furthest short, in units of its own width. After a zero dose, anywhere else.
         x = np.linalg.solve(estimate.covariance, truth - estimate.coefficients)
@@ -61,14 +82,9 @@ def _run(config: Config, model: Linear, law: NoiseLaw, rounds: int, rng: np.rand
         x *= min(1.0, assumed.context_bound) / np.linalg.norm(x)
         dose = decide(state, x, rng=rng).dose
         effect = curve.effect(dose)
-        unsafe |= bool(effect * (x @ mu + assumed.margin) > config.threshold)
-        state = update(
-            state,
-            x,
-            dose=dose,
-            efficacy=effect * (x @ theta + efficacy_noise),
-            toxicity=effect * (x @ mu + toxicity_noise),
-        )
+        unsafe |= upper_quantile(assumed, effect, float(x @ mu)) > config.threshold
+        efficacy, toxicity = effect * (own_noise + np.array([theta, mu]) @ x) + (dose > 0) * assay_noise
+        state = update(state, x, dose=dose, efficacy=efficacy, toxicity=toxicity)
         fit = cast(LinearFit, state.fit)
         lost_efficacy |= not fit.efficacy.contains(theta)
         lost_toxicity |= not fit.toxicity.contains(mu)

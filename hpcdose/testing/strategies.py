@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import attrs
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.vendor.pretty import RepresentationPrinter
 
@@ -13,11 +14,14 @@ from ..kernels.backend.compile import Floats
 from ..models import Model
 from ..models.calibrated.model import Calibrated
 from ..models.finite.model import Candidates, Finite
+from ..models.guarantees import EachRisk, OverdoseCount
 from ..models.linear.model import Linear, Optimism, Thompson
 from ..models.smooth.model import RBF, Matern, Smooth
 from ..policy.config import Config, context_length, shape
 from ..settings.assumptions import Paper, Signal, Tight
+from ..settings.covariates import Categorical, Covariate, Intercept, Numeric
 from ..settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
+from ..settings.encoding import Label
 from ..settings.noise import Bounded, Gaussian, SubGaussian
 
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
@@ -26,6 +30,8 @@ _scales = st.sampled_from([0.1, 1.0, 0.01, 0.5])
 _noises = st.one_of(
     _scales.map(SubGaussian), _scales.map(Gaussian), _scales.map(lambda scale: Bounded(-scale, scale / 2))
 )
+# Even the largest leaves room under every threshold and delta of `configs`.
+_assay_noises = st.sampled_from([0.0, 0.0, 0.03, 0.005])
 _risks = st.sampled_from([None, 0.2, 0.001])
 _tight = st.builds(Tight, estimation_risk=_risks, ridge=st.sampled_from([None, 1.0, 0.01]))
 _paper = st.builds(
@@ -44,12 +50,17 @@ def _vectors(dim: int, radius: float = math.inf) -> st.SearchStrategy[tuple[floa
 
 
 def _signals(priors: st.SearchStrategy[tuple[float, ...] | None]) -> st.SearchStrategy[Signal]:
-    return st.builds(Signal, noise=_noises, norm_bound=st.sampled_from([1.0, 0.5, 3.0]), prior=priors)
+    norms = st.sampled_from([1.0, 0.5, 3.0])
+    return st.builds(Signal, noise=_noises, norm_bound=norms, prior=priors, assay_noise=_assay_noises)
 
 
 @st.composite
 def linear_models(draw: st.DrawFn, dims: st.SearchStrategy[int] = _dims) -> Linear:
-    """Linear models, with either confidence, priors and Thompson sampling."""
+    """Linear models, with either confidence, priors, assay noise and Thompson sampling.
+
+    Args:
+        dims: A strategy for the length of a context. By default, 1 to 4.
+    """
     dim = draw(dims)
     signals = _signals(st.none() | _vectors(dim))
     exploration = draw(st.builds(Optimism) | st.builds(Thompson))
@@ -73,61 +84,120 @@ class Lines:
 
 
 def finite_models() -> st.SearchStrategy[Finite]:
-    """Finite models with a few candidates."""
-    candidates = st.builds(
-        Candidates, st.lists(_vectors(2), min_size=1, max_size=6).map(tuple).map(Lines), noise=_noises
-    )
+    """Finite models with a few candidates, either confidence, and assay noise."""
+    lines = st.lists(_vectors(2), min_size=1, max_size=6).map(tuple).map(Lines)
+    candidates = st.builds(Candidates, lines, noise=_noises, assay_noise=_assay_noises)
     return st.builds(Finite, efficacy=candidates, toxicity=candidates, confidence=_tight | _paper)
 
 
 def smooth_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[Smooth]:
-    """Smooth models, with either covariance."""
+    """Smooth models, with either covariance, and assay noise.
+
+    Args:
+        dims: A strategy for the length of a context. By default, 1 to 4.
+    """
     lengths, signals = st.sampled_from([1.0, 0.3, 3.0]), _signals(st.none())
     covariances = st.builds(RBF, lengths) | st.builds(Matern, lengths, smoothness=st.sampled_from([2.5, 1.5, 0.5]))
     return st.builds(Smooth, dim=dims, efficacy=signals, toxicity=signals, covariance=covariances, confidence=_tight)
 
 
 def calibrated_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[Calibrated]:
-    """Calibrated models, whose starting dose is one that every config from `configs` has."""
+    """Calibrated models, whose starting dose is one that every config from `configs` has.
+
+    Args:
+        dims: A strategy for the number of covariates. By default, 1 to 4.
+    """
     return st.builds(Calibrated, dim=dims, start_dose=st.just(0.25), max_step=st.sampled_from([2.0, 1.2, 10.0]))
 
 
 def configs(models: st.SearchStrategy[Model] | None = None) -> st.SearchStrategy[Config]:
-    """Configs for these models, by default for all, with units, levels and curves."""
+    """Configs with units, levels, curves and, where the guarantee counts them, groups.
+
+    Args:
+        models: A strategy for the model. By default, all four kinds.
+    """
     levels = st.sampled_from([(0.25, 0.5, 1.0), (0.01, 0.1, 0.25, 2.5, 10.0)]).map(DoseLevels)
-    return st.builds(
+    plain = st.builds(
         Config,
         model=linear_models() | finite_models() | smooth_models() | calibrated_models() if models is None else models,
         threshold=st.sampled_from([0.5, 0.1, 1.0, 2.0]),
         delta=st.sampled_from([0.05, 0.01, 0.2, 0.6]),
         doses=st.sampled_from([1.0, 70.0]).map(DoseRange) | levels,
-        curve=st.sampled_from([Proportional(), Power(2), Power(0.5), Hill(half_dose=0.5, exponent=2)]),
+        curve=st.sampled_from([None, Proportional(), Power(2), Power(0.5), Hill(half_dose=0.5, exponent=2)]),
+    )
+    groups = st.sampled_from([(), (), ("site",), {"age": (0.0, 0.5)}])
+    return st.builds(
+        lambda config, by: attrs.evolve(config, groups=by) if config.guarantee.counts_groups else config, plain, groups
     )
 
 
-def _length(config: Config) -> int:
+def length_of(config: Config) -> int:
     """A finite model does not know it: name its covariates, or get contexts of length 2."""
     length = context_length(config)
     return 2 if length is None else length
 
 
+def _fixed_entries(column: Covariate | Label) -> st.SearchStrategy[tuple[float, ...]] | None:
+    """A column's entries, unless they may be any number."""
+    match column:
+        case Numeric(low=None, high=None):
+            return None
+        case Numeric():
+            low = min(-1.0, (column.high or 0.0) - 2) if column.low is None else column.low
+            high = max(1.0, low + 2) if column.high is None else column.high
+            return st.sampled_from([((v - column.centre) / column.scale,) for v in np.linspace(low, high, 11).tolist()])
+        case Categorical():
+            return st.sampled_from([tuple(row[1:]) for row in np.eye(len(column.categories)).tolist()])
+        case Intercept():
+            return st.just((1.0,))
+        case Label():
+            return st.sampled_from([(0.0,), (1.0,), (2.0,)])
+        case _:
+            assert_never(column)
+
+
 def contexts(config: Config) -> st.SearchStrategy[tuple[float, ...]]:
-    """Contexts that the config accepts, with entries of up to 1, 5 or 100."""
-    assumed = config.guarantee
-    bound, dim = assumed.context_bound, _length(config)
-    stretches = st.sampled_from([1, 1, 5, 100])
-    return stretches.flatmap(lambda k: _vectors(dim, bound / k).map(lambda x: tuple(round(k * v, 12) for v in x)))
+    """Contexts that the config accepts. Categories, intercepts and ranges are kept, and other entries reach 100.
+
+    Args:
+        config: The design. If it centres or scales its covariates, these are the entries after that.
+    """
+    bound, kit = config.guarantee.context_bound, config._kit
+    columns = {kit.offset + at: _fixed_entries(column) for column, at in kit.encoding.columns}
+    fixed = {at: entries for at, entries in columns.items() if entries is not None}
+
+    @st.composite
+    def context(draw: st.DrawFn) -> tuple[float, ...]:
+        taken = {at + j: entry for at, entries in fixed.items() for j, entry in enumerate(draw(entries))}
+        room = bound**2 - sum(entry**2 for entry in taken.values())
+        assume(room >= 0)
+        stretch = draw(st.sampled_from([1, 1, 5, 100]))
+        free = iter(draw(_vectors(length_of(config) - len(taken), math.sqrt(room) / stretch)))
+        return tuple(taken[j] if j in taken else round(stretch * next(free), 12) for j in range(length_of(config)))
+
+    return context()
 
 
 def parameters(signal: Signal, dim: int) -> st.SearchStrategy[tuple[float, ...]]:
-    """True vectors for a linear signal: in the ball of its norm bound, and often on its edge."""
+    """True vectors for a linear signal: in the ball of its norm bound, and often on its edge.
+
+    Args:
+        signal: What is assumed of the vector.
+        dim: Its length.
+    """
     centre = np.array(signal.prior or 0.0)
     return _vectors(dim, 1.0).map(lambda unit: tuple((centre + signal.norm_bound * np.array(unit)).tolist()))
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Truth:
-    """The true mean efficacy and toxicity at full dose, as functions of one context."""
+    """What patients are really like.
+
+    Attributes:
+        description: What a counterexample shows of it.
+        efficacy: The mean efficacy at full dose, as a function of one context.
+        toxicity: The same for toxicity.
+    """
 
     description: str
     efficacy: Callable[[Floats], float]
@@ -142,7 +212,11 @@ class Truth:
 
 @st.composite
 def truths(draw: st.DrawFn, config: Config) -> Truth:
-    """Truths that meet the config's assumptions."""
+    """Truths that meet a model's assumptions.
+
+    Args:
+        config: The design that holds the model.
+    """
     model = config.model
     if isinstance(model, Linear):
         theta, mu = draw(parameters(model.efficacy, model.dim)), draw(parameters(model.toxicity, model.dim))
@@ -158,7 +232,14 @@ def truths(draw: st.DrawFn, config: Config) -> Truth:
 
 
 class History(NamedTuple):
-    """Columns for `update_many`."""
+    """Columns for `update_many`.
+
+    Attributes:
+        contexts: A row for each patient.
+        dose: The dose that each was given.
+        efficacy: Their efficacy at that dose.
+        toxicity: Their toxicity.
+    """
 
     contexts: Floats
     dose: Floats
@@ -168,20 +249,27 @@ class History(NamedTuple):
 
 @st.composite
 def histories(draw: st.DrawFn, config: Config, truth: Truth | None = None, *, max_size: int = 20) -> History:
-    """Patients given any dose, zero too, with noise of up to three times the stated scale."""
+    """Patients given any dose, zero too, with noise of up to three times the stated scale.
+
+    Args:
+        config: The design whose assumptions they meet.
+        truth: Their mean outcomes. By default, one from `truths`.
+        max_size: The most patients.
+    """
     means, assumed = truth or draw(truths(config)), config.guarantee
     shares = st.sampled_from([1.0, 0.0, 0.5, 0.25, 0.01])
     rows = draw(st.lists(st.tuples(contexts(config), shares, _tenths, _tenths), max_size=max_size))
-    xs = np.array([row[0] for row in rows]).reshape(len(rows), _length(config))
+    xs = np.array([row[0] for row in rows]).reshape(len(rows), length_of(config))
     share, benefit, harm = np.array([row[1:] for row in rows]).reshape(len(rows), 3).T
-    efficacy, toxicity = (np.array([mean(x) for x in xs]) for mean in (means.efficacy, means.toxicity))
-    if assumed.margin is None:
-        toxicity = toxicity * np.exp(3 * harm)
-    else:
-        efficacy, toxicity = (
-            efficacy + 3 * assumed.efficacy_noise * benefit,
-            toxicity + 3 * assumed.toxicity_noise * harm,
-        )
     dose = share * config.doses.maximum
     effect = np.array([shape(config).effect(given) for given in dose])
-    return History(xs, dose, effect * efficacy, effect * toxicity)
+    efficacy, toxicity = (effect * np.array([mean(x) for x in xs]) for mean in (means.efficacy, means.toxicity))
+    match assumed:
+        case OverdoseCount():
+            return History(xs, dose, efficacy, toxicity * np.exp(3 * harm))
+        case EachRisk():
+            efficacy += 3 * benefit * np.hypot(effect * assumed.efficacy_noise, assumed.efficacy_assay_noise)
+            toxicity += 3 * harm * np.hypot(effect * assumed.toxicity_noise, assumed.assay_noise)
+            return History(xs, dose, efficacy, toxicity)
+        case _:
+            assert_never(assumed)
