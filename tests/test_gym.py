@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from gymnasium.wrappers import DtypeObservation, RescaleAction, RescaleObservation
+from gymnasium.wrappers import RescaleAction
 from helpers import config, run_python
 
 import hpcdose as hd
@@ -67,9 +67,11 @@ SCENARIOS = [None, hd.LogNormal(dim=2), TABLE, hd.Visits(TABLE, visits=2), types
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.skipif(gymnasium.__version__ < "1", reason="these wrappers came with Gymnasium 1.0")
 def test_rescaled_float32_observations_stay_in_their_space_and_apart(scenario):
     env = gymnasium.make(NAME, scenario=scenario)
-    env = RescaleObservation(DtypeObservation(env, np.float32), np.float32(-1), np.float32(1))
+    env = gymnasium.wrappers.DtypeObservation(env, np.float32)
+    env = gymnasium.wrappers.RescaleObservation(env, np.float32(-1), np.float32(1))
     seen, truncated = [env.reset(seed=1)[0]], False
     while not truncated:
         observation, _, _, truncated, _ = env.step(np.zeros(1))

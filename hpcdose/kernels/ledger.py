@@ -127,14 +127,12 @@ def enter(ledger: Ledger, x: Floats, dose: float, own: bool, who: int) -> int:
 
 @inline
 def admit(ledger: Ledger, x: Floats, draw: float, who: int) -> tuple[Status, Choice, int]:
-    """Decide, and enter the visit. A zero dose waits for nothing."""
+    """Decide, and enter the visit. The caller settles a zero dose at once, as it waits for nothing."""
     status, choice, cause = step.decide(ledger.learner, call_in(ledger, x, draw, who))
     if status == Status.OK and len(x) != clock_of(ledger.clock).width:
         status = Status.CONTEXT_LENGTH
     if status == Status.OK:
-        row = enter(ledger, x, choice.dose, True, who)
-        if choice.dose == 0.0:
-            settle(ledger, row, (0.0, 0.0, 0.0, True, False), False)
+        enter(ledger, x, choice.dose, True, who)
     return status, choice, cause
 
 

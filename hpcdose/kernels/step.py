@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .backend.compile import Floats
 from .backend.inlining import inline, method
 from .backend.lanes import padded
-from .backend.records import part
+from .backend.records import part, unwritable
 from .codes import Reason, Status
 from .guards import LIMITS_SIZE, braked, is_placebo, limits_of, move_ceiling, stop, watch
 from .messages import STOPPED, Bounds, Choice, Patient, Report
@@ -97,14 +97,14 @@ def resized(buffer: Floats, block_size: int, scratch_size: int) -> Floats:
 
 @inline
 def unnamed(x: Floats, draw: float, buffer: Floats) -> Patient:
-    return Patient(x, draw, part(buffer, 0, 0), False, part(buffer, 0, 0))
+    return Patient(unwritable(x), draw, part(buffer, 0, 0), False, part(buffer, 0, 0))
 
 
 @inline
 def named(x: Floats, draw: float, history: Floats, returning: bool) -> Patient:
     """A history is the step's limits and then the model's memory. An empty one gives an unnamed patient."""
     size = min(len(history), LIMITS_SIZE)
-    return Patient(x, draw, part(history, size, len(history) - size), returning, part(history, 0, size))
+    return Patient(unwritable(x), draw, part(history, size, len(history) - size), returning, part(history, 0, size))
 
 
 @inline

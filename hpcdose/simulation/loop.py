@@ -79,6 +79,8 @@ def send(player: Player, laboratory: Laboratory, now: int, outcome: tuple[float,
     """Hold this result and, at the end of a cohort, report those that are due, in dosing order."""
     waiting, mask = laboratory.waiting, len(laboratory.waiting) - 1
     waiting[now & mask, 0], waiting[now & mask, 1], waiting[now & mask, 2] = outcome
+    if outcome[0] == 0.0:  # it waits for nothing, and cannot be refused
+        report(player, now, 0.0, 0.0, 0.0)
     if laboratory.cohort > 1 and (now + 1) % laboratory.cohort:
         return 0, 0
     for wait, highest in ((laboratory.late_wait, math.inf), (laboratory.wait, laboratory.late_above)):

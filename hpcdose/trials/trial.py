@@ -133,6 +133,8 @@ class Trial:
         visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), number, patient, self._mark)
         if dose:
             self._pending[number] = visit
+        else:
+            self._doors.settle(book.arrays, number - 1, 0.0, 0.0, 0.0, True, False, False)
         return visit
 
     def report(self, visit: Visit, *, toxicity: Real, efficacy: Real | None = None, dose: Real | None = None) -> None:

@@ -26,6 +26,7 @@ _UNUSED_PASSES = (
     untyped_passes.LiteralPropagationSubPipelinePass,
     untyped_passes.InlineClosureLikes,
     untyped_passes.InlineInlinables,
+    typed_passes.NopythonRewrites,
 )
 
 
@@ -38,6 +39,27 @@ class _Unoptimised(codegen.JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _Unlinked(_Unoptimised):
+    """One helper's own code. It only lists what it calls, or each would be copied for every caller above it."""
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+@functools.cache
+def _linked(helper: ir.Value) -> _Unoptimised:
+    """A helper with all that it calls."""
+    whole: ir.Value = _Unoptimised(helper.codegen, helper.name)  # type: ignore[no-untyped-call]
+    libraries = [helper]
+    for library in libraries:
+        if isinstance(library, _Unlinked):
+            whole._final_module.link_in(library._final_module, preserve=True)
+            libraries += [callee for callee in dict.fromkeys(library._linking_libraries) if callee not in libraries]
+        else:
+            whole.add_linking_library(library)
+    return cast(_Unoptimised, whole)
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
@@ -70,10 +92,10 @@ def _lowered(
     function: FunctionType, arguments: tuple[types.Type, ...], counts_references: bool, inlined: bool
 ) -> ir.Value:
     flags: ir.Value = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.nrt, flags.forceinline, flags.error_model, flags.fastmath = counts_references, inlined, "numpy", False
     typing, target = cpu_target.typing_context, cpu_target.target_context
-    library = _Unoptimised(target.codegen(), function.__qualname__)  # type: ignore[no-untyped-call]
+    library = _Unlinked(target.codegen(), function.__qualname__)  # type: ignore[no-untyped-call]
     return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library, _Pipeline)
 
 
@@ -91,7 +113,8 @@ def _register(
 
     def call(context: ir.Value, builder: ir.IRBuilder, signature: ir.Value, values: ir.Value) -> ir.Value:
         helper = lowered(signature.args)
-        context.add_linking_libs([helper.library])
+        is_nested = isinstance(context.active_code_library, _Unlinked)
+        context.add_linking_libs([helper.library if is_nested else _linked(helper.library)])
         return context.call_internal(builder, helper.fndesc, signature, values)
 
     templates.infer_global(function, types.Function(Template))

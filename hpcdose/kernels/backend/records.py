@@ -77,5 +77,17 @@ def _part(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.V
     return view._getvalue()
 
 
+def unwritable(array: Floats) -> Floats:
+    """In a kernel, the array as a read-only view with no owner, so that what takes it is compiled only once."""
+    return array
+
+
+def _unwritable(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
+    size = context.make_array(call.args[0])(context, builder, values[0]).nitems
+    return _part(context, builder, call, (values[0], size.type(0), size))
+
+
+type_callable(unwritable)(lambda _: lambda array: array.copy(readonly=True))
+lower_builtin(unwritable, types.Array)(_unwritable)
 type_callable(part)(lambda _: lambda buffer, start, size: buffer)
 lower_builtin(part, types.Array, types.Integer, types.Integer)(_part)
