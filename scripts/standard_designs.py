@@ -89,7 +89,7 @@ def crm(trial: Escalation) -> int:
 
 
 def ewoc(trial: Escalation) -> int:
-    """Escalation with overdose control: the level nearest the dose that is 25% likely to be too toxic.
+    """Escalation with overdose control: the highest level that is at most 25% likely to be too toxic.
 
     The model is logistic, with flat priors on the highest tolerable dose and on the lowest level's risk.
     """
@@ -99,7 +99,7 @@ def ewoc(trial: Escalation) -> int:
     slopes = (special.logit(target) - lowest) / (tolerable - levels[0])
     risks = special.expit(np.minimum(lowest[:, None] + slopes[:, None] * (levels - levels[0]), 30))
     shares = _posterior(trial, risks, np.zeros(len(risks))).cumsum()
-    return int(np.abs(levels - tolerable[np.searchsorted(shares, 0.25)]).argmin())
+    return int(np.searchsorted(levels, tolerable[np.searchsorted(shares, 0.25)], side="right")) - 1
 
 
 STANDARD = {"BOIN": ByCohort(boin), "CRM": ByCohort(crm), "EWOC": ByCohort(ewoc)}

@@ -66,7 +66,7 @@ def bend_of(fit: Regression, tally: Tally, prior: float) -> tuple[float, float]:
 
 @inline
 def _spread(fit: Regression, offset: float) -> float:
-    """A patient's predicted overshoot over the mean, shrunk towards 1 by James and Stein's factor, and more early on."""
+    """A patient's predicted overshoot over the mean, shrunk towards 1 by the James–Stein factor, and more at first."""
     rows, slopes = fit.sums.rows, fit.sums.varying
     mean, unexplained = responses_of(fit.means).overshoot, responses_of(fit.squares).overshoot
     if rows <= 4 * (slopes + 1) or mean <= 0.0:
