@@ -93,6 +93,10 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
         "a column of Config.groups has more than the 1,000 different values that can be protected; merge some",
     ),
     Status.HISTORY: (ContextError, "a history must be one row of jit.histories(learner, patients); pass that"),
+    Status.SETTLED: (
+        OutcomeError,
+        "this visit was already reported or lost; to correct it, edit the record and resume",
+    ),
     Status.BOUND_NOT_A_NUMBER: (
         ContextError,
         "the model's bound for this context is not a number; rescale the covariates and outcomes",

@@ -1,7 +1,9 @@
 """`Trial`: late results, records, returning patients, and agreement with every other way to the same doses."""
 
+import contextlib
 import copy
 import pickle
+import sys
 
 import attrs
 import numba
@@ -191,6 +193,42 @@ def test_a_copy_goes_its_own_way(duplicate):
     with pytest.raises(hd.OutcomeError, match="another trial"):
         finish(twin, after)
     assert (len(trial.pending), len(twin.pending)) == (2, 1)
+
+
+def test_a_repeated_id_that_the_design_does_not_name_is_refused():
+    trial = hd.Trial(config(linear(1), covariates=["a"]))
+    for name in ("P1", "P2", None):
+        finish(trial, trial.decide({"ID": name, "a": 1}))
+    resumed = hd.Trial(trial.config, trial.record)
+    for each in (trial, resumed):
+        with pytest.raises(hd.TableError, match=r'patient = "id".*their own id'):
+            each.decide({"id": "p2", "a": 1})
+        each.decide({"id": "P3", "a": 1})
+        assert cells(each.record)["id"] == ["P1", "P2", "", "P3"]
+
+
+@pytest.mark.parametrize("name", ["thompson", "smooth"])
+def test_ctrl_c_at_any_moment_leaves_a_trial_whole(name):
+    contexts = patients(4)[0]
+
+    def interrupt(frame, event, argument):
+        nonlocal left
+        if event in ("call", "c_return") and (left := left - 1) < 0:
+            raise KeyboardInterrupt
+
+    trial = hd.Trial(config(loud(MODELS[name])))
+    for _ in range(80):  # compiles, and grows
+        finish(trial, trial.decide(X))
+    for moment in range(600):
+        left = moment % 150
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            finish(trial, trial.decide(contexts[moment % 4], moment % 7))
+            sys.setprofile(None)
+        for visit in trial.pending:
+            finish(trial, visit)
+    assert trial.state.counts.patients == len(trial.record) > 100
+    assert hd.Trial(trial.config, trial.record).state == trial.state
 
 
 class Clinic(stateful.RuleBasedStateMachine):

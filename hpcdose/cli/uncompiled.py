@@ -3,17 +3,15 @@
 The command line does so whether or not they are cached, so that the same inputs always print the same doses.
 """
 
-import contextlib
-from collections.abc import Iterator
-
 import numpy as np
 
 from ..errors import DosingError
-from ..kernels.ledger_entries import ledger_entries_for
-from ..policy.config import Config
-from ..policy.inputs import growing
+from ..kernels.ledger_entries import UncompiledEntries
+from ..policy.config import Config, fresh_buffer
+from ..policy.inputs import Tabular, growing
 from ..tables.table import Table
-from ..trials.recommending import Recommendation, recommend
+from ..trials.book import Book
+from ..trials.recommending import Recommendation, recommend, recommend_from
 
 # About half a second of Python, in steps of a kernel's inner loops.
 _MOST_STEPS = 2_000_000
@@ -24,23 +22,16 @@ def recommend_promptly(config: Config, record: Table, patients: Table, seed: int
     size = (config.model.dim or 0) + (0 if growing(config) is None else rows)
     if rows * (size + 30) ** 2 <= _MOST_STEPS:
         try:
-            with _as_python(config):
-                return recommend(config, record, patients, seed=seed)
+            return as_python(config, record, patients, seed)
         except DosingError:
             raise
-        except Exception:  # Python raises where a kernel would go on with infinity or NaN
+        except (ArithmeticError, ValueError):  # Python raises where a kernel would go on with infinity or NaN
             pass
     return recommend(config, record, patients, seed=seed)
 
 
-@contextlib.contextmanager
-def _as_python(config: Config) -> Iterator[None]:
-    """The model's doors are shared by the whole process, so only a command may swap them."""
-    doors = ledger_entries_for(config._kit.storage.kernel_type)
-    compiled = {"replay": doors.replay, "advise": doors.advise}
-    vars(doors).update({name: getattr(door, "py_func", door) for name, door in compiled.items()})
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        vars(doors).update(compiled)
+def as_python(config: Config, record: Tabular, patients: Tabular, seed: int) -> Recommendation:
+    book = Book(config, fresh_buffer(config), keeps=True)
+    book.doors = UncompiledEntries(book.doors.kernel_type)
+    with np.errstate(all="ignore"):
+        return recommend_from(book, config, record, patients, seed)

@@ -96,3 +96,4 @@ class Status(IntEnum):
     BOUND_NOT_A_NUMBER = 15
     TOO_MANY_GROUPS = 16
     HISTORY = 17
+    SETTLED = 18

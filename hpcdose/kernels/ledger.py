@@ -40,6 +40,7 @@ class Entry:
     toxicity: float
     own: bool
     stage: int
+    answered: bool  # for a zero dose, which is settled at once: whether it has since been reported
     arrival: int  # the outcome's rank in the order of arrival, or 0
     patient: int
     returning: bool
@@ -114,7 +115,8 @@ def enter(ledger: Ledger, x: Floats, dose: float, own: bool, who: int) -> int:
     for j in range(len(kept)):
         kept[j] = x[j]
     entry.dose, entry.efficacy, entry.toxicity, entry.own = dose, math.nan, math.nan, bool(own)
-    entry.stage, entry.arrival, entry.patient, entry.returning, entry.previous = PENDING, 0, who, False, 0
+    entry.stage, entry.answered, entry.arrival = PENDING, False, 0
+    entry.patient, entry.returning, entry.previous = who, False, 0
     if who != UNNAMED:
         limits = limits_of(_history_of(ledger, who))
         entry.returning, entry.previous = limits.visits > 0, limits.latest
@@ -137,16 +139,17 @@ def admit(ledger: Ledger, x: Floats, draw: float, who: int) -> tuple[Status, Cho
 
 
 @inline
-def append(
-    ledger: Ledger, x: Floats, who: int, dose: float, efficacy: float, toxicity: float, measured: bool
+def override(
+    ledger: Ledger, x: Floats, row: int, dose: float, efficacy: float, toxicity: float, measured: bool
 ) -> Status:
-    """Enter an external dose with its outcome, or else change nothing."""
-    learner = ledger.learner
+    """Enter a dose that was given where `row` had none, as an external visit with its outcome; or change nothing."""
+    learner, who = ledger.learner, entry_at(ledger, row).patient
     status, report = step.report_of(learner.buffer, dose, efficacy, toxicity, False, measured)
     if status == Status.OK:
         status = step.check(learner.model, rule_of(learner.buffer), call_in(ledger, x, math.nan, who), report)
     if status.value > 0:
         return status
+    entry_at(ledger, row).answered = True
     return settle(ledger, enter(ledger, x, dose, False, who), (dose, efficacy, toxicity, False, measured), False)
 
 
@@ -203,6 +206,8 @@ def settle(ledger: Ledger, row: int, outcome: tuple[float, float, float, bool, b
     dose, efficacy, toxicity, own, measured = outcome
     learner, clock, entry = ledger.learner, clock_of(ledger.clock), entry_at(ledger, row)
     rule, verdict, is_complete = rule_of(learner.buffer), Status.OK, False
+    if entry.stage != PENDING:
+        return Status.SETTLED
     if not (lost and math.isnan(toxicity)):
         patient = _patient_at(ledger, row)
         status, report = step.report_of(learner.buffer, dose, efficacy, toxicity, own, measured)

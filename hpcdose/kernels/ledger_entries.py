@@ -3,16 +3,19 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from . import step
 from .backend.compile import Flags, Floats, Ints, borrowing, exactly
 from .backend.inlining import inline
 from .codes import Status
 from .entries import Choices, Decided, Entries, RowsDone, learner_of, plainly, write_choice
-from .ledger import Ledger, admit, append, call_in, clock_of, enter, entry_at, settle
+from .ledger import Ledger, admit, call_in, clock_of, enter, entry_at, override, settle
 from .rule import rule_of
 from .step import KernelType
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # A buffer, its scratch space, and then the other fields of `Ledger`.
 Arrays: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
@@ -71,6 +74,9 @@ def _advise(ledger: Ledger, rows: Floats, draws: Floats, who: Ints, out: Choices
 
 
 class LedgerEntries(Entries):
+    def _batch(self, door: Callable[P, R]) -> Callable[P, R]:
+        return borrowing(door, self.variant, nogil=True)
+
     @functools.cached_property
     def admit(self) -> Callable[[Arrays, Floats, float, int], Decided]:
         kernel_type = self.kernel_type
@@ -99,15 +105,15 @@ class LedgerEntries(Entries):
         return exactly(settle_visit, self.variant)
 
     @functools.cached_property
-    def append(self) -> Callable[[Arrays, Floats, int, float, float, float, bool], int]:
+    def override(self) -> Callable[[Arrays, Floats, int, float, float, float, bool], int]:
         kernel_type = self.kernel_type
 
-        def append_visit(
-            arrays: Arrays, x: Floats, who: int, dose: float, efficacy: float, toxicity: float, measured: bool
+        def override_visit(
+            arrays: Arrays, x: Floats, row: int, dose: float, efficacy: float, toxicity: float, measured: bool
         ) -> int:
-            return append(ledger_of(kernel_type, arrays), x, who, dose, efficacy, toxicity, measured).value
+            return override(ledger_of(kernel_type, arrays), x, row, dose, efficacy, toxicity, measured).value
 
-        return exactly(append_visit, self.variant)
+        return exactly(override_visit, self.variant)
 
     @functools.cached_property
     def replay(self) -> Callable[[Arrays, Floats, Replayed], RowsDone]:
@@ -117,7 +123,7 @@ class LedgerEntries(Entries):
         def replay(arrays: Arrays, rows: Floats, visits: Replayed) -> RowsDone:
             return _replay(ledger_of(kernel_type, arrays), rows, visits)
 
-        return borrowing(replay, self.variant, nogil=True)
+        return self._batch(replay)
 
     @functools.cached_property
     def advise(self) -> Callable[[Arrays, Floats, Floats, Ints, Choices, Floats], RowsDone]:
@@ -127,7 +133,14 @@ class LedgerEntries(Entries):
         def advise(arrays: Arrays, rows: Floats, draws: Floats, who: Ints, out: Choices, readings: Floats) -> RowsDone:
             return _advise(ledger_of(kernel_type, arrays), rows, draws, who, out, readings)
 
-        return borrowing(advise, self.variant, nogil=True)
+        return self._batch(advise)
+
+
+class UncompiledEntries(LedgerEntries):
+    """For a record so small that Python plays it sooner than its kernels load."""
+
+    def _batch(self, door: Callable[P, R]) -> Callable[P, R]:
+        return door
 
 
 ledger_entries_for = functools.cache(LedgerEntries)

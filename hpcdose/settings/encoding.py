@@ -115,13 +115,14 @@ class Encoding:
         table = as_row(row)
         return None if table is None else self.raw_table(table)[0]
 
-    def cell(self, row: object, name: str) -> object:
-        """What a row holds under a name, which is given as its `key`. None if it has no such name."""
+    def named_cells(self, row: object) -> tuple[dict[str, int], Sequence[object]]:
+        """The place of each of a row's names, by its `key`, and the row's cells. A bare array has neither."""
         plan, cells = self._planned(row)
         if plan is not None:
-            return cells[plan.places[name]] if name in plan.places else None
-        table = as_row(row)
-        return table.column(name)[0] if table is not None and name in table else None
+            return plan.places, cells
+        if (table := as_row(row)) is None:
+            return {}, ()
+        return {key(name): place for place, name in enumerate(table.names)}, [column.item(0) for column in table.cells]
 
     def label_texts(self, table: Table) -> dict[float, str]:
         """What each label in a table stands for."""

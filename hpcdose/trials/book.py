@@ -41,12 +41,14 @@ class Book:
     def make_room(self, visits: int, width: int) -> int:
         """Make room for at least this many more visits, whose contexts have this width. Returns how many fit."""
         clock, (buffer, scratch, clock_array, entries, contexts, histories) = self.clock, self.arrays
+        context_mask, oldest = clock.context_mask, 0 if self._keeps else clock.head
         if clock.count == 0 and width != clock.width:
-            clock.width, clock.context_mask, contexts = width, 0, np.zeros(width)
-        oldest = 0 if self._keeps else clock.head
-        entries, clock.entry_mask = _ring(entries, clock.entry_mask, range(oldest, clock.count), visits)
-        contexts, clock.context_mask = _ring(contexts, clock.context_mask, range(clock.head, clock.count), visits)
+            context_mask, contexts = 0, np.zeros(width)
+        entries, entry_mask = _ring(entries, clock.entry_mask, range(oldest, clock.count), visits)
+        contexts, context_mask = _ring(contexts, context_mask, range(clock.head, clock.count), visits)
+        # With no call between these, Ctrl-C cannot leave a mask that is larger than its ring.
         self.arrays = buffer, scratch, clock_array, entries, contexts, histories
+        clock.width, clock.entry_mask, clock.context_mask = width, entry_mask, context_mask
         return min(oldest + clock.entry_mask, clock.head + clock.context_mask) + 1 - clock.count
 
     def seat(self, patients: int) -> None:

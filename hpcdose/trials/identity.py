@@ -1,5 +1,6 @@
 """Who each row of a record is about, and when they were dosed."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -22,9 +23,14 @@ class Patients(NamedTuple):
     ids: list[str]
 
 
+@functools.lru_cache(1024)
+def names_an_id(folded: str) -> bool:
+    return bool(_ID.fullmatch(folded))
+
+
 def id_columns(table: Table) -> list[str]:
     """The columns whose names say that they identify a patient."""
-    return [name for name in table.names if _ID.fullmatch(key(name))]
+    return [name for name in table.names if names_an_id(key(name))]
 
 
 def patients_in(table: Table, name: str) -> Patients:

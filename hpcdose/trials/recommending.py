@@ -82,7 +82,14 @@ def recommend(config: Config, record: Tabular, patients: Tabular, *, seed: int =
         >>> advice.decisions.dose, advice.waiting_for
         (array([0.1]), array([1]))
     """
-    book, register = Book(config, fresh_buffer(one_of(config, "config", Config)), keeps=True), Register(config)
+    return recommend_from(
+        Book(config, fresh_buffer(one_of(config, "config", Config)), keeps=True), config, record, patients, seed
+    )
+
+
+def recommend_from(book: Book, config: Config, record: Tabular, patients: Tabular, seed: int) -> Recommendation:
+    """`recommend`, in an empty book."""
+    register = Register(config)
     so_far, normals = read_record(record, config), Normals(seed)
     seen = replay_record(book, register, so_far)
     state = settled(config, book.buffer.copy())
@@ -119,7 +126,7 @@ def _seats(register: Register, who: Patients | None, count: int) -> Ints:
     """Each new patient's place among the histories. All newcomers share the first empty one."""
     if who is None:
         return np.full(count, UNNAMED)
-    return np.array([*(register.seat_of(patient)[0] for patient in who.ids), UNNAMED])[who.index]
+    return np.array([*(register.seat_of(patient) for patient in who.ids), UNNAMED])[who.index]
 
 
 def _advise(config: Config, book: Book, new: Rows, seats: Ints, normals: Normals) -> tuple[Decisions, Floats]:

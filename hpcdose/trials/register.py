@@ -1,12 +1,13 @@
 """What a trial keeps for its record, beside the ledger: who each patient is, and their covariates as given."""
 
 import itertools
+from typing import cast
 
 import numpy as np
 
-from ..errors import ConfigError, ContextError, shown
+from ..errors import ConfigError, ContextError, TableError, shown
 from ..kernels.backend.compile import Floats
-from ..kernels.ledger import LOST
+from ..kernels.ledger import LOST, UNNAMED
 from ..policy.config import Config, context_columns
 from ..policy.inputs import Rows, parse_rows
 from ..settings.covariates import Numeric
@@ -14,6 +15,7 @@ from ..settings.encoding import Encoding
 from ..tables.cells import TEXT, UNKNOWNS, Column, category_key, key
 from ..tables.table import Table, as_row, as_table
 from .book import Book
+from .identity import names_an_id, unexpected_return
 from .record import Record
 from .visit import PatientId
 
@@ -26,23 +28,48 @@ class Register:
         if taken := {key(name) for name in (*context_columns(config), self.id_column)} & {*_OWN_COLUMNS}:
             raise ConfigError(f"a trial's record has its own column named {shown(min(taken))}; rename yours")
         self.contexts = bytearray()  # before rescaling
-        self.width = config._kit.length
+        self.row_size = 8 * (config._kit.length or 0)  # in bytes
         self.ids: list[PatientId] = []
         self.seats: dict[object, int] = {}  # by each spelling seen, and by the one in which they are matched
         self.labels: dict[float, str] = {}
         self.carried: dict[str, Column] = {}  # other columns of the record that it began with
+        # For each column of ids that the design does not name: the row and spelling of each id, by its matched form.
+        self.stray_ids: dict[str, dict[str, tuple[int, str]]] = {}
+        self._id_key = None if config.patient is None else key(config.patient)
+        self._covariates = {key(name) for name in context_columns(config)}
 
-    def seat_of(self, patient: object) -> tuple[int, str]:
-        """The patient's place among the ids, which for a newcomer is the next, and their id as it is matched."""
+    def seat_of(self, patient: object) -> int:
+        """The patient's place among the ids. A newcomer's is the next."""
         folded = category_key(patient)
         if not isinstance(patient, str | int | np.integer) or isinstance(patient, bool) or folded in UNKNOWNS:
             raise ContextError(f"a patient is named by some text or an integer, not {shown(patient)}")
-        return self.seats.get(folded, len(self.ids)), folded
+        return self.seats.get(folded, len(self.ids))
 
-    def seat(self, patient: PatientId, seat: int, folded: str) -> None:
+    def seat(self, patient: PatientId) -> int:
+        seat = self.seat_of(patient)
         if seat == len(self.ids):
             self.ids.append(patient)
-        self.seats[patient] = self.seats[folded] = seat
+        self.seats[patient] = self.seats[category_key(patient)] = seat
+        return seat
+
+    def identify(self, context: object) -> tuple[PatientId | None, tuple[str, str] | None]:
+        """Who a named row is about; or else a column of ids that the design does not name, and its cell."""
+        places, cells = self.config._kit.encoding.named_cells(context)
+        name = self._id_key or next((name for name in filter(names_an_id, places) if name not in self._covariates), "")
+        cell = cells[places[name]] if name in places else None
+        if isinstance(cell, float) and cell.is_integer():  # pandas turns a row of numbers into floats
+            cell = int(cell)
+        if cell is None or key(cell) in UNKNOWNS:
+            return None, None
+        if self._id_key:
+            return cast(PatientId, cell), None
+        if (folded := category_key(cell)) in self.stray_ids.get(name, ()) or folded in self.seats:
+            raise TableError(f"the context's {shown(name)} is {shown(cell)}: {unexpected_return(name)}")
+        return None, (name, str(cell))
+
+    def note_id(self, row: int, name: str, spelling: str) -> None:
+        if (folded := category_key(spelling)) not in UNKNOWNS:
+            self.stray_ids.setdefault(name, {})[folded] = row, spelling
 
     def note_labels(self, raw: Floats, context: object) -> None:
         """Keep the text of a group that has not been seen before."""
@@ -56,7 +83,7 @@ class Register:
         table, encoding = record.table, self._encoding(record.table)
         raw = encoding.raw_table(table)
         self.contexts, self.labels = bytearray(raw.data), encoding.label_texts(table)
-        self.width = raw.shape[1] if len(raw) else self.width
+        self.row_size = 8 * raw.shape[1] if len(raw) else self.row_size
         if record.patients is not None:
             self.ids = [*record.patients.ids]
             self.seats = {category_key(patient): seat for seat, patient in enumerate(self.ids)}
@@ -66,6 +93,10 @@ class Register:
         self.carried = {
             name: cells for name, cells in columns if key(name) not in read and name not in table.hidden_names
         }
+        for name in self.carried:
+            if self.config.patient is None and names_an_id(key(name)):
+                for row, cell in enumerate(self.carried[name].astype(TEXT).tolist()):
+                    self.note_id(row, key(name), cell)
         return encoding.rescaled(raw)
 
     def rows_of(self, patients: object) -> Rows:
@@ -78,31 +109,33 @@ class Register:
     def write(self, book: Book) -> Table:
         entries, count = book.entries, book.clock.count
         columns: dict[str, Column] = {}
-        if self.ids or self.config.patient is not None:
+        if self.config.patient is not None or (entries["patient"] != UNNAMED).any():
             columns[self.id_column] = np.array([*map(str, self.ids), ""], TEXT)[entries["patient"]]
         columns["sequence"] = np.arange(1, count + 1)
-        raw = np.frombuffer(bytes(self.contexts)).reshape(count, self.width or 0)
+        raw = np.frombuffer(self.contexts[: count * self.row_size]).reshape(count, self.row_size // 8)
         columns |= self._encoding(None).decoded(raw, self.labels)
         columns |= {name: entries[name].copy() for name in ("dose", "efficacy", "toxicity")}
         columns["source"] = np.array(["external", "policy"], TEXT)[entries["own"]]
         columns["lost"] = np.array(["", "yes"], TEXT)[(entries["stage"] == LOST).astype(np.intp)]
         columns["reported"] = np.where(entries["arrival"] > 0, entries["arrival"], np.nan)
-        for name, cells in self.carried.items():
+        for name in (*self.carried, *self.stray_ids):
             if key(name) not in map(key, columns):
-                columns[name] = np.concatenate([cells.astype(TEXT), np.full(count - len(cells), "", TEXT)])
+                cells = columns[name] = np.full(count, "", TEXT)
+                known = self.carried.get(name, cells[:0])
+                cells[: len(known)] = known.astype(TEXT)
+                for row, spelling in self.stray_ids.get(key(name), {}).values():
+                    cells[row] = spelling
         return Table(
             names=tuple(columns), cells=tuple(columns.values()), rows=np.arange(count), origin="the trial's record"
         )
 
     def _encoding(self, table: Table | None) -> Encoding:
         """A design that names no covariates has them in its record as x0, x1 and so on."""
-        kit, size = self.config._kit, self.config.model.dim or self.width
+        kit, size = self.config._kit, self.config.model.dim or self.row_size // 8
         if kit.reads_names:
             return kit.encoding
         if table is not None and len(table) and "x0" not in table:
             parse_rows(self.config, table)  # refuses it
         if table is not None and self.config.model.dim is None:
             size = next(j for j in itertools.count() if f"x{j}" not in table)
-        return Encoding(
-            [*(Numeric(f"x{j}") for j in range(size or 0)), *(column for column, _ in kit.encoding.columns)]
-        )
+        return Encoding([*(Numeric(f"x{j}") for j in range(size)), *(column for column, _ in kit.encoding.columns)])

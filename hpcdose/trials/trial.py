@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..errors import ContextError, LimitError, OutcomeError, refusal, shown
-from ..kernels.backend.compile import Floats
+from ..kernels.backend.compile import Floats, Ints
 from ..kernels.codes import Reason, Status
 from ..kernels.guards import is_placebo
 from ..kernels.ledger import PENDING, UNNAMED
@@ -20,7 +20,6 @@ from ..policy.inputs import Context, Tabular, check_length, draws_from, parse_nu
 from ..policy.state import State, settled
 from ..settings.checks import Real, one_of
 from ..settings.seeds import Normals
-from ..tables.cells import UNKNOWNS, key
 from ..tables.table import MOST_ROWS, Table
 from .book import Book
 from .record import read_record
@@ -28,7 +27,7 @@ from .register import Register
 from .resuming import replay_record
 from .visit import PatientId, Visit, visit_of
 
-_NAN = math.nan
+_NAN, _RECORDED = math.nan, Reason.RECORDED
 
 
 class Trial:
@@ -58,16 +57,15 @@ class Trial:
         self._book, self._register = Book(config, fresh_buffer(config), keeps=True), Register(config)
         self._doors, self._normals = self._book.doors, Normals(seed)
         self._is_random, self._needs_efficacy = config.model.is_random, config.guarantee.needs_efficacy
-        self._id_key = None if config.patient is None else key(config.patient)
         self._takes_arrays = self._kit.takes_any_array and self._kit.encoding.is_onto
         self._room = 0  # visits that are sure to fit
-        self._pending: dict[int, Visit] = {}
-        self._answered = bytearray()  # for each visit, whether it was reported or lost
+        # The ledger alone says what is pending, so Ctrl-C cannot part the two. None is a visit that it has to describe.
+        self._waiting: dict[int, Visit | None] = {}
         # A visit carries its trial's mark. A copy has a new one, and honours the old for the visits that it inherits.
         self._mark, self._inherited = secrets.randbits(60), dict[int, int]()
         if record is not None:
             replay_record(self._book, self._register, read_record(record, config))
-            self._reopen()
+            self._waiting = dict.fromkeys((np.flatnonzero(self._book.entries["stage"] == PENDING) + 1).tolist())
 
     @property
     def config(self) -> Config:
@@ -82,7 +80,9 @@ class Trial:
     @property
     def pending(self) -> tuple[Visit, ...]:
         """The visits that wait for an outcome, oldest first. Learning stops at the first, until it is closed."""
-        return tuple(self._pending.values())
+        stages = self._book.entries["stage"]
+        numbers = [number for number in self._waiting if number <= len(stages) and stages[number - 1] == PENDING]
+        return tuple(self._waiting[number] or self._recorded(number) for number in numbers)
 
     @property
     def record(self) -> Table:
@@ -99,42 +99,42 @@ class Trial:
             patient: Who they are, if they may come back. By default, what a named row holds under `Config.patient`.
             rng: A generator for Thompson sampling, in place of the trial's own draws.
         """
-        kit, register, book = self._kit, self._register, self._book
+        kit, register, book, stray_id = self._kit, self._register, self._book, None
         if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and self._takes_arrays:
             raw = x = context
         else:
             raw = self._parse(context)
             x = kit.encoding.rescaled(raw)
-            if patient is None and self._id_key is not None:
-                patient = self._id_in(context)
-        seat, newly_spelt = UNNAMED, ""
+            if patient is None and not isinstance(context, list):
+                patient, stray_id = register.identify(context)
+        seat = UNNAMED
         if patient is not None:
             seat = register.seats.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
             if seat == UNNAMED:
-                seat, newly_spelt = register.seat_of(patient)
-                book.seat(seat + 1)
-        number, draw = len(self._answered) + 1, _NAN
+                book.seat(len(register.ids) + 1)
+                seat = register.seat(patient)
+        row, draw = book.clock.count, _NAN
         if rng is not None:
             draw = rng.standard_normal() if draws_from(self._config, rng) else _NAN
         elif self._is_random:
-            draw = self._normals.at(number - 1)
-        if not self._room or kit.growing is not None:
+            draw = self._normals.at(row)
+        if self._room <= 0 or kit.growing is not None or not row:
             x = self._make_room(x)
 
+        self._room, self._waiting[row + 1] = self._room - 1, None
+        register.contexts[row * register.row_size :] = raw.tobytes()
         status, dose, safe, efficacy, toxicity, reason, cause = self._doors.admit(book.arrays, x, draw, seat)
         if status:
             raise refusal_of(status, self._config, context)
-        self._room -= 1
-        register.contexts += raw.tobytes()
-        self._answered.append(0)
-        if newly_spelt:
-            register.seat(patient, seat, newly_spelt)  # type: ignore[arg-type]
+        if stray_id is not None:
+            register.note_id(row, *stray_id)
         words = cause_of(self._config, book.buffer, cause, x, context) if cause else ""
-        visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), number, patient, self._mark)
+        visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), row + 1, patient, self._mark)
         if dose:
-            self._pending[number] = visit
+            self._waiting[row + 1] = visit
         else:
-            self._doors.settle(book.arrays, number - 1, 0.0, 0.0, 0.0, True, False, False)
+            self._doors.settle(book.arrays, row, 0.0, 0.0, 0.0, True, False, False)
+            del self._waiting[row + 1]
         return visit
 
     def report(self, visit: Visit, *, toxicity: Real, efficacy: Real | None = None, dose: Real | None = None) -> None:
@@ -146,15 +146,15 @@ class Trial:
             efficacy: The benefit. Only `Calibrated` can do without it.
             dose: The dose that was really given, if it was another. One above the dose decided is an override.
         """
-        if type(visit) is not Visit or visit._trial != self._mark or self._answered[visit.number - 1]:
-            self._check_open(visit)
+        if type(visit) is not Visit or visit._trial != self._mark:
+            self._check_ours(visit)
         if not isinstance(toxicity, float):
             toxicity = parse_number(toxicity, "toxicity")
         measured = efficacy is not None
         if not isinstance(efficacy, float):
             efficacy = parse_number(efficacy, "efficacy") if measured else 0.0
         number, own = visit.number, True
-        if visit.decision.reason is Reason.RECORDED:
+        if is_recorded := visit.decision.reason is _RECORDED:
             own = bool(self._book.entries["own"][number - 1])
         if dose is None:
             dose = visit.dose
@@ -164,14 +164,13 @@ class Trial:
 
         if self._needs_efficacy and dose and not measured:
             status = Status.EFFICACY_MISSING.value
-        elif visit.dose:
+        elif visit.dose or is_recorded:
             status = self._doors.settle(self._book.arrays, number - 1, dose, efficacy, toxicity, own, measured, False)
         else:
             status = self._report_undosed(visit, dose, efficacy, toxicity, measured)
         if status:
             raise refusal_of(status, self._config, None, (dose, efficacy, toxicity))
-        self._answered[number - 1] = 1
-        self._pending.pop(number, None)
+        self._waiting.pop(number, None)
 
     def lose(self, visit: Visit) -> None:
         """Say that a visit's outcome will never come, so that learning can move past it.
@@ -179,18 +178,26 @@ class Trial:
         Args:
             visit: What `decide` returned, or one of `pending`.
         """
-        self._check_open(visit)
-        if self._pending.pop(visit.number, None) is not None:
-            self._doors.settle(self._book.arrays, visit.number - 1, visit.dose, 0.0, _NAN, True, False, True)
-        self._answered[visit.number - 1] = 1
+        self._check_ours(visit)
+        if visit.dose or visit.decision.reason is _RECORDED:
+            status = self._doors.settle(self._book.arrays, visit.number - 1, visit.dose, 0.0, _NAN, True, False, True)
+        else:
+            status = self._report_undosed(visit, 0.0, 0.0, 0.0, False)
+        if status:
+            raise refusal(status)
+        self._waiting.pop(visit.number, None)
 
     def __repr__(self) -> str:
-        model = type(self._config.model).__name__
-        return f"Trial({model}, visits={len(self._answered)}, pending={len(self._pending)})"
+        return (
+            f"Trial({type(self._config.model).__name__}, visits={self._book.clock.count}, pending={len(self.pending)})"
+        )
 
     def __reduce__(self) -> tuple[Callable[..., "Trial"], tuple[object, ...]]:
-        inherited = self._inherited | {self._mark: len(self._answered)}
-        return _copy, (self._config, self.record, self._normals.seed, self.pending, bytes(self._answered), inherited)
+        inherited, answered = (
+            self._inherited | {self._mark: self._book.clock.count},
+            self._book.entries["answered"].copy(),
+        )
+        return _copy, (self._config, self.record, self._normals.seed, self.pending, answered, inherited)
 
     def _parse(self, context: Context) -> Floats:
         raw, encoding = parse_raw(self._config, context, True), self._kit.encoding
@@ -202,12 +209,6 @@ class Trial:
             self._register.note_labels(raw, context)
         return raw
 
-    def _id_in(self, context: Context) -> PatientId | None:
-        cell = None if isinstance(context, list) else self._kit.encoding.cell(context, self._id_key or "")
-        if isinstance(cell, float) and cell.is_integer():  # pandas turns a row of numbers into floats
-            return int(cell)
-        return None if cell is None or key(cell) in UNKNOWNS else cell  # type: ignore[return-value]
-
     def _make_room(self, x: Floats) -> Floats:
         """Returns the kernel's x."""
         book, register, growing = self._book, self._register, self._kit.growing
@@ -215,60 +216,53 @@ class Trial:
             raise LimitError(f"a trial holds {MOST_ROWS:,} visits at most; start another, or use decide and update")
         check_length(self._config, len(x))
         if book.clock.count == 0:
-            register.width = len(x)
-        elif len(x) != register.width:
-            raise refusal(Status.CONTEXT_LENGTH, f"got {len(x)} values after {register.width}")
+            register.row_size = x.nbytes
+        elif x.nbytes != register.row_size:
+            raise refusal(Status.CONTEXT_LENGTH, f"got {len(x)} values after {register.row_size // x.itemsize}")
         if growing is not None:
             held = book.buffer if book.clock.count else fresh_buffer(self._config)
             buffer, (x,) = growing.prepare(held, x[None], book.clock.count - book.clock.head + 1)
             book.adopt(buffer)
-        if not self._room or book.clock.count == 0:
+        if self._room <= 0 or book.clock.count == 0:
             self._room = min(book.make_room(1 + 1024 // (len(x) + 1), len(x)), MOST_ROWS - book.clock.count)
         return x
 
-    def _check_open(self, visit: Visit) -> None:
+    def _check_ours(self, visit: Visit) -> None:
         if type(visit) is not Visit:
             raise OutcomeError(f"expected the Visit that decide returned, not {shown(visit)}")
         if visit._trial != self._mark and visit.number > self._inherited.get(visit._trial, 0):
             raise OutcomeError(f"visit {visit.number} belongs to another trial; after resuming, take it from `pending`")
-        if self._answered[visit.number - 1]:
-            raise OutcomeError(
-                f"visit {visit.number} was already reported or lost; to correct it, edit the record and resume"
-            )
 
     def _report_undosed(self, visit: Visit, dose: float, efficacy: float, toxicity: float, measured: bool) -> int:
         """The decision to give nothing has already counted. A dose given in spite of it is a row of its own."""
-        book, register = self._book, self._register
-        entry = book.entries[visit.number - 1]
+        book, register, row = self._book, self._register, visit.number - 1
+        entry = book.entries[row]
+        if entry["answered"]:
+            return Status.SETTLED
         if dose == 0:
             if not is_placebo(rule_of(book.buffer), efficacy, toxicity):
                 return Status.OUTCOME_WITHOUT_DOSE if math.isfinite(efficacy + toxicity) else Status.OUTCOME_VALUE
-            entry["efficacy"], entry["toxicity"] = efficacy, toxicity
+            entry["efficacy"], entry["toxicity"], entry["answered"] = efficacy, toxicity, True
             return Status.OK
-        size, seat = 8 * (register.width or 0), int(entry["patient"])
-        raw = register.contexts[(visit.number - 1) * size : visit.number * size]
+        raw = register.contexts[row * register.row_size : (row + 1) * register.row_size]
         x = self._make_room(self._kit.encoding.rescaled(np.frombuffer(raw)))
-        status = self._doors.append(book.arrays, x, seat, dose, efficacy, toxicity, measured)
-        if not status:
-            self._room -= 1
-            register.contexts += raw
-            self._answered.append(1)
-        return status
+        self._room -= 1
+        register.contexts[book.clock.count * register.row_size :] = raw
+        return self._doors.override(book.arrays, x, row, dose, efficacy, toxicity, measured)
 
-    def _reopen(self) -> None:
-        """Make a visit for each pending row of the record."""
-        entries, ids = self._book.entries, [*self._register.ids, None]
-        self._answered = bytearray((entries["stage"] != PENDING).tobytes())
-        for row in np.flatnonzero(entries["stage"] == PENDING).tolist():
-            dose = float(entries["dose"][row])
-            decision = decision_of(dose, dose, _NAN, _NAN, Reason.RECORDED, "")
-            self._pending[row + 1] = visit_of(decision, row + 1, ids[entries["patient"][row]], self._mark)
+    def _recorded(self, number: int) -> Visit:
+        dose, seat = self._book.entries[["dose", "patient"]].item(number - 1)
+        patient = None if seat == UNNAMED else self._register.ids[seat]
+        visit = self._waiting[number] = visit_of(
+            decision_of(dose, dose, _NAN, _NAN, _RECORDED, ""), number, patient, self._mark
+        )
+        return visit
 
 
 def _copy(
-    config: Config, record: Table, seed: int, pending: tuple[Visit, ...], answered: bytes, inherited: dict[int, int]
+    config: Config, record: Table, seed: int, pending: tuple[Visit, ...], answered: Ints, inherited: dict[int, int]
 ) -> Trial:
     trial = Trial(config, record, seed=seed)
-    trial._pending = {visit.number: visit for visit in pending}
-    trial._answered, trial._inherited = bytearray(answered), inherited
+    trial._waiting, trial._inherited = {visit.number: visit for visit in pending}, inherited
+    trial._book.entries["answered"] = answered
     return trial
