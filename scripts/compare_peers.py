@@ -15,11 +15,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from peers import ours, theirs
-from peers.workload import Job, workload
+from peers import ours, theirs, uses
+from peers.workload import Entry, Job, workload
 from threadpoolctl import threadpool_limits
-
-Entry = tuple[Job, int]  # a job, and the rounds that it does
 
 
 def race(entries: Mapping[str, Entry], repeats: int) -> dict[str, float]:
@@ -85,7 +83,8 @@ def batch(dim: int, size: int) -> dict[str, Entry]:
     return {
         "`decide_many`": entry(ours.batch, size, dim),
         "`decide_many`, `Paper`": entry(ours.batch, size, dim, paper=True),
-        "Algorithm 1 in NumPy, no checks": entry(theirs.numpy_batch, size, dim),
+        "`Tight` in NumPy, no checks": entry(theirs.numpy_tight_batch, size, dim),
+        "`Paper` in NumPy, no checks": entry(theirs.numpy_batch, size, dim),
         "contextualbandits": entry(theirs.contextualbandits_batch, size, dim),
         "contextualbandits, bare ridge": entry(theirs.contextualbandits_ridge, size, dim),
     }
@@ -121,11 +120,12 @@ def extremes(repeats: int) -> None:
     wide = {"Its BLAS calls": entry(theirs.blas_calls, 20, 2048), "`jit`": entry(ours.jit_loop, 20, 2048)}
     table("A wide round", {"d = 2,048": wide}, repeats)
     work = workload(1000, 10)
-    smooth = {"hpcdose": (ours.smooth_calls(work), 1), "scikit-learn, refitting": (theirs.gaussian_process(work), 1)}
-    table("A `Smooth` round", {"n = 1,000": smooth}, repeats)
+    others = {"`Smooth`, a round": uses.smooth(1), "`Smooth`, a batch row": uses.smooth(500)}
+    table("", others | {"`Finite`, a batch row": uses.finite(100)}, repeats)
     late = {f"After {seen:,} patients": (ours.calls(work, ours.after(seen, 10)), 1000) for seen in (100, 10_000_000)}
     table("A Python round", {"d = 10": late}, repeats)
     with tempfile.TemporaryDirectory() as folder:
+        table("A CSV row, of 300,000", uses.files(Path(folder)), repeats)
         table("A new process", {"Warm cache": start_up(Path(folder))}, repeats)
 
 
@@ -133,11 +133,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dims", type=int, nargs="+", default=[5, 10, 50])
     parser.add_argument("--repeats", type=int, default=9)
-    parser.add_argument("--only", choices=["python", "compiled", "batch", "simulate", "extremes"], nargs="+")
+    parser.add_argument("--only", choices=["python", "compiled", "batch", "simulate", "uses", "extremes"], nargs="+")
     options = parser.parse_args(arguments)
     sections = [
         ("python", "A round from Python", python_round),
+        ("uses", "A decision on", uses.named_rows),
+        ("uses", "A round of", uses.python_rounds),
         ("compiled", "A compiled round", compiled_round),
+        ("uses", "A `jit` round of", uses.compiled_rounds),
         ("batch", "A row of 2,000", lambda dim: batch(dim, 2000)),
         ("batch", "A row of 200,000", lambda dim: batch(dim, 200_000)),
         ("simulate", "A simulated round", simulation),

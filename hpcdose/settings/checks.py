@@ -17,6 +17,7 @@ from ..kernels.backend.compile import Floats
 T = TypeVar("T")
 Real: TypeAlias = float | np.floating | np.integer
 Numbers: TypeAlias = Sequence[float] | NDArray[np.floating] | NDArray[np.integer]
+_PLAIN = frozenset({float, int, np.float64})
 
 # Within this range no product of settings overflows, and none vanishes.
 SMALLEST, LARGEST = 1e-30, 1e30
@@ -131,6 +132,8 @@ def floats(given: object, name: str, error: type[DosingError]) -> Floats:
     if type(given) is np.ndarray and given.dtype == np.float64 and given.flags.c_contiguous:
         return given
     try:
+        if type(given) is list and _PLAIN.issuperset(map(type, given)):
+            return np.array(given, np.float64)
         array = np.asarray(given)
         if array.dtype.kind == "O" and all(isinstance(item, numbers.Number) for item in array.flat):
             array = array.astype(np.float64)

@@ -41,17 +41,8 @@ def after(rounds: int, dim: int) -> hd.State:
     return state
 
 
-def smooth_calls(work: Workload) -> Job:
-    """One round, after all the workload's patients."""
-    model = hd.Smooth(dim=work.dim, efficacy=SIGNAL, toxicity=SIGNAL, covariance=hd.RBF(1))
-    state = hd.init(hd.Config(model=model, threshold=THRESHOLD, delta=DELTA, brake=None))
-    state = hd.update_many(state, work.contexts, dose=1, efficacy=work.efficacy, toxicity=work.toxicity)
-    x = -work.contexts[0]
-    return lambda: (hd.decide(state, x), hd.update(state, x, dose=0.5, efficacy=0.1, toxicity=0.1))
-
-
 @numba.njit
-def _loop(learner: jit.Learner, contexts: np.ndarray, efficacy: np.ndarray, toxicity: np.ndarray) -> float:
+def loop(learner: jit.Learner, contexts: np.ndarray, efficacy: np.ndarray, toxicity: np.ndarray) -> float:
     total = 0.0
     for t in range(len(contexts)):
         dose = jit.decide(learner, contexts[t]).dose
@@ -64,8 +55,8 @@ def jit_loop(work: Workload, paper: bool = False) -> Job:
     state = hd.init(config(work.dim, paper))
     if work.dim > 1000:  # thawing would outweigh the few rounds, in all of which the patient is dosed
         learner = jit.thaw(state)
-        return lambda: _loop(learner, *work)
-    return lambda: _loop(jit.thaw(state), *work)
+        return lambda: loop(learner, *work)
+    return lambda: loop(jit.thaw(state), *work)
 
 
 def replay(work: Workload, paper: bool = False) -> Job:

@@ -14,7 +14,6 @@ from contextualbandits.linreg import LinearRegression
 from contextualbandits.online import LinUCB
 from river import bandit
 from scipy.linalg import blas
-from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload
 
@@ -61,6 +60,25 @@ def numpy_batch(work: Workload) -> Job:
         x = work.contexts
         width = _radius(work.dim, 1000) * np.sqrt(np.einsum("ij,ij->i", x @ inverse, x))
         return np.where(x @ theta + width >= 0, THRESHOLD / np.maximum(THRESHOLD, x @ mu + width + MARGIN), 0)
+
+    return job
+
+
+def numpy_tight_batch(work: Workload) -> Job:
+    """`Tight`'s bound, with its second product, its rung and its ball."""
+    x, rng = work.contexts, np.random.default_rng(0)
+    inverse, estimates = np.eye(work.dim) / 100, rng.standard_normal((work.dim, 2))
+    scales, costs = 4.0 ** np.arange(32), np.linspace(20, 12, 32)
+
+    def job() -> np.ndarray:
+        u = x @ inverse
+        q, u_square, length = (np.einsum("ij,ij->i", *pair) for pair in ((u, x), (u, u), (x, x)))
+        rung = np.clip((np.frexp(q / u_square)[1] >> 1), 0, 31)
+        width = NOISE * np.sqrt(np.minimum(costs[0] * q, costs[rung] * (q + scales[rung] * u_square))) + np.sqrt(
+            u_square
+        )
+        efficacy, toxicity = np.minimum((x @ estimates).T + width, np.sqrt(length))
+        return np.where(efficacy >= 0, THRESHOLD / np.maximum(THRESHOLD, toxicity), 0)
 
     return job
 
@@ -165,10 +183,3 @@ def cvxpy_programs(work: Workload) -> Job:
             program.solve(solver=cvxpy.CLARABEL)
 
     return job
-
-
-def gaussian_process(work: Workload) -> Job:
-    """A refit to both signals with fixed hyperparameters, and one prediction."""
-    model = GaussianProcessRegressor(kernels.RBF(1, "fixed"), alpha=NOISE**2, optimizer=None)
-    outcomes = np.column_stack([work.efficacy, work.toxicity])
-    return lambda: model.fit(work.contexts, outcomes).predict(-work.contexts[:1], return_std=True)

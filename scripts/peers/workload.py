@@ -7,6 +7,7 @@ import numpy as np
 
 NOISE, THRESHOLD, DELTA = 0.1, 0.5, 0.05
 Job: TypeAlias = Callable[[], object]
+Entry: TypeAlias = tuple[Job, int]  # a job, and the rounds that it does
 
 
 class Workload(NamedTuple):
