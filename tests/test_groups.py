@@ -64,5 +64,14 @@ def test_a_bare_array_needs_a_number_for_each_column_of_groups():
         hd.decide(state, [70])
 
 
+@pytest.mark.parametrize("site", [-1, 0.5, 1e-7, 12])
+def test_a_number_is_one_group_in_an_array_a_row_and_a_record(site):
+    design = config(hd.Calibrated(dim=1, start_dose=0.1), covariates=["a"], groups="site")
+    by_array, by_name = hd.Trial(design), hd.Trial(design)
+    for trial, context in ((by_array, [2, site]), (by_name, {"a": 2, "site": site})):
+        trial.report(trial.decide(context), toxicity=0.6)
+    assert by_array.state == by_name.state == hd.Trial(design, by_array.record).state
+
+
 def test_a_promise_to_each_patient_needs_no_groups():
     assert hd.decide(hd.init(config(linear(1), groups="site")), [1]) == hd.decide(hd.init(config(linear(1))), [1])

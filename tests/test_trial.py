@@ -97,6 +97,7 @@ def test_a_misdirected_or_bad_report_changes_nothing(model):
         ("toxicity", np.nan),
         ("efficacy", np.nan),
         ("toxicity", "1"),
+        ("toxicity", True),
         *(("dose", d) for d in (2, np.nan, 0)),
     ):
         with pytest.raises(hd.OutcomeError):
@@ -139,7 +140,7 @@ def test_an_overdosed_patient_gets_less_next_time(model, curve, share):
     assert 0.99 * share * visit.dose < allowed <= share * visit.dose
 
 
-def test_the_ceiling_lasts_until_a_dose_under_it_is_tolerated():
+def test_only_a_patients_own_readings_lift_their_ceiling():
     row = {"x0": 0.6, "x1": 0, "x2": 0.8, "dose": 1, "efficacy": 0.3, "toxicity": 0.3}
     trial = hd.Trial(config(linear(noise=0.5)), [row] * 400)
     first, overlapping = trial.decide(X, 7), trial.decide(X, 7)
@@ -149,8 +150,35 @@ def test_the_ceiling_lasts_until_a_dose_under_it_is_tolerated():
     assert (lowered.dose, lowered.decision.reason) == (pytest.approx(first.dose / 2), hd.Reason.AFTER_OVERDOSE)
     assert trial.decide(X, 8).dose > 0.9 * first.dose
     trial.lose(trial.pending[-1])
-    finish(trial, lowered)
-    assert trial.decide(X, 7).dose > 0.9 * first.dose
+    trial.report(lowered, toxicity=0.49, efficacy=0.1)
+    same = trial.decide(X, 7)
+    assert same.dose == lowered.dose
+    trial.report(same, toxicity=0.32, efficacy=0.1)
+    higher = trial.decide(X, 7)
+    assert higher.dose == pytest.approx(1.25 * same.dose)
+    finish(trial, higher)
+    assert trial.decide(X, 7).decision.reason is hd.Reason.TOXICITY_LIMITED
+
+
+def test_a_sensitive_patient_is_not_overdosed_again():
+    row = {"x0": 0.6, "x1": 0, "x2": 0.8, "dose": 1, "efficacy": 0.3, "toxicity": 0.3}
+    trial = hd.Trial(config(linear(noise=0.5)), [row] * 400)
+    for _ in range(10):
+        finish(trial, trial.decide(X, "P1"), 2.5)
+    assert trial.state.counts.overdoses == 1
+
+
+@pytest.mark.parametrize("column", ["id", "Patient"])
+def test_a_records_ids_name_its_patients_though_the_design_does_not(column):
+    record = {column: ["A", "B"], "a": [1, 1], "dose": [0.2, 0.2], "efficacy": [0.1, 0.1], "toxicity": [0.7, 0.1]}
+    trial = hd.Trial(config(linear(1, noise=0.5), covariates=["a"]), record)
+    assert trial.decide([1], "A").dose == pytest.approx(0.2 * 0.5 / 0.7)
+    assert cells(trial.record)[column] == cells(copy.copy(trial).record)[column] == ["A", "B", "A"]
+
+
+def test_a_row_with_its_id_under_another_name_is_refused():
+    with pytest.raises(hd.TableError, match="has 'patient_id', but the design has 'id'"):
+        hd.Trial(config(linear(1), covariates=["a"], patient="id")).decide({"patient_id": "P1", "a": 1})
 
 
 @pytest.mark.parametrize("lost", [False, True])

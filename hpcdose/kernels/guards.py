@@ -11,6 +11,8 @@ from .rule import PRINTING_ERROR, ROUNDING_GUARD, Rule, dose_for
 
 # Sub-Gaussian noise passes this many of its constants, on either side, with a chance of about 1e-12.
 IMPOSSIBLE = 7.5
+# A tolerated reading lifts a ceiling to the dose that would read this share of τ, by at most this factor.
+LIFTED_TO, MOST_LIFT = 0.8, 4.0
 
 
 @inline
@@ -82,13 +84,23 @@ limits_of, LIMITS_SIZE = record(Limits)
 
 
 @inline
+def _scaled(rule: Rule, report: Report, factor: float) -> float:
+    """The dose that would scale this reading by the factor: in proportion or on the stated curve, whichever is less."""
+    return min(factor * report.dose, dose_for(rule, min(factor * report.effect, 1.0)))
+
+
+@inline
 def move_ceiling(rule: Rule, limits: Floats, report: Report, number: int) -> None:
-    """An overdose C at dose D allows at most D·τ/C, until a later dose that kept to that is tolerated."""
+    """An overdose C at dose D allows at most D·τ/C. Only the patient's own later readings can lift that."""
     own = limits_of(limits)
     if report.toxicity > rule.threshold:
-        share = rule.threshold / report.toxicity / ROUNDING_GUARD
-        ceiling = max(min(share * report.dose, dose_for(rule, share * report.effect)), 1e-300)
+        ceiling = max(_scaled(rule, report, rule.threshold / report.toxicity / ROUNDING_GUARD), 1e-300)
         own.ceiling = ceiling if own.ceiling == 0.0 else min(own.ceiling, ceiling)
         own.overdosed_at = max(own.overdosed_at, number)
-    elif number > own.overdosed_at and (report.dose <= own.ceiling * (1.0 + PRINTING_ERROR) or not report.own):
-        own.ceiling = 0.0
+        return
+    # A higher dose of the policy's own was decided before the overdose was known.
+    was_allowed = report.dose <= own.ceiling * (1.0 + PRINTING_ERROR) or not report.own
+    if own.ceiling > 0.0 and number > own.overdosed_at and was_allowed:
+        aim = LIFTED_TO * rule.threshold
+        lifted = _scaled(rule, report, aim / max(report.toxicity, aim / MOST_LIFT))
+        own.ceiling = max(own.ceiling, report.dose, lifted)

@@ -138,5 +138,9 @@ def refusal_of(
 ) -> DosingError:
     if context is not None:
         parse_context(config, context, False)  # its errors give the details
-    is_outcome = outcome is not None and Status.DOSE_RANGE <= status <= Status.TOXICITY_WITHOUT_LOG
+    is_outcome = (
+        outcome is not None
+        and Status.DOSE_RANGE <= status <= Status.TOXICITY_WITHOUT_LOG
+        and status != Status.EFFICACY_MISSING
+    )
     return refusal(status, "dose {:g}, efficacy {:g}, toxicity {:g}".format(*outcome or ()) if is_outcome else "")

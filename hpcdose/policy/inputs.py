@@ -118,9 +118,15 @@ def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Ro
     return Rows(rows, None)
 
 
+def _yes_or_no(name: str) -> OutcomeError:
+    return OutcomeError(f"{name} is true or false, but a measured amount is needed; pass the number itself")
+
+
 def parse_number(given: object, name: str) -> float:
     if type(given) is int and abs(given) < 1e300:
         return float(given)
+    if isinstance(given, bool | np.bool_):
+        raise _yes_or_no(name)
     if isinstance(given, np.float32 | np.float16):  # 1.2 means 1.2, as it does in a table
         return float(str(given))
     number = floats(given, name, OutcomeError)
@@ -136,6 +142,8 @@ def parse_column(given: object, name: str, rows: Rows) -> Floats:
     given = given if rows.table is None else rows.table.aligned(given, name)
     is_narrow = hasattr(given, "dtype") and (array := np.asarray(given)).ndim == 1 and array.dtype.char in "ef"
     column = floats(as_column(given) if is_narrow else given, name, OutcomeError)
+    if np.asarray(given).dtype == bool:
+        raise _yes_or_no(name)
     if column.shape not in ((), (len(rows.contexts),)):
         raise OutcomeError(f"{name} has shape {column.shape} for {len(rows.contexts)} patients; give one value each")
     return column if column.ndim else np.full(len(rows.contexts), parse_number(given, name))

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import operator
+import re
 import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, assert_never
@@ -17,7 +18,8 @@ from .covariates import Categorical, Covariate, Intercept, Numeric, width
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 _MOST_PLANS = 64
-_MISSING = -(2.0**52)
+_HASHES, _MISSING = 2.0**52, -(2.0**52)
+_PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-\d+)?", re.ASCII)
 
 
 class Label(NamedTuple):
@@ -27,13 +29,13 @@ class Label(NamedTuple):
 
 
 def label_of(cell: object) -> float:
-    """A whole number stands for itself, and other text for a hash that no such number reaches."""
+    """A number stands for itself, as it does in a bare array, and other text for a hash that no such number reaches."""
     folded = category_key(cell)
     if folded in BLANKS:
         return _MISSING
-    if folded.isascii() and folded.isdigit() and len(folded) < 15 and str(int(folded)) == folded:
-        return float(folded)
-    return 2.0**52 + int.from_bytes(hashlib.blake2b(folded.encode(errors="replace"), digest_size=6).digest())
+    if _PLAIN_NUMBER.fullmatch(folded) and abs(number := float(folded)) < _HASHES:
+        return number + 0.0  # not -0
+    return _HASHES + int.from_bytes(hashlib.blake2b(folded.encode(errors="replace"), digest_size=6).digest())
 
 
 class _Plan(NamedTuple):
@@ -140,7 +142,9 @@ class Encoding:
                 cells[column.name] = np.array(column.categories, TEXT)[index.astype(np.int64)]
             elif isinstance(column, Label):
                 labels, which = np.unique(raw[:, at], return_inverse=True)
-                cells[column.name] = np.array([texts.get(n, f"{n:.15g}") for n in labels.tolist()], TEXT)[which]
+                cells[column.name] = np.array([texts.get(n, str(n).removesuffix(".0")) for n in labels.tolist()], TEXT)[
+                    which
+                ]
         return cells
 
     def encodes(self, x: Floats) -> bool:
@@ -209,7 +213,11 @@ class Encoding:
 
 def _places(column: Categorical) -> dict[str | int, int]:
     texts: dict[str | int, int] = {str(category): index for index, category in enumerate(column.categories)}
-    return texts | {int(label): index for text, index in texts.items() if 0 <= (label := label_of(text)) < 2**52}
+    return texts | {
+        int(label): index
+        for text, index in texts.items()
+        if 0 <= (label := label_of(text)) < _HASHES and label.is_integer()
+    }
 
 
 def _fill(entries: Floats, column: Covariate | Label, table: Table) -> None:

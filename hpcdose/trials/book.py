@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ..kernels.backend.compile import Floats
 from ..kernels.backend.records import dtype_of
-from ..kernels.guards import LIMITS_SIZE
+from ..kernels.guards import LIMITS_SIZE, limits_of
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of
 from ..kernels.ledger_entries import Arrays, ledger_entries_for
 from ..kernels.rule import rule_of
@@ -50,6 +50,10 @@ class Book:
         self.arrays = buffer, scratch, clock_array, entries, contexts, histories
         clock.width, clock.entry_mask, clock.context_mask = width, entry_mask, context_mask
         return min(oldest + clock.entry_mask, clock.head + clock.context_mask) + 1 - clock.count
+
+    def has_come(self, seat: int) -> bool:
+        history = self.arrays[5][seat * self._history_size :]
+        return len(history) > 0 and limits_of(history).visits > 0
 
     def seat(self, patients: int) -> None:
         """Make room for the histories of this many patients in all."""

@@ -62,7 +62,7 @@ class Record(NamedTuple):
 def patient_column(table: Table, config: Config | None) -> str | None:
     """The column that says who is who: the design's, or else the one in a `Trial`'s own record."""
     stated = None if config is None else config.patient
-    return stated or ("patient" if _is_a_trials(table) and "patient" in table else None)
+    return stated or (next(iter(unexplained_ids(table, config)), None) if _is_a_trials(table) else None)
 
 
 def _is_a_trials(table: Table) -> bool:
@@ -117,14 +117,14 @@ def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Co
     if table is not given:
         refuse_summaries(table)
     table = table.visible()
-    if name is None and record.patients is not None and "patient" in table:
-        name = "patient"
+    if name is None and (known := patient_column(record.table, config)) is not None and known in table:
+        name = known
     who = _patients(table, config, name)
     if name is not None and who is not None:
         if (twice := repeated(who.index)).any():
             table.refuse(name, twice, "the patient is listed twice; ask for one dose at a time")
         return table, who
-    for column in _unexplained_ids(table, config):
+    for column in unexplained_ids(table, config):
         if column in record.table:
             seen = set(map(category_key, patients_in(record.table, column).ids))
             index, ids = patients_in(table, column)
@@ -133,15 +133,15 @@ def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Co
     return table, None
 
 
-def _unexplained_ids(table: Table, config: Config) -> list[str]:
-    explained = set(map(key, context_columns(config)))
+def unexplained_ids(table: Table, config: Config | None) -> list[str]:
+    explained = set() if config is None else set(map(key, context_columns(config)))
     return [name for name in id_columns(table) if key(name) not in explained]
 
 
 def _patients(table: Table, config: Config, stated: str | None) -> Patients | None:
     if stated is not None:
         return patients_in(table, stated)
-    for name in _unexplained_ids(table, config):
+    for name in unexplained_ids(table, config):
         index = patients_in(table, name).index
         if (twice := repeated(index)).any():
             table.refuse(name, index == index[twice.argmax()], unexpected_return(name))
@@ -157,7 +157,7 @@ def read_log(
     columns: tuple[str, str] = ("dose", "toxicity"),
 ) -> TrialLog:
     """The doses and toxicities, under the names in `columns`. `counting` says that only overdoses will be counted."""
-    _refuse_events(table)
+    _refuse_events(table, [] if config is None else context_columns(config))
     dose = table.numbers(columns[0])
     dose = dose if config is None else config.doses.snapped(dose)
     maximum = np.inf if counting or config is None else config.doses.maximum
@@ -226,9 +226,9 @@ def _refuse_yes_or_no(table: Table, log: TrialLog) -> None:
         )
 
 
-def _refuse_events(table: Table) -> None:
+def _refuse_events(table: Table, covariates: list[str]) -> None:
     """A pharmacometric data set has a row for each dose and for each sample, which would count as so many patients."""
-    for name in ("evid", "mdv", "amt"):
+    for name in sorted({"evid", "mdv", "amt"} - set(map(key, covariates)), key=("evid", "mdv", "amt").index):
         if name in table and ("time" in table or name == "evid") and table.holds_numbers(name):
             marks = np.nan_to_num(table.numbers(name, may_be_blank=True)) != 0
             if marks.any() and not marks.all():

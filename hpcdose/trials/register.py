@@ -1,6 +1,7 @@
 """What a trial keeps for its record, beside the ledger: who each patient is, and their covariates as given."""
 
 import itertools
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -15,8 +16,8 @@ from ..settings.encoding import Encoding
 from ..tables.cells import TEXT, UNKNOWNS, Column, category_key, key
 from ..tables.table import Table, as_row, as_table
 from .book import Book
-from .identity import names_an_id, unexpected_return
-from .record import Record
+from .identity import names_an_id, patients_in, unexpected_return
+from .record import Record, unexplained_ids
 from .visit import PatientId
 
 _OWN_COLUMNS = ("sequence", "dose", "efficacy", "toxicity", "source", "lost", "reported")
@@ -33,15 +34,18 @@ class Register:
         self.seats: dict[object, int] = {}  # by each spelling seen, and by the one in which they are matched
         self.labels: dict[float, str] = {}
         self.carried: dict[str, Column] = {}  # other columns of the record that it began with
-        # For each column of ids that the design does not name: the row and spelling of each id, by its matched form.
-        self.stray_ids: dict[str, dict[str, tuple[int, str]]] = {}
         self._id_key = None if config.patient is None else key(config.patient)
         self._covariates = {key(name) for name in context_columns(config)}
 
     def seat_of(self, patient: object) -> int:
         """The patient's place among the ids. A newcomer's is the next."""
         folded = category_key(patient)
-        if not isinstance(patient, str | int | np.integer) or isinstance(patient, bool) or folded in UNKNOWNS:
+        if (
+            not isinstance(patient, str | int | np.integer)
+            or isinstance(patient, bool)
+            or folded in UNKNOWNS
+            or not folded.isprintable()
+        ):
             raise ContextError(f"a patient is named by some text or an integer, not {shown(patient)}")
         return self.seats.get(folded, len(self.ids))
 
@@ -52,24 +56,32 @@ class Register:
         self.seats[patient] = self.seats[category_key(patient)] = seat
         return seat
 
-    def identify(self, context: object) -> tuple[PatientId | None, tuple[str, str] | None]:
-        """Who a named row is about; or else a column of ids that the design does not name, and its cell."""
+    def identify(self, context: object, has_come: Callable[[int], bool]) -> PatientId | None:
+        """Who a named row is about. Unless the design names its column of ids, each id may come only once."""
         places, cells = self.config._kit.encoding.named_cells(context)
-        name = self._id_key or next((name for name in filter(names_an_id, places) if name not in self._covariates), "")
-        cell = cells[places[name]] if name in places else None
+        name = self._id_key if self._id_key in places else None
+        name = name or next((name for name in filter(names_an_id, places) if name not in self._covariates), None)
+        if name is None:
+            return None
+        if self._id_key not in (None, name):
+            raise TableError(f"the context has {shown(name)}, but the design has {shown(self._id_key)}; rename it")
+        cell = cells[places[name]]
         if isinstance(cell, float) and cell.is_integer():  # pandas turns a row of numbers into floats
             cell = int(cell)
         if cell is None or key(cell) in UNKNOWNS:
-            return None, None
-        if self._id_key:
-            return cast(PatientId, cell), None
-        if (folded := category_key(cell)) in self.stray_ids.get(name, ()) or folded in self.seats:
+            return None
+        if self._id_key is None and has_come(self.seat_of(cell)):
             raise TableError(f"the context's {shown(name)} is {shown(cell)}: {unexpected_return(name)}")
-        return None, (name, str(cell))
+        if self._id_key is None and not self.ids:
+            self.id_column = name
+        return cast(PatientId, cell)
 
-    def note_id(self, row: int, name: str, spelling: str) -> None:
-        if (folded := category_key(spelling)) not in UNKNOWNS:
-            self.stray_ids.setdefault(name, {})[folded] = row, spelling
+    def with_ids(self, record: Record) -> Record:
+        """The record, with any column of ids taken to name its patients, who may yet come back."""
+        if self.config.patient is not None or not (names := unexplained_ids(record.table, self.config)):
+            return record
+        self.id_column = names[0]
+        return record._replace(patients=record.patients or patients_in(record.table, names[0]))
 
     def note_labels(self, raw: Floats, context: object) -> None:
         """Keep the text of a group that has not been seen before."""
@@ -93,10 +105,6 @@ class Register:
         self.carried = {
             name: cells for name, cells in columns if key(name) not in read and name not in table.hidden_names
         }
-        for name in self.carried:
-            if self.config.patient is None and names_an_id(key(name)):
-                for row, cell in enumerate(self.carried[name].astype(TEXT).tolist()):
-                    self.note_id(row, key(name), cell)
         return encoding.rescaled(raw)
 
     def rows_of(self, patients: object) -> Rows:
@@ -118,13 +126,9 @@ class Register:
         columns["source"] = np.array(["external", "policy"], TEXT)[entries["own"]]
         columns["lost"] = np.array(["", "yes"], TEXT)[(entries["stage"] == LOST).astype(np.intp)]
         columns["reported"] = np.where(entries["arrival"] > 0, entries["arrival"], np.nan)
-        for name in (*self.carried, *self.stray_ids):
+        for name, cells in self.carried.items():
             if key(name) not in map(key, columns):
-                cells = columns[name] = np.full(count, "", TEXT)
-                known = self.carried.get(name, cells[:0])
-                cells[: len(known)] = known.astype(TEXT)
-                for row, spelling in self.stray_ids.get(key(name), {}).values():
-                    cells[row] = spelling
+                columns[name] = np.concatenate([cells.astype(TEXT), np.full(count - len(cells), "", TEXT)])
         return Table(
             names=tuple(columns), cells=tuple(columns.values()), rows=np.arange(count), origin="the trial's record"
         )

@@ -64,7 +64,7 @@ class Trial:
         # A visit carries its trial's mark. A copy has a new one, and honours the old for the visits that it inherits.
         self._mark, self._inherited = secrets.randbits(60), dict[int, int]()
         if record is not None:
-            replay_record(self._book, self._register, read_record(record, config))
+            replay_record(self._book, self._register, self._register.with_ids(read_record(record, config)))
             self._waiting = dict.fromkeys((np.flatnonzero(self._book.entries["stage"] == PENDING) + 1).tolist())
 
     @property
@@ -96,17 +96,18 @@ class Trial:
 
         Args:
             context: The patient's covariates: a list or array, or a named row if the config names them.
-            patient: Who they are, if they may come back. By default, what a named row holds under `Config.patient`.
+            patient: Who they are, if they may come back. By default, a named row's id, which can
+                repeat only if it is the column `Config.patient`.
             rng: A generator for Thompson sampling, in place of the trial's own draws.
         """
-        kit, register, book, stray_id = self._kit, self._register, self._book, None
+        kit, register, book = self._kit, self._register, self._book
         if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and self._takes_arrays:
             raw = x = context
         else:
             raw = self._parse(context)
             x = kit.encoding.rescaled(raw)
             if patient is None and not isinstance(context, list):
-                patient, stray_id = register.identify(context)
+                patient = register.identify(context, book.has_come)
         seat = UNNAMED
         if patient is not None:
             seat = register.seats.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
@@ -126,8 +127,6 @@ class Trial:
         status, dose, safe, efficacy, toxicity, reason, cause = self._doors.admit(book.arrays, x, draw, seat)
         if status:
             raise refusal_of(status, self._config, context)
-        if stray_id is not None:
-            register.note_id(row, *stray_id)
         words = cause_of(self._config, book.buffer, cause, x, context) if cause else ""
         visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), row + 1, patient, self._mark)
         if dose:
