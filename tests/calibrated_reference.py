@@ -9,8 +9,9 @@ from scipy import optimize, stats
 
 def next_ridges(ridges, seen):
     """Each follows its column's spread, but moves only when it is off by a factor of two."""
+    variances = max(4, sum(len(set(column)) > 2 for column in seen.T) / 2)
     for j, column in enumerate(seen.T):
-        wanted = 4 * column.var() if len(set(column)) > 2 else np.ptp(column) ** 2
+        wanted = variances * column.var() if len(set(column)) > 2 else np.ptp(column) ** 2
         if ridges[j] == 0 or not wanted / 2 <= ridges[j] <= 2 * wanted:
             ridges[j] = max(wanted, ridges[j] / 10)
 

@@ -141,6 +141,12 @@ def test_a_restart_begins_at_the_lowest_level_and_the_fourth_ends_the_trial():
     assert decisions[-1].reason is hd.Reason.LOWEST_LEVEL_TOXIC
 
 
+@pytest.mark.parametrize(("dim", "doses"), [(50, hd.DoseRange()), (5, hd.DoseLevels(np.arange(1, 101) / 100))])
+def test_many_covariates_or_fine_levels_keep_a_trial_within_delta(dim, doses):
+    result = hd.simulate(design(dim, doses=doses), hd.LogNormal(dim=dim), rounds=200, trials=500)
+    assert result.so_far.overdose_rate.mean.max() <= 0.05
+
+
 def test_the_brake_seldom_fires_in_a_sound_trial():
     result = hd.simulate(design(5), hd.LogNormal(dim=5), rounds=300, trials=2000, cohort=3)
     assert result.brake_rate.mean <= 0.001
@@ -152,6 +158,7 @@ def test_late_high_results_do_no_harm():
     stretches = (record.toxicity > 1).mean(0).reshape(-1, 25).mean(1)
     assert stretches.mean() <= 0.05
     assert stretches.max() <= 0.08
+    assert (record.reason[:, -1] == hd.Reason.BRAKE).mean() <= 0.01
 
 
 def test_a_target_is_reached_by_the_median_patient():

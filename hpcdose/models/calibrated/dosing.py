@@ -17,6 +17,8 @@ from .visits import past_of
 MOST_RESTARTS = 3
 # With no detection limit, readings of zero take the dose to at most this many starting doses.
 ZEROS_ALLOW = 4.0
+# Early on, no step is taken while the outcomes that wait their turn number this share of the scores.
+HELD_UP = 0.2
 
 
 class Offer(NamedTuple):
@@ -115,6 +117,11 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
     seen, start = _experience(memory.block, rule, levels, patient.past, returns), progress.start_dose
     offer = _capped(Offer(rule.maximum, Reason.FULL_DOSE), settings, levels, seen, start)
     frontier, predicts = max(seen.tolerated, start), is_ready(scores.tally) and not nothing_read(progress)
+    # While learning is held up, one fit doses many patients, and its errors do not average out.
+    is_held_up = progress.waiting > HELD_UP * scores.tally.count and not is_settled(scores.tally, settings.delta)
+    # With no fit there is no step, unless nothing has been read: then each three patients earn one.
+    if is_held_up or not (predicts or nothing_read(progress)):
+        offer = _lesser(offer, frontier, Reason.STEP_LIMITED if frontier > start else Reason.START_DOSE)
 
     if predicts:
         safe, bound = _safe_dose(settings, rule, scores, outlook, seen, level)
@@ -122,8 +129,6 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
             pulled = _pulled_back(outlook, rule.maximum * rule.threshold / bound, frontier)
             offer = _lesser(offer, pulled, Reason.STEP_LIMITED)
     else:
-        if not nothing_read(progress):  # until something is read, each three patients earn a step
-            offer = _lesser(offer, frontier, Reason.STEP_LIMITED if frontier > start else Reason.START_DOSE)
         safe = dose_within(rule, progress.worst_ratio)
         bound = max(progress.worst_ratio, rule.threshold / effect_at(rule, offer.dose))
     offer = _lesser(offer, safe, Reason.TOXICITY_LIMITED)

@@ -73,3 +73,4 @@ def _refit(fit: Regression, rows: int, centre: Floats, scatter: Floats) -> None:
         else:
             reach = HALF_RANGE * deviation
             column.low, column.high, column.many_valued = column.mean - reach, column.mean + reach, 1.0
+            fit.sums.many_valued += 1

@@ -66,10 +66,12 @@ class CalibratedKernel(NamedTuple):
         return status
 
     def notice(self, rule: Rule, patient: Patient, report: Report) -> None:
+        progress_of(self.block).waiting += 1
         if report.own:
             charge(groups_of(self.block), patient, (report.toxicity > rule.threshold) - settings_of(self.block).delta)
 
     def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
+        progress_of(self.block).waiting -= 1
         if report.dose > 0.0:
             learn_dosed(Memory(self.block, self.scratch), rule, levels, patient, report)
         elif report.own:

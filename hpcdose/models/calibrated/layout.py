@@ -39,6 +39,7 @@ class Progress:
     # At the fallback dose, or below:
     fallback_given: int
     fallback_overdoses: int
+    waiting: int  # outcomes that have arrived, and wait their turn to be learnt
     stalled: int  # patients in a row for whom no level was safe
     restarts: int
     measured: int  # rows of the first regression that had an efficacy

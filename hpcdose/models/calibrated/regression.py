@@ -13,8 +13,9 @@ from ...kernels.backend.lanes import LANES, add_scaled, padded
 from ...kernels.backend.records import part, record
 from ...kernels.factor import add_outer, project, pull_back, tiled
 
-# A covariate's ridge, in its variances. One with only two values has their squared gap instead.
-RIDGE = 4.0
+# A covariate's ridge, in its variances: the more there are, the less each can explain. One with only two values
+# has their squared gap instead.
+LEAST_RIDGE, RIDGE_PER_COVARIATE = 4.0, 0.5
 # A value may be mistyped, so it counts as at most so many ranges outside the range seen: when predicting, when
 # learning, and while there are too few rows to trust the range.
 REACH, LEARNT_REACH, EARLY_REACH, ROWS_FOR_RANGE = 4.0, 1.0, 1e4, 10
@@ -44,6 +45,7 @@ class Column:
 class Sums:
     rows: int
     varying: int  # columns that have not been constant
+    many_valued: float  # those that have had a third value
     dose_by_toxicity: float  # the sum of their residuals' products
     overshoot_scatter: float
 
@@ -190,9 +192,14 @@ def _absorb(fit: Regression, work: Work, weight: float, leverage: float) -> None
 
 
 @inline
-def _wanted_ridge(column: Column, share: float) -> float:
+def _ridge_per_scatter(sums: Sums) -> float:
+    return max(LEAST_RIDGE, RIDGE_PER_COVARIATE * sums.many_valued) / sums.rows
+
+
+@inline
+def _wanted_ridge(column: Column, per_scatter: float) -> float:
     """The ridge that the column should have; but its own, while that is within a factor of two."""
-    wanted = RIDGE * column.scatter * share if column.many_valued else (column.high - column.low) ** 2
+    wanted = per_scatter * column.scatter if column.many_valued else (column.high - column.low) ** 2
     return column.ridge if 0.5 * wanted <= column.ridge <= 2.0 * wanted else max(wanted, 0.1 * column.ridge)
 
 
@@ -202,7 +209,7 @@ def _move_ridges(fit: Regression) -> None:
     work = work_of(fit.scratch, fit.dim)
     for j in range(fit.dim):
         column = column_at(fit.columns, j)
-        change = _wanted_ridge(column, 1.0 / fit.sums.rows) - column.ridge
+        change = _wanted_ridge(column, _ridge_per_scatter(fit.sums)) - column.ridge
         if change != 0.0:
             for i in range(fit.dim):
                 work.row[i] = 1.0 if i == j else 0.0
@@ -237,7 +244,8 @@ def include(fit: Regression, placed: Placed, dose: float, toxicity: float, overs
     """Add the placed patient's responses, by Welford's update."""
     work = work_of(fit.scratch, fit.dim)
     fit.sums.rows += 1
-    share, stale = 1.0 / fit.sums.rows, False
+    share, per_scatter = 1.0 / fit.sums.rows, _ridge_per_scatter(fit.sums)
+    stale, many_valued = False, 0.0
     for j in range(fit.dim):
         column = column_at(fit.columns, j)
         if column.low < work.values[j] < column.high:
@@ -246,7 +254,10 @@ def include(fit: Regression, placed: Placed, dose: float, toxicity: float, overs
             _widen(fit, work, j)
         column.mean += share * work.row[j]
         column.scatter += (1.0 - share) * work.row[j] * work.row[j]
-        stale |= _wanted_ridge(column, share) != column.ridge
+        stale |= _wanted_ridge(column, per_scatter) != column.ridge
+        many_valued += column.many_valued
+    stale |= many_valued != fit.sums.many_valued
+    fit.sums.many_valued = many_valued
     leverage = _project(fit, work) if placed.outside > 0.0 else placed.inside
 
     mean, residual = responses_of(fit.means), responses_of(work.residuals)

@@ -1,6 +1,7 @@
 """Where `Calibrated` keeps what it learns."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar
 
 import attrs
@@ -19,8 +20,8 @@ from .layout import Memory, covariates_start, groups_start, progress_of, setting
 from .model import Calibrated, Scale
 from .visits import CHANGES, past_size
 
-# The share of delta at which the t formula is taken. On levels, rounding down gives the same slack.
-EARLY_SHARE = 0.6
+# The share of delta at which the t formula is taken. Levels this far apart, in logarithms, give that slack by rounding.
+EARLY_SHARE, COARSE_GAP = 0.6, 0.2
 
 
 @attrs.frozen
@@ -48,7 +49,7 @@ class CalibratedStorage:
         settings.learns_curve = model.scale is Scale.LOG and not terms.known_curve
         settings.delta, settings.max_step, settings.aim = terms.delta, model.max_step, model.target or terms.threshold
         settings.normal_quantile = _upper_quantile(terms.delta)
-        settings.early_quantile = _upper_quantile(terms.delta * (1.0 if terms.levels else EARLY_SHARE))
+        settings.early_quantile = _upper_quantile(terms.delta * _early_share(terms.levels))
         settings.detection_limit = progress.floor = model.detection_limit or 0.0
         progress.start_dose = self._start_dose(terms)
         return Start(block, self._scratch_size, past_size(dim))
@@ -85,6 +86,11 @@ class CalibratedStorage:
         if terms.shape.effect(dose) < 1e-100:
             raise ConfigError("start_dose is too small to have any effect on this curve; raise it")
         return dose
+
+
+def _early_share(levels: Sequence[float]) -> float:
+    gap = math.log(levels[-1] / levels[0]) / (len(levels) - 1) if len(levels) > 1 else COARSE_GAP * len(levels)
+    return float(np.interp(gap, [0.0, COARSE_GAP], [EARLY_SHARE, 1.0]))
 
 
 def _upper_quantile(risk: float) -> float:
