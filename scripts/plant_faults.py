@@ -41,7 +41,7 @@ FAULTS = {
         {
             "if report.dose > 0.0:\n": (
                 "if report.dose == 0.0:\n"
-                "            _by_size(self, _read_patient, rule, patient)\n"
+                "            _read(_parts(self), patient.x)\n"
                 "            _by_size(self, _learn, rule, Report(0.0, 0.0, 0.0, 1.0, report.own, report.measured))\n"
                 "        else:\n"
             )
@@ -104,6 +104,8 @@ def first_failure(fault: Fault) -> str | None:
         )
     # Only a failed check counts: a fault that merely does not compile proves nothing.
     found = re.search(r"^FAILED (\S+).* - (assert|Assertion|\S*ContractViolation)", run.stdout, re.MULTILINE)
+    if found is None and run.returncode:
+        print(*run.stdout.splitlines()[-2:], sep="\n", file=sys.stderr)
     return found[1] if found else None
 
 
