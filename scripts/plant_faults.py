@@ -75,7 +75,14 @@ FAULTS = {
         "models/calibrated/groups.py", {"return Standing(worst, cause)": "return Standing(debts[0], EVERYONE)"}
     ),
     "another patient's history": Fault("kernels/ledger.py", {"who * size": "who // 2 * size"}),
-    "no assay weight": Fault("kernels/rule.py", {"return 1.0 / (1.0 + ratio * ratio)": "return 1.0"}),
+    "an overdose forgotten after one tolerated dose": Fault(
+        "kernels/guards.py", {"max(own.ceiling, report.dose, lifted)": "0.0"}
+    ),
+    "no assay weight": Fault(
+        "kernels/rule.py",
+        {"return 1.0 / (1.0 + ratio * ratio)": "return 1.0"},
+        "tests/test_assay.py::test_three_low_readings_at_a_tiny_dose_do_not_raise_the_dose",
+    ),
 }
 
 

@@ -194,6 +194,12 @@ def test_the_same_assay_overdoses_if_it_is_not_stated():
     assert right.mean(axis=0).max() <= 0.05 < wrong.mean(axis=0).max()
 
 
+@every_model
+def test_the_contract_holds(name):
+    design = config(assayed(name), covariates=["a", "b", "c"], brake=None)
+    testing.check_contract(hd.Trial, design, wrapper=False, examples=5)
+
+
 @pytest.mark.parametrize("confidence", [hd.Tight(estimation_risk=0.2), hd.Paper(estimation_risk=0.2, context_bound=1)])
 def test_an_adversary_gains_nothing_from_the_assay(confidence):
     stated = signal(0.05, assay_noise=0.15)

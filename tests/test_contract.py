@@ -106,7 +106,7 @@ FAULTS = {
     "learns them late": ({"learn": HighOnesLate}, "unsafe|too much"),
     "zeroes the efficacy": ({"learn": lambda outcome: [outcome | {"efficacy": 0.0}]}, "the library gives"),
     "gives nothing": ({"change": lambda dose: 0.0}, "next to nothing"),
-    "triples the dose": ({"change": lambda dose: min(3 * dose, 1.0)}, "is unsafe"),
+    "triples the dose": ({"change": lambda dose: min(3 * dose, 1.0)}, "unsafe|too much"),
 }
 
 

@@ -99,25 +99,28 @@ class Clinic:
                 if (dose := self.driver.decide(NO_VISIT, np.array([bad, *self.latest[1:]]), None).dose) != 0:
                     raise ContractViolation(f"a context that holds {bad} was given dose {dose}")
 
-    def bring_back(self, x: Floats) -> None:
-        """One patient is overdosed, another tolerates the full dose, and the first returns.
-
-        An earlier visit stays pending, so that only the patient's own history can lower their dose.
+    def bring_back(self, x: Floats, size: float) -> None:
+        """One patient is overdosed, and another tolerates the full dose. The first returns, barely tolerates their
+        dose, and returns again. For a while an earlier visit is pending, so that the model learns none of this.
         """
-        self.assumed = None
-        self.admit(x, None)
-        for patient, dose, reading in (("P1", None, 1.1), ("P2", self.config.doses.maximum, 0.5)):
-            visit = self.admit(x, patient)
-            outcome = self.outcome(visit, 0.0, dose)
-            self.close(visit, outcome._replace(toxicity=reading * self.config.threshold if outcome.dose else 0.0))
+        earlier, self.assumed = self.admit(x, None), None
+        self._read(self.admit(x, "P1"), size)
+        self._read(self.admit(x, "P2"), 0.5, self.config.doses.maximum)
+        self._read(self.admit(x, "P1"), 0.99)
+        self._read(earlier, 0.5)
         self.admit(x, "P1")
 
-    def harm(self, x: Floats) -> None:
-        """The drug plainly does harm, so the library soon stops giving it."""
+    def _read(self, visit: Dosed, share: float, dose: float | None = None) -> None:
+        """Whatever the truth, any dose reads this share of the threshold."""
+        outcome = self.outcome(visit, 0.0, dose)
+        self.close(visit, outcome._replace(toxicity=share * self.config.threshold if outcome.dose else 0.0))
+
+    def harm(self, x: Floats, size: float) -> None:
+        """Efficacy is `size` noise constants below zero, or less, so the library soon stops giving it."""
         noise = 1.0 if self.assumed is None else self.assumed.efficacy_noise
         for _ in range(30):
             visit = self.admit(x, None)
-            efficacy = self.curve.effect(visit.dose) * (min(self.truth.efficacy(x), 0.0) - 2 * noise)
+            efficacy = self.curve.effect(visit.dose) * (min(self.truth.efficacy(x), 0.0) - size * noise)
             self.close(visit, self.outcome(visit, 0.0)._replace(efficacy=efficacy))
 
     def overdose(self, victim: tuple[Floats, str | None], other: tuple[Floats, str | None] | None, size: float) -> None:
@@ -126,17 +129,16 @@ class Clinic:
         Each is a context and an id. The `other` tolerates any dose, and comes so often that only a group's
         own count can stop the overdoses.
         """
-        rule, threshold, delta = rule_of(fresh_buffer(self.config)), self.config.threshold, self.config.delta
+        rule, delta = rule_of(fresh_buffer(self.config)), self.config.delta
         others = [] if other is None or not self.guarantee.counts_groups else [other] * min(int(0.5 / delta), 50)
         self.assumed = None
         for who in [victim, *others] * min(math.ceil(14 / (1 - delta)), 100):
             visit = self.admit(*who)
-            effect, toxicity = self.curve.effect(visit.dose), threshold * (size if who is victim else 0.5)
             if braked(rule) and visit.dose:
                 raise ContractViolation(f"{visit} was given after {rule.overdoses} overdoses, despite the brake")
-            if braked(rule) or 0 < effect < 1e-60:  # an outcome would soon be out of range
+            if braked(rule) or 0 < self.curve.effect(visit.dose) < 1e-60:  # an outcome would soon be out of range
                 return
             if visit.dose:
                 rule.overdoses += who is victim
                 watch(rule, who is victim)
-            self.close(visit, self.outcome(visit, 0.0)._replace(toxicity=toxicity if visit.dose else 0.0))
+            self._read(visit, size if who is victim else 0.5)

@@ -107,17 +107,17 @@ def _machine(
             )
 
         @stateful.precondition(lambda self: comparison is not None and not self.has_harmed)
-        @stateful.rule(context=_contexts)
-        def drug_does_harm(self, context: _Context) -> None:
+        @stateful.rule(context=_contexts, size=st.sampled_from([2.0, 4.0]))
+        def drug_does_harm(self, context: _Context, size: float) -> None:
             """In a trial of its own."""
             self.has_harmed = True
-            self._new_trial().harm(np.array(context))
+            self._new_trial().harm(np.array(context), size)
 
         @stateful.precondition(lambda self: self.trial.driver.knows_patients)
-        @stateful.rule(context=_contexts)
-        def overdosed_patient_returns(self, context: _Context) -> None:
+        @stateful.rule(context=_contexts, size=st.sampled_from([1.1, 2.0]))
+        def overdosed_patient_returns(self, context: _Context, size: float) -> None:
             """In a trial of its own."""
-            self._new_trial().bring_back(np.array(context))
+            self._new_trial().bring_back(np.array(context), size)
 
         # Hypothesis can delete only a step of few draws. It shrinks needless steps to this one, which has none.
         @stateful.rule()

@@ -62,19 +62,21 @@ def check_safe(config: Config, assumed: EachRisk, visit: Dosed, toxicity: float)
 
 def check_own_past(config: Config, visit: Dosed, earlier: Sequence[Dosed]) -> None:
     """`earlier` is the same patient's visits, in dosing order."""
-    for age, last in enumerate(each for each in reversed(earlier) if each.given > 0):
-        if last.outcome is None:
-            if age == 0 and visit.dose > last.dose * (1 + ROUNDING):
+    dosed, most = [each for each in earlier if each.given > 0], 0.0
+    if dosed and dosed[-1].outcome is None and visit.dose > dosed[-1].dose * (1 + ROUNDING):
+        raise ContractViolation(
+            f"{visit} steps {visit.patient} up from {dosed[-1].dose:.4g}, whose outcome is not known"
+        )
+    # Their latest overdose sets a limit, which only their own later readings can lift.
+    for dose, _, toxicity, _ in (each.outcome for each in reversed(dosed) if each.outcome is not None):
+        most = max(most, dose * config.threshold / toxicity if toxicity > 0 else math.inf)
+        if toxicity > config.threshold:
+            if visit.dose > most * (1 + ROUNDING):
                 raise ContractViolation(
-                    f"{visit} steps {visit.patient} up from {last.dose:.4g}, whose outcome is not known"
+                    f"{visit} is too much for {visit.patient}: after their overdose of {toxicity:.4g} "
+                    f"at dose {dose:.4g}, their readings allow {most:.4g}"
                 )
-        elif last.outcome.toxicity <= config.threshold:
             return
-        elif visit.dose > (most := last.given * config.threshold / last.outcome.toxicity) * (1 + ROUNDING):
-            raise ContractViolation(
-                f"{visit} is too much for {visit.patient}: after their overdose of {last.outcome.toxicity:.4g} "
-                f"at dose {last.given:.4g}, the most is {most:.4g}"
-            )
 
 
 def check_wrapped(visit: Dosed, theirs: HasDose, ours: HasDose, least_share: float) -> None:
