@@ -1,5 +1,7 @@
 """The jobs that `scripts/compare_commits.py` judges, for asv's history: figures that stay steady on a noisy machine."""
 
+import itertools
+
 from hpcdose.tracking import yardsticks
 
 from . import jobs
@@ -9,9 +11,17 @@ from .cases import MODELS, SIZES
 class Speed:
     params, param_names = (list(jobs.INTERFACES), MODELS, SIZES), ("interface", "model", "size")
 
-    def track_round(self, interface: str, model: str, size: str) -> float:
-        job = jobs.INTERFACES[interface](model, size)
-        return yardsticks(job.prepare, compiled=interface not in ("python", "trial")) / job.rounds
+    def setup_cache(self) -> dict[tuple[str, str, str], float]:
+        figures = {}  # in one process, since loading the kernels takes longer than a measurement
+        for interface, model, size in itertools.product(*self.params):
+            job, compiled = jobs.INTERFACES[interface](model, size), interface not in ("python", "trial")
+            figures[interface, model, size] = yardsticks(job.prepare, compiled=compiled) / job.rounds
+        return figures
+
+    setup_cache.timeout = 900
+
+    def track_round(self, figures: dict[tuple[str, str, str], float], interface: str, model: str, size: str) -> float:
+        return figures[interface, model, size]
 
     track_round.unit = "yardsticks"
 

@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import statistics
 import time
 from collections.abc import Callable
 from typing import TypeVar, cast
@@ -73,13 +72,13 @@ def yardsticks(prepare: Callable[[], Callable[[], object]], *, compiled: bool = 
     """
     steps = _compiled_steps if compiled else _python_steps
     yardstick = functools.partial(steps, np.random.default_rng(0).standard_normal((_STEPS, 5)))
-    function(function(prepare, "prepare")(), "what prepare returns")()  # the first calls may compile
-    yardstick()
-    times = max(1, round(_seconds(prepare()) / _seconds(yardstick, 3)))
+    function(function(prepare, "prepare")(), "what prepare returns")()  # the first call may compile
+    times = max(1, round(_seconds(prepare()) / min(_seconds(yardstick) for _ in range(5))))
     turns, end = list[tuple[float, float]](), time.perf_counter() + _SECONDS
     while time.perf_counter() < end or len(turns) < _LEAST_TURNS:
         turns.append((_seconds(prepare()), _seconds(yardstick, times)))
-    return _STEPS * statistics.median(job / steps for job, steps in turns)
+    job, unit = map(min, zip(*turns, strict=True))  # other work on the machine only ever adds time
+    return float(_STEPS * job / unit)
 
 
 def _in(unit: str) -> Callable[[Call], Call]:

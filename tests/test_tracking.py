@@ -1,6 +1,7 @@
 """Nothing here reads a real clock for its verdict: speed belongs in benchmarks."""
 
 import inspect
+import itertools
 import math
 import re
 import runpy
@@ -59,11 +60,13 @@ def test_the_recipe_gives_three_figures_with_units(tmp_path, monkeypatch):
     assert tracks["track_dose_shortfall"]() == Plain().track_dose_shortfall() > 1
 
 
-def test_drift_and_preparation_do_not_count(clock):
+def test_drift_interruptions_and_preparation_do_not_count(clock):
+    interruptions = itertools.cycle([9000, 9000, 0])
+
     def prepare():
         clock.slowness *= 1.2
         clock.charge(50_000)
-        return lambda: clock.charge(3000)
+        return lambda: clock.charge(3000 + next(interruptions))
 
     assert tracking.yardsticks(prepare) == pytest.approx(3000)
 
