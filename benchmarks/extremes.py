@@ -5,17 +5,7 @@ import numpy as np
 
 import hpcdose as hd
 
-from .cases import (
-    SIGNAL,
-    candidate_slopes,
-    config_for,
-    dosing,
-    jit_rounds,
-    patients,
-    python_rounds,
-    rows_of,
-    taught,
-)
+from .cases import SIGNAL, candidate_slopes, config_for, dosing, jit_rounds, patients, python_rounds, rows_of, taught
 
 
 class CompiledRounds:

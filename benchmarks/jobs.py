@@ -10,18 +10,7 @@ import numpy as np
 
 import hpcdose as hd
 
-from .cases import (
-    DIMS,
-    config_for,
-    dosing,
-    jit_rounds,
-    patients,
-    python_rounds,
-    rows_of,
-    scenario_for,
-    thawed,
-    trained,
-)
+from .cases import DIMS, config_for, dosing, jit_rounds, patients, python_rounds, rows_of, scenario_for, thawed, trained
 
 # Compiled rounds in a job. A `Smooth` round slows as patients are added.
 _ROUNDS = {"small": {"finite": 5000, "smooth": 60}, "large": {"finite": 100, "smooth": 3}}
