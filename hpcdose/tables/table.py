@@ -59,6 +59,9 @@ class Table:
     def __repr__(self) -> str:
         return f"Table({self.origin}: {len(self):,} rows, {len(self.names)} columns)"
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # it is frozen, and NumPy before 2.2.5 crashes on a deep copy of text
+
     def __contains__(self, name: str) -> bool:
         return key(name) in self._places
 
