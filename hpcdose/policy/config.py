@@ -33,7 +33,8 @@ class Brake:
     Args:
         false_alarm: While each patient's risk is at most delta, the chance that the brake ever fires is at most
             this. A confidence set that loses the truth can fire it too, so in all the chance is at most this plus
-            twice the estimation risk δ′, one for each signal.
+            twice the estimation risk δ′, one for each signal. `Calibrated` does not bound each patient's risk, so
+            for it this is only a guide.
     """
 
     false_alarm: float = attrs.field(default=0.001, metadata=parsed(probability))
@@ -107,7 +108,7 @@ class Config:
             raise ConfigError(f"{shown(self.patient)} names the patient, so it is no covariate or group; remove it")
         fresh_buffer(self)  # the model refuses terms that it cannot keep
 
-    @property
+    @functools.cached_property
     def guarantee(self) -> Guarantee:
         """What this design promises. Its `promise` says so in words."""
         return self.model.guarantee(self.threshold, self.delta)

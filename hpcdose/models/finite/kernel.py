@@ -6,7 +6,7 @@ Here x holds the candidates' values at the context: efficacy's, then toxicity's.
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats
+from ...kernels.backend.compile import Floats, borrowing
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Status
@@ -22,6 +22,7 @@ from ...kernels.rule import (
     upper_reading,
     weight_of,
 )
+from ...kernels.step import block_of
 
 # exp(-40) is below the rounding of a sum that holds a 1.
 NEGLIGIBLE = 40.0
@@ -150,6 +151,22 @@ def _observe(
     _keep_near(candidates, noise, rule.log_inverse_risk, header.count)
 
 
+@borrowing
+def sizes_in(buffer: Floats) -> tuple[int, int, int]:
+    """The numbers of candidates, and of dosed patients. Python reads them far faster from here than from the header."""
+    header = header_of(block_of(buffer))
+    return header.efficacy_size, header.toxicity_size, header.count
+
+
+@inline
+def _spot(candidates: Class, values: Floats) -> Span:
+    """The best candidate's value, which is between the bounds and quicker to find."""
+    for f in range(len(values)):
+        if candidates.excess[f] == 0.0 and candidates.alive[f] > 0.0:
+            return Span(values[f], values[f])
+    return _span(candidates, values)
+
+
 class FiniteKernel(NamedTuple):
     block: Floats
     scratch: Floats
@@ -170,7 +187,14 @@ class FiniteKernel(NamedTuple):
         status = _check(header_of(self.block), patient.x)
         if status != Status.OK or report.dose == 0.0:
             return status
-        efficacy, toxicity = _spans(self.block, patient.x)
+        header, x, (benefits, harms) = header_of(self.block), patient.x, unpack(self.block)
+        efficacy = _spot(benefits, part(x, 0, header.efficacy_size))
+        if (
+            judge(rule, report, efficacy, _spot(harms, part(x, header.efficacy_size, header.toxicity_size)))
+            == Status.OK
+        ):
+            return status
+        efficacy, toxicity = _spans(self.block, x)
         return judge(rule, report, efficacy, toxicity)
 
     def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:

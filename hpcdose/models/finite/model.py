@@ -111,17 +111,15 @@ def answers(candidates: Candidates, contexts: Floats) -> Floats:
     if not np.abs(contexts).max(initial=0.0) <= LARGEST_COVARIATE:
         raise refusal(Status.CONTEXT_VALUE)
 
-    def ask(given: Floats) -> Floats:
-        return floats(candidates.evaluate(given), "what `evaluate` returns", ContextError)
-
-    rows = read_only(contexts)
-    values = ask(rows) if candidates.vectorised else ask(rows[0])[None]
+    rows, name = read_only(contexts), "what `evaluate` returns"
+    values = floats(candidates.evaluate(rows if candidates.vectorised else rows[0]), name, ContextError)
+    values = values if candidates.vectorised else values[None]
     if values.ndim != 2 or not values.size or (candidates.vectorised and len(values) != len(rows)):
         raise refusal(Status.CANDIDATE_COUNT)
     if len(values) < len(rows):
         values = np.repeat(values, len(rows), axis=0)
         for at in range(1, len(rows)):
-            if (answer := ask(rows[at])).shape != values.shape[1:]:
+            if (answer := floats(candidates.evaluate(rows[at]), name, ContextError)).shape != values.shape[1:]:
                 raise refusal(Status.CANDIDATE_COUNT)
             values[at] = answer
     return values

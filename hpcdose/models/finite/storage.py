@@ -58,7 +58,8 @@ class FiniteStorage:
         if (second.evaluate, second.vectorised) != (first.evaluate, first.vectorised):
             efficacy = efficacy.copy()  # the two functions may share an array
             toxicity = answers(second, contexts)
-        sized = self.reserve(buffer, (efficacy.shape[1], toxicity.shape[1]))
+        sizes = efficacy.shape[1], toxicity.shape[1]
+        sized = buffer if kernel.sizes_in(buffer)[:2] == sizes else self.reserve(buffer, sizes)
         return sized, np.concatenate([efficacy, toxicity], axis=1)
 
     def branch(self, buffer: Floats, room: int) -> Floats:
@@ -80,7 +81,7 @@ class FiniteStorage:
         return _sized(buffer, *sizes)
 
     def trim(self, buffer: Floats) -> Floats:
-        return buffer if kernel.header_of(block_of(buffer)).count else _sized(buffer, 0, 0)
+        return buffer if kernel.sizes_in(buffer)[2] else _sized(buffer, 0, 0)
 
 
 def _sized(fresh: Floats, efficacy_size: int, toxicity_size: int) -> Floats:

@@ -58,9 +58,8 @@ def rows_size(dim: int, count: int) -> int:
 
 
 @inline
-def row_at(block: Floats, index: int) -> Floats:
-    dim = header_of(block).dim
-    return part(block, len(block) - int(block[index_start(dim) + index]), dim + OUTCOME_SLOTS + index + 1)
+def row_at(block: Floats, dim: int, index: int) -> Floats:
+    return part(block, len(block) - int(part(block, index_start(dim) + index, 1)[0]), dim + OUTCOME_SLOTS + index + 1)
 
 
 @inline
@@ -76,7 +75,7 @@ def new_row(block: Floats, index: int) -> Floats:
     header = header_of(block)
     header.used += header.dim + OUTCOME_SLOTS + index + 1
     block[index_start(header.dim) + index] = header.used
-    return row_at(block, index)
+    return row_at(block, header.dim, index)
 
 
 @inline
@@ -94,12 +93,12 @@ def covariance(square_distance: float, smoothness: float) -> float:
 @inline
 def _covary(block: Floats, x: Floats, covariances: Floats) -> None:
     """Write a context's covariance with each row's."""
-    scales = part(block, HEADER_SIZE, len(x))
+    scales, smoothness = part(block, HEADER_SIZE, len(x)), header_of(block).smoothness
     for i in range(len(covariances)):
-        seen, square_distance = row_at(block, i), 0.0
+        seen, square_distance = row_at(block, len(x), i), 0.0
         for j in range(len(x)):
             square_distance += ((x[j] - seen[j]) * scales[j]) ** 2
-        covariances[i] = covariance(square_distance, header_of(block).smoothness)
+        covariances[i] = covariance(square_distance, smoothness)
 
 
 @inline
@@ -120,10 +119,11 @@ def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
     _covary(block, x, v)
     efficacy = toxicity = 0.0
     for i in range(header.count):
-        row, at = row_at(block, i), dim + OUTCOME_SLOTS
-        v[i] = (v[i] - dot(part(row, at, i), part(v, 0, i))) / row[at + i]
-        efficacy += v[i] * row[at - 2]
-        toxicity += v[i] * row[at - 1]
+        row, at = row_at(block, dim, i), dim + OUTCOME_SLOTS
+        solved = part(row, at - 2, 2)
+        v[i] = (v[i] - dot(part(row, at, i), part(v, 0, i))) / part(row, at + i, 1)[0]
+        efficacy += v[i] * solved[0]
+        toxicity += v[i] * solved[1]
     latest.variance, latest.efficacy, latest.toxicity = max(1.0 - dot(v, v), 0.0), efficacy, toxicity
     latest.fresh = True
     return status
@@ -177,7 +177,7 @@ def append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, wei
 @borrowing
 def copy_rows(old: Floats, new: Floats, count: int) -> None:
     for index in range(count):
-        source, target = row_at(old, index), new_row(new, index)
+        source, target = row_at(old, header_of(old).dim, index), new_row(new, index)
         for at in range(len(source)):
             target[at] = source[at]
 
