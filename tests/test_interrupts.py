@@ -18,9 +18,9 @@ from hpcdose import jit
 CONTEXTS, EFFICACY, TOXICITY = patients(5)
 
 
-def simulating(scenario):
+def simulating(scenario, rounds=5):
     design = config()
-    return lambda: hd.simulate(design, scenario, rounds=5, workers=1)
+    return lambda: hd.simulate(design, scenario, rounds=rounds, workers=1)
 
 
 def single_calls():
@@ -48,6 +48,7 @@ def jit_calls():
 
 JOBS = {
     "sphere": lambda: simulating(hd.Sphere(dim=3, noise=hd.Gaussian(0.1))),
+    "long": lambda: simulating(hd.Sphere(dim=3, noise=hd.Gaussian(0.1)), 12_000),
     "shuffled": lambda: simulating(hd.Replay(contexts=CONTEXTS, toxicity=TOXICITY, shuffle=True)),
     "single": single_calls,
     "batch": batch_calls,

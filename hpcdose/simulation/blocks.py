@@ -145,7 +145,8 @@ def enlarged(blocks: Iterable[Patients], configs: Sequence[Config]) -> Iterator[
     def release() -> Patients:
         joined = [_end_to_end(parts, held) for parts in zip(*bounds, strict=True)]
         by_config = dict(zip(map(id, configs), joined, strict=False))
-        block = join(held, (lambda config: by_config[id(config)]) if joined else None)
+        bound = (lambda config: by_config[id(config)]) if joined else None
+        block = held[0] if len(held) == 1 and bound is None else join(held, bound)
         held.clear()
         bounds.clear()
         return block

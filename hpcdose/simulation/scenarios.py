@@ -30,10 +30,8 @@ def _projections(
     """Contexts, their projections on each trial's two true directions, and two standard normals each."""
     truths = np.empty((2, dim))
     for span in spans(trials * rounds, dim):
-        size, starts = len(span), len(span[-span.start % rounds :: rounds])
-        normals = rng.standard_normal(size * (dim + 2) + starts * 2 * dim)
-        contexts, out = normals[: size * dim].reshape(size, dim), np.empty((4, size))
-        project(normals, truths, contexts, out, (span.start % rounds, rounds), on_sphere)
+        contexts, out = np.empty((len(span), dim)), np.empty((4, len(span)))
+        project(rng, truths, contexts, out, (span.start % rounds, rounds), on_sphere)
         yield contexts, out[:2], out[2:]
 
 

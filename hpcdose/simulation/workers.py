@@ -17,6 +17,8 @@ from .tasks import Finished, run_task
 
 Progress: TypeAlias = Callable[[int, int], None]
 _REMOTE_WORKERS = 64
+# Patients are drawn faster off the main thread. From this many rounds on, that repays the start of a pool.
+_POOLED_ROUNDS = 200_000
 
 
 def source_digest() -> str:
@@ -41,7 +43,7 @@ def _cores() -> int:
 def execute(
     work: Sequence[tuple[Plan, int]], workers: int | None, executor: Executor | None, progress: Progress | None
 ) -> Generator[tuple[int, Finished], None, None]:
-    """Run each plan from its given task on. Finisheds the plan's index and each task's result, in order."""
+    """Run each plan from its given task on. Yields the plan's index and each task's result, in order."""
     one_of(executor, "executor", Executor | None)
     if progress is not None:
         function(progress, "progress")
@@ -66,7 +68,8 @@ def execute(
                 progress(done, total)
 
     tasks = ((index, plan, task) for index, (plan, first) in enumerate(work) for task in range(first, plan.tasks))
-    if executor is None and (workers == 1 or sum(plan.tasks - first for plan, first in work) <= 1):
+    serial = executor is None and (workers == 1 or sum(plan.tasks - first for plan, first in work) <= 1)
+    if serial and (total < _POOLED_ROUNDS or progress or any(runs_users_code(plan) for plan, _ in work)):
         yield from ((index, run_task(plan, task, report)) for index, plan, task in tasks)
         return
 
