@@ -1,6 +1,7 @@
+import attrs
 import numpy as np
 import pytest
-from helpers import MODELS, config, linear, patients
+from helpers import config, linear, patients
 
 import hpcdose as hd
 
@@ -38,7 +39,12 @@ def test_every_model_learns_up_to_the_first_pending_row(model):
     design, table = config(model, covariates=NAMES), record(toxicity={5: None, 8: ""})
     advice = hd.recommend(design, table, NEW)
     assert (list(advice.waiting_for), list(advice.held_back)) == ([5, 8], [6, 7, 9, 10, 11])
-    assert advice.state == learnt_from(design, table, range(5))
+    expected = learnt_from(design, table, range(5))
+    if isinstance(model, hd.Calibrated):  # whose state also counts the results that wait
+        np.testing.assert_equal(attrs.asdict(advice.state.fit), attrs.asdict(expected.fit))
+        assert advice.state.counts == expected.counts
+    else:
+        assert advice.state == expected
 
 
 def test_only_the_calibrated_model_does_without_efficacy(model):

@@ -134,8 +134,10 @@ def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Co
 
 
 def unexplained_ids(table: Table, config: Config | None) -> list[str]:
+    """The columns of ids that are no covariates. `patient` comes first, since an `id` beside it may number visits."""
     explained = set() if config is None else set(map(key, context_columns(config)))
-    return [name for name in id_columns(table) if key(name) not in explained]
+    names = [name for name in id_columns(table) if key(name) not in explained]
+    return sorted(names, key=lambda name: key(name) != "patient")
 
 
 def _patients(table: Table, config: Config, stated: str | None) -> Patients | None:
