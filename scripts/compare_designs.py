@@ -26,6 +26,8 @@ CURVES = {
     "2e³/(1 + e³)": lambda e: 2 * e**3 / (1 + e**3),
     "0.3 + 0.7e³": lambda e: 0.3 + 0.7 * e**3,
 }
+# The sensitive genotype, and then the large and the rare group that `Calibrated` overdoses most.
+GROUPS = {"A/A": "vkorc1_aa", "Asian": "asian", "`*3/*3`": "cyp2c9_33"}
 
 
 def calibrated(
@@ -50,7 +52,7 @@ def warfarin_patients(data: Path) -> hd.Replay:
         toxicity=table["toxicity"].to_numpy(),
         efficacy=table["efficacy"].to_numpy(),
         shuffle=True,
-        groups={"A/A": table["vkorc1_aa"].to_numpy() == 1},
+        groups={name: table[column].to_numpy() == 1 for name, column in GROUPS.items()},
         response=hd.Response(full_dose=70),
     )
 
@@ -59,11 +61,15 @@ def tablets(patients: hd.Replay, trials: int) -> dict[str, hd.Result]:
     """Returns the results of the larger trials."""
     ours = calibrated(patients.contexts.shape[1], 7, 1.2, TABLETS)
     designs = {name: hd.Custom(ours, policy=policy) for name, policy in STANDARD.items()} | {"Calibrated": ours}
-    heading("Patients", "Design", "Mean dose", "Overdosed", "Of VKORC1 A/A", "Given nothing")
+    heading("Patients", "Design", "Mean dose", "Overdosed", *(f"Of {name}" for name in GROUPS), "Given nothing")
     for rounds in 36, 99:
         results = hd.simulate(designs, patients, rounds=rounds, trials=trials, cohort=COHORT)
         for name, result in results.items():
-            shares = result.overdose_rate.mean, result.subgroups["A/A"].mean, 1 - result.dosed_rate.mean
+            shares = (
+                result.overdose_rate.mean,
+                *(result.subgroups[name].mean for name in GROUPS),
+                1 - result.dosed_rate.mean,
+            )
             row(rounds, name, f"{result.dose.mean:.1f} mg", *(f"{share:.1%}" for share in shares))
     return results
 

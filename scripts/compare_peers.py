@@ -1,4 +1,4 @@
-"""Time hpcdose beside its peers, interleaved in one run, and print the tables of docs/speed.md.
+"""Time hpcdose beside its peers, interleaved in one run, and print the figures of docs/speed.md.
 
 Needs the 'peers' extra and a C compiler. Every figure is the median of the repeats, on one thread
 unless it says otherwise.

@@ -93,7 +93,7 @@ def thompson() -> None:
 
 
 def headline(folder: Path) -> None:
-    """The README's figure: why the library exists."""
+    """Why realised toxicity needs a margin, and what the tighter bounds gain."""
     paper, tight = (design(10, 0.1, 0.2, confidence) for confidence in (PAPER, TIGHT))
     designs = {"hpcdose": tight, "The paper's algorithm": paper, "Safe only on average": hd.InExpectation(tight)}
     results = run({**designs, "oracle": hd.Oracle(tight)}, 10, 0.1, 10_000, 400)
