@@ -181,6 +181,14 @@ def test_a_row_with_its_id_under_another_name_is_refused():
         hd.Trial(config(linear(1), covariates=["a"], patient="id")).decide({"patient_id": "P1", "a": 1})
 
 
+def test_a_row_without_the_designs_id_is_not_taken_for_a_stranger():
+    trial = hd.Trial(config(linear(1), covariates=["a"], patient="id"))
+    with pytest.raises(hd.ContextError, match="has no 'id'"):
+        trial.decide({"a": 1})
+    visits = trial.decide({"a": 1}, patient="P1"), trial.decide({"a": 1, "id": ""})
+    assert [(visit.number, visit.patient) for visit in visits] == [(1, "P1"), (2, None)]
+
+
 @pytest.mark.parametrize("lost", [False, True])
 def test_a_patient_is_not_stepped_up_without_their_last_outcome(lost):
     trial = hd.Trial(config())

@@ -62,6 +62,8 @@ class Register:
         name = self._id_key if self._id_key in places else None
         name = name or next((name for name in filter(names_an_id, places) if name not in self._covariates), None)
         if name is None:
+            if places and self._id_key is not None:  # taken for a stranger, they could be overdosed again
+                raise ContextError(f"the context has no {shown(self.config.patient)}; add it, or pass patient=")
             return None
         if self._id_key not in (None, name):
             raise TableError(f"the context has {shown(name)}, but the design has {shown(self._id_key)}; rename it")
