@@ -56,6 +56,19 @@ with multiprocessing.get_context({method!r}).Pool(1) as pool:
     assert run_python(code) == "True\n"
 
 
+def test_a_long_file_is_read_again_after_a_fork(tmp_path):
+    (tmp_path / "long.csv").write_text("id,x\n" + "P1,0.5\n" * 400_000)
+    code = """
+import multiprocessing, hpcdose as hd
+count = lambda: print(len(hd.read_table("long.csv")), flush=True)
+count()
+child = multiprocessing.get_context("fork").Process(target=count, daemon=True)
+child.start()
+child.join(60)
+"""
+    assert run_python(code, cwd=tmp_path) == "400000\n" * 2
+
+
 def test_threads_can_share_a_state(model):
     state, rows = trained(model), patients(60, seed=1)
     with ThreadPoolExecutor(8) as pool:

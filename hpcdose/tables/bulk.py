@@ -6,11 +6,15 @@ These refuse nothing. Whatever they cannot read exactly as the `csv` module woul
 import importlib.util
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..kernels.backend.compile import Flags
 from .cells import TEXT, Column
+
+if TYPE_CHECKING:
+    import pyarrow  # type: ignore[import-untyped]
 
 _PLAIN = re.compile(r"(-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d+)?)?", re.ASCII)
 
@@ -44,18 +48,30 @@ def parse_body(
 def _by_arrow(
     text: str, skip: int, count: int, separator: str, samples: Sequence[Sequence[str]], numeric: Sequence[bool]
 ) -> list[Column] | None:
-    import pyarrow  # type: ignore[import-untyped]
+    import pyarrow
     from pyarrow import csv
 
     kinds = {str(place): "float64" if number else "string" for place, number in enumerate(numeric)}
     table = csv.read_csv(
         pyarrow.py_buffer(text.encode()),
-        csv.ReadOptions(skip_rows=skip, column_names=list(kinds), use_threads=False),
+        csv.ReadOptions(skip_rows=skip, column_names=list(kinds)),
         csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
         csv.ConvertOptions(column_types=kinds, null_values=[""], check_utf8=False),
     )
-    arrays = (column.to_numpy() for column in table.columns)
-    return [array if number else array.astype(TEXT) for array, number in zip(arrays, numeric, strict=True)]
+    return [
+        column.to_numpy() if number else np.concatenate([*map(_as_text, column.chunks)])
+        for column, number in zip(table.columns, numeric, strict=True)
+    ]
+
+
+def _as_text(cells: "pyarrow.StringArray") -> Column:
+    """Padded to one width, the cells reach NumPy without a Python string for each."""
+    from pyarrow import compute
+
+    width = compute.max(compute.binary_length(cells)).as_py() or 1
+    if width * len(cells) > 16 * cells.nbytes:  # a few long remarks
+        return np.array(cells.to_pylist(), TEXT)
+    return np.frombuffer(compute.ascii_rpad(cells, width, "\0").buffers()[2], f"S{width}", len(cells)).astype(TEXT)
 
 
 def _by_numpy(

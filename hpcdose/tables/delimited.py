@@ -106,7 +106,7 @@ def _parse_long(text: str, separator: str, wanted: set[str], origin: str) -> Tab
     empty_rows = tail[len(tail.rstrip(f" \n{separator}")) :].partition("\n")[2]
     text = text.removesuffix(empty_rows)
     lines = text.count("\n") + (not text.endswith("\n"))
-    if lines <= 4 * _SAMPLE or "\r" in text or not plainly_quoted(text, separator):
+    if lines <= 4 * _SAMPLE or "\r" in text or "\0" in text or not plainly_quoted(text, separator):
         return None
     first = text[: 2**20].split("\n", _SAMPLE)[:-1]
     try:
