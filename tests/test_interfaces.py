@@ -77,12 +77,23 @@ def test_a_batch_is_its_rows(model, size, seen):
 
 @pytest.mark.parametrize("dim", [1, 7, 8, 9, 16, 17, 50, 130])
 @pytest.mark.parametrize("name", ["tight", "paper"])
-def test_a_linear_batch_is_its_rows_at_any_width(name, dim):
+@pytest.mark.parametrize("triangular", [False, True])
+def test_a_linear_batch_is_its_rows_at_any_width(name, dim, triangular, monkeypatch):
+    monkeypatch.setattr("hpcdose.models.linear.storage._REPAYS_A_TRIANGLE", 0 if triangular else np.inf)
     model = attrs.evolve(MODELS[name], dim=dim)
     model = attrs.evolve(model, toxicity=attrs.evolve(model.toxicity, prior=np.linspace(-0.1, 0.1, dim)))
     state, contexts = play(hd.init(config(model)), *patients(200, dim))[0], patients(301, dim, seed=1)[0]
     for together, context in zip(hd.decide_many(state, contexts), contexts, strict=True):
         assert attrs.astuple(together) == pytest.approx(attrs.astuple(hd.decide(state, context)), abs=1e-12)
+
+
+def test_a_long_batch_keeps_its_digits_when_covariates_differ_in_scale():
+    units, model = np.logspace(-3, 6, 40), attrs.evolve(MODELS["tight"], dim=40)
+    history = {"dose": 1, "efficacy": 0.1, "toxicity": 0.1, "source": hd.Source.EXTERNAL}
+    state = hd.update_many(hd.init(config(model)), patients(200, 40)[0] * units, **history)
+    contexts = patients(5000, 40, seed=1)[0] * units
+    bounds = [hd.decide(state, context).toxicity_bound for context in contexts[-100:]]
+    assert hd.decide_many(state, contexts).toxicity_bound[-100:] == pytest.approx(bounds, rel=1e-6)
 
 
 def test_an_empty_batch_changes_nothing(model):

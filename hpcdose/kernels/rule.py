@@ -115,7 +115,7 @@ def upper_reading(rule: Rule, toxicity_bound: float, effect: float) -> float:
 def safe_effect(threshold: float, toxicity_bound: float) -> float:
     """The dose rule: τ / max(τ, bound). A NaN bound gives NaN, never a full dose."""
     guarded = toxicity_bound * ROUNDING_GUARD
-    return 1.0 if guarded <= threshold else threshold / guarded
+    return threshold / (threshold if guarded <= threshold else guarded)  # no branch for a batch to mispredict
 
 
 @inline

@@ -15,6 +15,7 @@ from typing import ParamSpec, TypeAlias, TypeVar, cast, get_args, get_origin
 import numba
 import numpy as np
 from numba import types
+from numba.core import codegen, config
 from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
@@ -46,6 +47,12 @@ def digest(*folders: str) -> str:
 
 
 BUILD = digest("kernels", "models")
+
+
+def has_feature(name: str) -> bool:
+    """Whether kernels are compiled for a processor with this feature. Numba keeps a cache for each processor."""
+    stated = vars(config)["CPU_FEATURES"]
+    return f"+{name}" in (codegen.get_host_cpu_features() if stated is None else stated).split(",")
 
 
 class _ForgivingCache(FunctionCache):

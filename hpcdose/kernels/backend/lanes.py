@@ -11,11 +11,12 @@ from typing import TypeAlias
 import numpy as np
 
 from . import simd
-from .compile import Floats
+from .compile import Floats, has_feature
 from .inlining import inline
 
 LANES = 8
-WIDE = 2 * LANES  # for batches, where it keeps twice the sums in flight
+# For batches: two registers. Any more, and four running sums would not fit in them.
+WIDE = 2 * LANES if has_feature("avx512f") else LANES
 Lanes: TypeAlias = Floats
 
 

@@ -83,8 +83,8 @@ def paper_spans(rule: Rule, header: Header, at: Projected) -> tuple[Span, Span]:
     root_q = math.sqrt(at.q)
     efficacy = (rule.efficacy_noise * header.radius + header.efficacy_norm * header.root_ridge) * root_q
     toxicity = (rule.toxicity_noise * header.radius + header.toxicity_norm * header.root_ridge) * root_q
-    if header.count == 0:  # the paper's initial safe dose
-        toxicity = header.toxicity_norm * max(header.context_bound, math.sqrt(at.x_square))
+    initial = header.toxicity_norm * max(header.context_bound, math.sqrt(at.x_square))  # the paper's first safe dose
+    toxicity = initial if header.count == 0 else toxicity
     return Span(at.efficacy - efficacy, at.efficacy + efficacy), Span(at.toxicity - toxicity, at.toxicity + toxicity)
 
 
@@ -122,7 +122,11 @@ def tight_spans(rule: Rule, header: Header, at: Projected, scale: float, cost: f
 
 
 @inline
-def finish(rule: Rule, header: Header, at: Projected, spans: tuple[Span, Span], draw: float) -> tuple[float, float]:
-    """The two bounds. Toxicity's gains the margin, and Thompson sampling swaps efficacy's for a draw."""
-    efficacy = at.efficacy + draw * header.thompson_scale * math.sqrt(at.q) if header.thompson else spans[0].high
-    return efficacy, spans[1].high + rule.margin
+def upper_bounds(rule: Rule, spans: tuple[Span, Span]) -> tuple[float, float]:
+    return spans[0].high, spans[1].high + rule.margin
+
+
+@inline
+def sampled_efficacy(header: Header, at: Projected, draw: float) -> float:
+    """What Thompson sampling puts in place of efficacy's bound."""
+    return at.efficacy + draw * header.thompson_scale * math.sqrt(at.q)

@@ -22,13 +22,14 @@ from .ellipsoid import (
     Header,
     Projected,
     check_norm,
-    finish,
     header_of,
     nearest_rung,
     paper_radius,
     paper_spans,
     rung_cost,
+    sampled_efficacy,
     tight_spans,
+    upper_bounds,
 )
 
 T = TypeVar("T")
@@ -175,8 +176,8 @@ def _bounds(parts: Parts, rule: Rule, patient: Patient) -> tuple[Status, float, 
         # A dose is all but sure. Branching on that now, not after the bound, lets the processor run ahead.
         _find_step(parts, 1.0)
     at, spans = _spans(rule, parts)
-    efficacy, toxicity = finish(rule, parts.header, at, spans, patient.draw)
-    return status, efficacy, toxicity
+    efficacy, toxicity = upper_bounds(rule, spans)
+    return status, sampled_efficacy(parts.header, at, patient.draw) if parts.header.thompson else efficacy, toxicity
 
 
 @inline

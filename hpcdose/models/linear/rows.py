@@ -1,6 +1,6 @@
 """The linear model's bounds for a batch, with one patient in each lane of a vector.
 
-For a small dim this is far quicker than the single patient's projection, which has the covariates in the lanes.
+This is far quicker than the single patient's projection, which has the covariates in the lanes.
 """
 
 import math
@@ -22,7 +22,7 @@ from ...kernels.backend.lanes import (
 )
 from ...kernels.backend.records import part
 from ...kernels.codes import Status
-from ...kernels.factor import TILE, tiled
+from ...kernels.factor import TILE
 from ...kernels.rule import Rule, rule_of
 from ...kernels.step import block_of
 from .ellipsoid import (
@@ -32,22 +32,26 @@ from .ellipsoid import (
     Header,
     Projected,
     check_norm,
-    finish,
     header_of,
     nearest_rung,
     paper_spans,
     rung_cost,
+    sampled_efficacy,
     tight_spans,
+    upper_bounds,
 )
 
-# Outside these, the single patient's path is as quick, and spares a compilation.
-FEWEST, WIDEST = 128, 64
-MOST = 2**17  # in one call, so that Ctrl-C is heard
+GROUP = 64  # patients who are bounded together. LLVM does not vectorise a loop over many fewer
 
 Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
-# The work array has a vector for each field of `Projected`, then these, then x and z, and last the rungs' costs.
+# The work array has a group's values for each field of `Projected`, then these, then x and z, then the rungs' costs.
 _FIELDS = len(Projected._fields)
-_DRAW, _SCALE, _COST, _EFFICACY, _TOXICITY, _X = range(_FIELDS * WIDE, (_FIELDS + 6) * WIDE, WIDE)
+_SCALE, _COST, _EFFICACY, _TOXICITY, _X = range(_FIELDS * GROUP, (_FIELDS + 5) * GROUP, GROUP)
+
+
+def most_rows(dim: int) -> int:
+    """In one call, so that Ctrl-C is heard."""
+    return GROUP * math.ceil(2**23 / max(dim, 64) ** 2)
 
 
 def work_size(dim: int) -> int:
@@ -55,10 +59,10 @@ def work_size(dim: int) -> int:
 
 
 @inline
-def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, count: int) -> Four:
+def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, start: int, stop: int) -> Four:
     """For k from 0 to 3, the sum over i of weights[k·across + i·down] times the i-th vector."""
     s0 = s1 = s2 = s3 = wide_zeros()
-    for i in range(count):
+    for i in range(start, stop):
         lanes, at = wide_load(vectors, i * WIDE), i * down
         s0, s1 = fma(wide_repeat(weights, at), lanes, s0), fma(wide_repeat(weights, at + across), lanes, s1)
         s2, s3 = (
@@ -77,87 +81,87 @@ def _add_squares(four: Four, squares: Lanes) -> Lanes:
 
 
 @inline
-def _project(block: Floats, size: int, rows: Floats, first: int, work: Floats) -> None:
-    """Write the fields of `Projected` for a vector of patients, a vector for each field. `size` is `tiled(dim)`."""
-    header, width = header_of(block), padded(size)
-    dim, factor = header.dim, HEADER_SIZE + TILE * width
+def _project(block: Floats, triangular: bool, rows: Floats, first: int, work: Floats, lane: int) -> None:
+    """Write the fields of `Projected` for the vector of patients from row `first`, at this `lane` of their group."""
+    header = header_of(block)
+    dim, width = header.dim, padded(header.dim)
+    tiles, factor = (dim + TILE - 1) // TILE, HEADER_SIZE + TILE * width
     x, z = part(work, _X, width * WIDE), part(work, _X + width * WIDE, width * WIDE)
     x_square = q = u_square = wide_zeros()
     for j in range(dim):
         lanes = wide_column(rows, first, j)
         store(x, j * WIDE, lanes)
         x_square = fma(lanes, lanes, x_square)
-    for tile in range(size // TILE):
+    for tile in range(tiles):
         j = tile * TILE
-        four = _four_sums(part(block, factor + j, dim * width - j), 1, width, x, dim)
+        four = _four_sums(part(block, factor + j, dim * width - j), 1, width, x, j if triangular else 0, dim)
         for k in range(TILE):
             store(z, (j + k) * WIDE, four[k])
         q = _add_squares(four, q)
-    if header.tight:
-        for tile in range(size // TILE):
-            u_square = _add_squares(
-                _four_sums(part(block, factor + tile * TILE * width, TILE * width), width, 1, z, dim), u_square
-            )
+    for tile in range(tiles if header.tight else 0):
+        j = tile * TILE
+        stop = min(j + TILE, dim) if triangular else dim
+        u_square = _add_squares(
+            _four_sums(part(block, factor + j * width, TILE * width), width, 1, z, 0, stop), u_square
+        )
     # The two estimates and the two priors lie together, like a tile.
-    estimates = _four_sums(part(block, HEADER_SIZE, TILE * width), width, 1, x, dim)
-    store(work, 0, x_square)
-    store(work, WIDE, q)
-    store(work, 2 * WIDE, u_square)
+    estimates = _four_sums(part(block, HEADER_SIZE, TILE * width), width, 1, x, 0, dim)
+    store(work, lane, x_square)
+    store(work, GROUP + lane, q)
+    store(work, 2 * GROUP + lane, u_square)
     for k in range(TILE):
-        store(work, (3 + k) * WIDE, estimates[k])
+        store(work, (3 + k) * GROUP + lane, estimates[k])
 
 
 @inline
 def _patient(work: Floats, lane: int) -> Projected:
-    at = part(work, lane, (_FIELDS - 1) * WIDE + 1)
-    return Projected(at[0], at[WIDE], at[2 * WIDE], at[3 * WIDE], at[4 * WIDE], at[5 * WIDE], at[6 * WIDE])
+    at, n = part(work, lane, (_FIELDS - 1) * GROUP + 1), GROUP
+    return Projected(at[0], at[n], at[2 * n], at[3 * n], at[4 * n], at[5 * n], at[6 * n])
 
 
 @inline
 def _bound(rule: Rule, header: Header, costs: Floats, work: Floats) -> None:
-    """Bound a projected vector of patients. LLVM vectorises these loops only while each stays this plain."""
+    """Bound a projected group of patients. LLVM vectorises these loops only while each stays this plain."""
     if not header.tight:
-        for lane in range(WIDE):
-            at = _patient(work, lane)
-            spans = paper_spans(rule, header, at)
-            work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(rule, header, at, spans, work[_DRAW + lane])
+        for lane in range(GROUP):
+            spans = paper_spans(rule, header, _patient(work, lane))
+            work[_EFFICACY + lane], work[_TOXICITY + lane] = upper_bounds(rule, spans)
         return
-    for lane in range(WIDE):
+    for lane in range(GROUP):
         rung = nearest_rung(header, _patient(work, lane))
         work[_SCALE + lane], work[_COST + lane] = RUNG_SCALES[rung], costs[rung]
-    for lane in range(WIDE):
-        at = _patient(work, lane)
-        spans = tight_spans(rule, header, at, work[_SCALE + lane], work[_COST + lane])
-        work[_EFFICACY + lane], work[_TOXICITY + lane] = finish(rule, header, at, spans, work[_DRAW + lane])
+    for lane in range(GROUP):
+        spans = tight_spans(rule, header, _patient(work, lane), work[_SCALE + lane], work[_COST + lane])
+        work[_EFFICACY + lane], work[_TOXICITY + lane] = upper_bounds(rule, spans)
 
 
-def _bound_rows(buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats) -> int:
-    """Bound whole vectors of leading rows, stopping short of any that is refused. Returns how many it did."""
+def _bound_rows(
+    buffer: Floats, triangular: bool, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats
+) -> int:
+    """Bound leading rows, stopping short of any that is refused. Returns how many it did."""
+    if len(rows) < GROUP:
+        return 0
     rule, block = rule_of(buffer), block_of(buffer)
-    header = header_of(block)
-    costs, size = part(work, len(work) - RUNGS, RUNGS), tiled(header.dim)
+    header, costs = header_of(block), part(work, len(work) - RUNGS, RUNGS)
     for rung in range(RUNGS):
         costs[rung] = rung_cost(rule, header, rung)
-    for group in range(len(rows) // WIDE):
-        first = group * WIDE
-        # The common sizes are spelt as constants, so that their loops compile away.
-        if size == 8:
-            _project(block, 8, rows, first, work)
-        elif size == 12:
-            _project(block, 12, rows, first, work)
-        else:
-            _project(block, size, rows, first, work)
+    for done in range(0, len(rows), GROUP):
+        first = min(done, len(rows) - GROUP)  # the last group overlaps the one before
+        for lane in range(0, GROUP, WIDE):
+            _project(block, triangular, rows, first + lane, work, lane)
         valid = True
-        for lane in range(WIDE):
+        for lane in range(GROUP):
             valid &= check_norm(header, work[lane]) == Status.OK
         if not valid:
-            return first
-        for lane in range(WIDE):
-            work[_DRAW + lane] = draws[first + lane] if len(draws) else math.nan
+            return done
         _bound(rule, header, costs, work)
-        store(efficacy, first, wide_load(work, _EFFICACY))
-        store(toxicity, first, wide_load(work, _TOXICITY))
-    return len(rows) & -WIDE
+        for lane in range(GROUP if header.thompson else 0):
+            draw = draws[first + lane] if len(draws) else math.nan
+            work[_EFFICACY + lane] = sampled_efficacy(header, _patient(work, lane), draw)
+        for lane in range(0, GROUP, WIDE):
+            store(efficacy, first + lane, wide_load(work, _EFFICACY + lane))
+            store(toxicity, first + lane, wide_load(work, _TOXICITY + lane))
+    return len(rows)
 
 
 bound_rows = borrowing(_bound_rows, nogil=True)

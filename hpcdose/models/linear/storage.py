@@ -18,6 +18,8 @@ from .model import Linear
 
 # A vector normalised in float32 may be this much too long.
 _LENGTH_SLACK = 1.0 + 1e-6
+_REPAYS_A_TRIANGLE = 3_000_000  # multiplications in a batch
+_WIDEST_TRIANGLE = 80  # past this LAPACK starts threads, which stall on a busy machine
 
 
 @attrs.frozen
@@ -69,11 +71,17 @@ class LinearStorage:
         return LinearFit(efficacy=efficacy, toxicity=toxicity)
 
     def bound_rows(self, buffer: Floats, x: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, /) -> int:
-        if len(x) < rows.FEWEST or self.model.dim > rows.WIDEST:
+        dim = self.model.dim
+        if len(x) < rows.GROUP:
             return 0
-        work, done = aligned_zeros(rows.work_size(self.model.dim)), 0
-        for span in (slice(start, start + rows.MOST) for start in range(0, len(x), rows.MOST)):
-            done += rows.bound_rows(buffer, x[span], draws[span], efficacy[span], toxicity[span], work)
+        if triangular := dim <= _WIDEST_TRIANGLE and len(x) * dim * dim > _REPAYS_A_TRIANGLE:
+            buffer = buffer.copy()
+            factor = self._unpack(block_of(buffer))[1].arrays["factor"]
+            factor.T[:] = np.linalg.qr(factor.T, mode="r")  # W Wᵀ is the same, and each product is half the work
+        work, step, done = aligned_zeros(rows.work_size(dim)), rows.most_rows(dim), 0
+        for start in range(0, len(x), step):
+            span = slice(start, start + step)
+            done += rows.bound_rows(buffer, triangular, x[span], draws[span], efficacy[span], toxicity[span], work)
             if done < span.stop:
                 break
         return done
