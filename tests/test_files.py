@@ -49,6 +49,41 @@ def test_a_file_of_every_format_version_still_opens(version, name):
     assert hd.decide(state, [0.6, 0, 0.8], rng=np.random.default_rng(0)).toxicity_bound == pytest.approx(bounds[name])
 
 
+CALIBRATED_1 = Path(__file__).parent / "data" / "format-1" / "calibrated.json"
+
+
+def test_the_config_of_a_migrated_state_loads_it_after_every_save(tmp_path):
+    settings = config(MODELS["calibrated"])
+    state = hd.load(CALIBRATED_1, config=settings)
+    hd.save(state, tmp_path / "state")
+    assert hd.load(tmp_path / "state", config=settings) == state
+    with pytest.raises(hd.ConfigError, match="differs"):
+        hd.load(tmp_path / "state", config=attrs.evolve(settings, delta=0.1))
+
+
+def migrated(path, **learnt):
+    document = json.loads(CALIBRATED_1.read_text())
+    document["learnt"] |= learnt
+    document["sha256"] = checksum({name: document[name] for name in ("config", "margin", "learnt")})
+    path.write_text(json.dumps(document))
+    return hd.load(path)
+
+
+def test_a_migrated_state_with_one_outcome_keeps_to_the_starting_dose(tmp_path):
+    state = migrated(tmp_path / "state", count=1, score_count=0, scores=[], scatter=np.zeros((4, 4)).tolist())
+    assert hd.decide(state, [0.6, 0, 0.8]).dose == 0.25
+
+
+def test_a_large_migrated_state_carries_on_smoothly(tmp_path):
+    rng, scatter = np.random.default_rng(0), (1500 * np.diag([1, 1, 1, 0.16])).tolist()
+    scores = {"score_count": 400, "scores": rng.normal(0, 0.4, 400).tolist(), "multiplier": 0.66}
+    state = migrated(tmp_path / "state", count=1500, origin=[0] * 4, mean=[0] * 4, scatter=scatter, **scores)
+    for context in rng.standard_normal((40, 3)):
+        dose = hd.decide(state, context).dose
+        assert dose == pytest.approx(0.5 / np.exp(0.66), rel=0.06)
+        state = hd.update(state, context, dose=dose, toxicity=dose * rng.lognormal(0, 0.4))
+
+
 def test_functions_are_asked_for_again_and_the_rest_is_checked(tmp_path):
     def design(margin, **options):
         return config(linear(noise=hd.KnownNoise(0.1, quantile=lambda _: margin)), **options)

@@ -25,17 +25,28 @@ def migrate(memory: Memory, learnt: Learnt) -> None:
         raise FileError("the saved scores or level do not fit the config; use an intact copy")
     groups_of(memory.block).debts[0] = MOST_DEBT * (1.0 - level / delta)
     tolerated = float(field(learnt, "tolerated"))
-    progress.highest = progress.second_highest = progress.frontier = progress.highest_read = tolerated
+    progress.highest = progress.highest_read = tolerated
     progress.worst_ratio, progress.restarts = float(field(learnt, "largest")), int(restarts)
     scores, fit = forecaster_of(memory, False)
-    for score in field(learnt, "scores", (int(field(learnt, "score_count")),)).tolist():
+    saved_scores = field(learnt, "scores", (int(field(learnt, "score_count")),))
+    for score in saved_scores.tolist():
         add_score(scores, delta, score)
     _match_margin(scores, memory, float(field(learnt, "multiplier")))
+    if is_ready(scores.tally):  # from then on, steps were taken from the highest dose
+        progress.second_highest = progress.frontier = tolerated
     if rows > 0:
         progress.highest_reading = settings_of(memory.block).aim
         size = fit.dim + 1
         centre = field(learnt, "origin", (size,)) + field(learnt, "mean", (size,))
         _refit(fit, int(rows), centre, field(learnt, "scatter", (size, size)))
+        _assume_even_spread(fit, np.maximum(saved_scores, 0.0) ** 2)
+
+
+def _assume_even_spread(fit: Regression, overshoots: Floats) -> None:
+    """Whose scores were large was not saved. Left empty, that regression would take the next few for all the rows."""
+    if len(overshoots):
+        responses_of(fit.means).overshoot = overshoots.mean()
+        responses_of(fit.squares).overshoot = fit.sums.overshoot_scatter = fit.sums.rows * overshoots.var()
 
 
 def _match_margin(scores: Scores, memory: Memory, saved: float) -> None:
