@@ -33,7 +33,8 @@ class Forecast:
         self.doubt = 1 / (left[0, 0] + weight)
         self.bend = self.doubt * (left[0, 1] + 0.3 * weight)
         self.usual, self.response, overshoot = responses.mean(0) + row @ slopes
-        self.response += np.maximum(excess * (slopes[:, 1] - self.bend * slopes[:, 0]), 0).sum()
+        followed = excess.clip(-np.sqrt(8 * np.diag(gram)), np.sqrt(8 * np.diag(gram)))
+        self.response += np.maximum(followed * (slopes[:, 1] - self.bend * slopes[:, 0]), 0).sum()
         outside = (excess**2 / np.diag(gram)).sum() + (x != held)[~varying].sum()
         self.leverage = min(1 / n + row @ np.linalg.solve(gram, row) + outside, 8)
 

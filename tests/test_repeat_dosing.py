@@ -79,3 +79,76 @@ def test_a_resistant_patient_steps_up_from_their_own_doses(clinic):
 
 def test_zeros_do_not_carry_a_returning_patient_far(clinic):
     assert visited(clinic, "unread", 0, 30).max() <= 0.04
+
+
+@pytest.mark.parametrize("reading", [0.6, 0.95])
+def test_the_first_to_return_is_dosed_by_their_own_reading(reading):
+    rng, trial = np.random.default_rng(0), hd.Trial(design(0, 0.05))
+    for who, sensitivity in enumerate(2 * np.exp(0.3 * rng.standard_normal(80))):
+        visited(trial, who, sensitivity, 1)
+    trial.report(trial.decide([], patient="frail"), dose=0.1, toxicity=reading)
+    assert trial.decide([]).dose > 0.25
+    assert 0.07 / reading < trial.decide([], patient="frail").dose < 0.1 / reading
+
+
+def weekly(settings, seed, curve=lambda exposure: exposure, limit=0.0):
+    """Thirty patients who all come each week. Returns the doses over their needs, and the readings."""
+    rng, trial, weeks = np.random.default_rng(seed), hd.Trial(settings), []
+    needs = 0.5 * rng.lognormal(0, 0.4, 30)
+    for _ in range(10):
+        visits = [trial.decide([], patient=who) for who in range(30)]
+        shares = np.array([visit.dose for visit in visits]) / needs
+        readings = curve(shares * rng.lognormal(0, 0.15, 30)) * (shares > 0)
+        for visit, reading in zip(visits, readings, strict=True):
+            trial.report(visit, toxicity=reading * (reading > limit))
+        weeks.append((shares, readings))
+    return np.moveaxis(weeks, 1, 0)
+
+
+TABLETS = hd.DoseLevels([0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1])
+
+
+@pytest.mark.parametrize("doses", [TABLETS, hd.DoseRange()], ids=["levels", "range"])
+@pytest.mark.parametrize(
+    ("curve", "limit"),
+    [(np.positive, 0.2), (np.square, 0.2), (np.sqrt, 0), (lambda exposure: 0.3 + 0.7 * exposure, 0)],
+    ids=["censored", "censored and steep", "flat", "baseline"],
+)
+def test_a_weekly_clinic_neither_leaps_nor_stalls(curve, limit, doses):
+    settings = design(0, 0.05 if limit else 0.1, doses=doses, detection_limit=limit or None)
+    shares, readings = np.moveaxis([weekly(settings, seed, curve, limit) for seed in range(60)], 1, 0)
+    assert (readings > 1).mean(axis=(0, 2)).max() < 0.065
+    assert (shares == 0).mean() < 0.01
+    assert shares[:, -1].mean() > 0.6
+
+
+def test_a_patient_who_reads_under_the_limit_steps_up_after_the_others_have_left():
+    trial = hd.Trial(design(0, 0.01, detection_limit=0.1))
+    visited(trial, "resistant", 0, 1)
+    visited(trial, "gone", 15, 1)
+    assert visited(trial, "resistant", 0, 20)[-1] == 1
+
+
+def test_a_returning_patient_who_starts_a_known_risk_gets_less_at_once():
+    rng, trial = np.random.default_rng(0), hd.Trial(design(1, 0.05))
+    patients = list(enumerate(zip(np.arange(100) % 2, 2 * rng.lognormal(0, 0.2, 100), strict=True)))
+    for who, (risk, sensitivity) in patients * 3:
+        visit = trial.decide([risk], patient=who)
+        trial.report(visit, toxicity=visit.dose * sensitivity * 3**risk * rng.lognormal(0, 0.1))
+    assert 0.6 < trial.decide([1], patient=0).dose * patients[0][1][1] * 3 < 1
+
+
+def test_a_noisy_assay_does_not_take_returning_patients_towards_nothing():
+    patients = hd.LogNormal(dim=4, spread=0.7, response=hd.Response(assay_noise=0.15))
+    clinic, settings = hd.Visits(patients, visits=4, apart=3, variation=0.15), design(4, 0.05, detection_limit=0.05)
+    record = hd.simulate(settings, clinic, rounds=200, trials=500, keep_rounds=True).record
+    assert record.dose[record.reason == hd.Reason.TOXICITY_LIMITED].min() > 1e-4
+
+
+def test_a_dose_above_the_bound_says_so():
+    trial = hd.Trial(design(0))
+    for reading in 0.05, 0.6, 0.1, 0.5:
+        trial.report(trial.decide([]), toxicity=reading)
+    advice = hd.recommend(trial.state.config, trial.record, np.empty((1, 0)))
+    assert advice.upper_toxicity[0] > 1
+    assert advice.decisions[0].reason is hd.Reason.FALLBACK

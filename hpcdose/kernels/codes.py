@@ -21,6 +21,7 @@ class Reason(IntEnum):
     AFTER_OVERDOSE = 12
     AWAITING_OUTCOME = 13
     RECORDED = 14
+    FALLBACK = 15
 
     @property
     def explanation(self) -> str:
@@ -60,6 +61,10 @@ _EXPLANATIONS = {
     Reason.AFTER_OVERDOSE: "This patient was overdosed, so their dose is cut at least in proportion.",
     Reason.AWAITING_OUTCOME: "The dose is not raised until this patient's last outcome, and all before it, are in.",
     Reason.RECORDED: "This dose comes from a record, which does not say why it was given.",
+    Reason.FALLBACK: (
+        "The bound, which is wide for lack of data, allows less. But the readings support this dose, "
+        "and a lower one would teach too little."
+    ),
 }
 
 

@@ -26,6 +26,7 @@ class Outlook(NamedTuple):
     descent: float  # the slope below the usual dose
     leverage: float
     spread: float  # of such patients' errors, relative to everyone's
+    surprise: float  # how far above `response` they read before, if that is not already in it
 
 
 @inline
@@ -43,7 +44,7 @@ def descent_for(bend: float, error: float) -> float:
 def at_face_value(outlook: Outlook) -> Outlook:
     """As if the regression had no error. Even so, a fall that is steeper than proportional needs evidence."""
     descent = max(outlook.descent, min(1.0 + outlook.bend, 1.0))
-    return Outlook(outlook.usual, outlook.response, outlook.bend, 0.0, descent, 0.0, outlook.spread)
+    return Outlook(outlook.usual, outlook.response, outlook.bend, 0.0, descent, 0.0, outlook.spread, outlook.surprise)
 
 
 @inline
@@ -52,23 +53,31 @@ def width_at(outlook: Outlook, u: float) -> float:
 
 
 @inline
-def _exp(power: float) -> float:
+def _widened(outlook: Outlook, margin: float) -> float:
+    """If a share ρ of the surprise lasts, the margin is ρ·surprise + √(1 − ρ²)·margin. This is its worst case."""
+    return math.sqrt(margin * margin + outlook.surprise * outlook.surprise) if outlook.surprise > 0.0 else margin
+
+
+@inline
+def bounded_exp(power: float) -> float:
     return math.exp(min(max(power, -LARGEST_LOG), LARGEST_LOG))
 
 
 @inline
 def reading_at(outlook: Outlook, logarithmic: bool, margin: float, effect: float) -> float:
     """The bound on the reading at a dose. With no margin, it is the median."""
+    margin = _widened(outlook, margin)
     if not logarithmic or effect == 0.0:
         return effect * (outlook.response + margin * width_at(outlook, 0.0))
     u = math.log(effect) - outlook.usual
     slope = exponent_of(outlook) if u > 0.0 else outlook.descent
-    return _exp(outlook.usual + outlook.response + slope * u + margin * width_at(outlook, max(u, 0.0)))
+    return bounded_exp(outlook.usual + outlook.response + slope * u + margin * width_at(outlook, max(u, 0.0)))
 
 
 @inline
 def bound_for(outlook: Outlook, logarithmic: bool, margin: float, limit: float) -> float:
     """The bound over the effect, at the dose where `reading_at` is the limit. The dose rule inverts it."""
+    margin = _widened(outlook, margin)
     gap = margin * width_at(outlook, 0.0)
     if not logarithmic:
         return outlook.response + gap
@@ -79,4 +88,4 @@ def bound_for(outlook: Outlook, logarithmic: bool, margin: float, limit: float) 
     else:
         exponent, spare = exponent_of(outlook), (room - gap) * (room + gap)
         u = spare / (room * exponent + math.sqrt(margin * margin * outlook.doubt * spare + (gap * exponent) ** 2))
-    return _exp(log_limit - outlook.usual - u)
+    return bounded_exp(log_limit - outlook.usual - u)

@@ -8,11 +8,11 @@ from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason, Status
 from ...kernels.messages import NO_CAUSE, Bounds, Patient
 from ...kernels.rule import Rule, count_up_to, dose_for, effect_at, safe_effect
-from .curve import Outlook, at_face_value, bound_for, exponent_of
-from .layout import Memory, Progress, Settings, forecaster_of, progress_of, settings_of, tally_in
+from .curve import Outlook, at_face_value, bound_for, bounded_exp, exponent_of
+from .layout import Memory, Progress, Settings, forecaster_of, latest_in, progress_of, settings_of, tally_in
 from .predicting import efficacy_bound, goes_by_past, look
 from .scores import Scores, is_ready, is_settled, margin, plain_margin
-from .visits import past_of
+from .visits import has_past, past_of
 
 MOST_RESTARTS = 3
 # With no detection limit, readings of zero take the dose to at most this many starting doses.
@@ -52,14 +52,37 @@ def dose_within(rule: Rule, bound: float) -> float:
 
 
 @inline
-def _experience(block: Floats, rule: Rule, levels: Floats, past: Floats, returns: bool) -> Experience:
+def read_under_floor(block: Floats, past: Floats) -> bool:
+    """Whether this is a returning patient whose own readings were too low to measure."""
+    if not (has_past(past) and settings_of(block).logarithmic):
+        return False
+    return bounded_exp(past_of(past).dose + past_of(past).response) <= progress_of(block).floor * (1.0 + 1e-9)
+
+
+@inline
+def _own_least(memory: Memory, rule: Rule, past: Floats, returns: bool) -> float:
+    """While return visits are few: a patient's latest dose, as far as its reading implies half the threshold."""
+    settings, tally = settings_of(memory.block), tally_in(memory.block, True)
+    # Readings under the floor teach nothing, so at first they must earn a rise.
+    rises = tally.count * settings.delta < 1.0 and read_under_floor(memory.block, past)
+    if not (rises or returns) or is_settled(tally, settings.delta):
+        return 0.0
+    own = past_of(past)
+    response = own.latest_response + (max(latest_in(memory.scratch, True).change, 0.0) if returns else 0.0)
+    half = dose_within(rule, 2.0 * (bounded_exp(response) if settings.logarithmic else response))
+    return half if rises or own.fallback == 0.0 else min(half, own.fallback)
+
+
+@inline
+def _experience(memory: Memory, rule: Rule, levels: Floats, past: Floats, returns: bool) -> Experience:
+    block, least = memory.block, _own_least(memory, rule, past, returns)
     if returns:
         own = past_of(past)
-        return Experience(own.tolerated, own.highest_read, own.fallback, 0.0)
+        return Experience(own.tolerated, own.highest_read, own.fallback, least)
     progress, delta = progress_of(block), settings_of(block).delta
-    fallback, least = fallback_dose(progress, levels), 0.0
+    fallback = fallback_dose(progress, levels)
     if not is_settled(tally_in(block, False), delta):
-        least = min(fallback, 0.5 * dose_within(rule, progress.worst_ratio))
+        least = max(least, min(fallback, 0.5 * dose_within(rule, progress.worst_ratio)))
     is_sound = progress.fallback_overdoses <= delta * progress.fallback_given
     return Experience(progress.frontier, progress.highest_read, fallback if is_sound else 0.0, least)
 
@@ -70,18 +93,23 @@ def _lesser(offer: Offer, dose: float, reason: Reason) -> Offer:
 
 
 @inline
+def _at_least(safe: float, least: float) -> Offer:
+    return Offer(least, Reason.FALLBACK) if safe < least else Offer(safe, Reason.TOXICITY_LIMITED)
+
+
+@inline
 def _safe_dose(
     settings: Settings, rule: Rule, scores: Scores, outlook: Outlook, seen: Experience, level: float
-) -> tuple[float, float]:
+) -> tuple[Offer, float]:
     """The dose that the bound allows, or the fallback; and the bound."""
     z = outlook.spread * margin(scores, settings.delta, level, settings.early_quantile)
     bound = bound_for(outlook, settings.logarithmic, z, rule.threshold)
-    dose = max(dose_within(rule, bound), seen.least)
-    if dose < seen.fallback:
+    least = seen.least
+    if max(dose_within(rule, bound), least) < seen.fallback:
         z = outlook.spread * plain_margin(scores, settings.delta, level, settings.normal_quantile)
         plain = dose_within(rule, bound_for(at_face_value(outlook), settings.logarithmic, z, rule.threshold))
-        dose = max(dose, min(seen.fallback, plain))
-    return dose, bound
+        least = max(least, min(seen.fallback, plain))
+    return _at_least(dose_within(rule, bound), least), bound
 
 
 @inline
@@ -92,9 +120,14 @@ def _pulled_back(outlook: Outlook, dose: float, frontier: float) -> float:
 
 
 @inline
-def _step_from(dose: float, settings: Settings, levels: Floats) -> float:
+def _next_level(dose: float, levels: Floats) -> float:
     above = count_up_to(levels, dose)
-    return max(settings.max_step * dose, levels[above] if above < len(levels) else 0.0)
+    return levels[above] if above < len(levels) else 0.0
+
+
+@inline
+def _step_from(dose: float, settings: Settings, levels: Floats) -> float:
+    return max(settings.max_step * dose, _next_level(dose, levels))
 
 
 @inline
@@ -114,24 +147,26 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
     returns = goes_by_past(memory.block, patient.past)
     scores = forecaster_of(memory, returns).scores
     outlook = look(memory, patient.x, patient.past, returns)[0]
-    seen, start = _experience(memory.block, rule, levels, patient.past, returns), progress.start_dose
+    seen, start = _experience(memory, rule, levels, patient.past, returns), progress.start_dose
     offer = _capped(Offer(rule.maximum, Reason.FULL_DOSE), settings, levels, seen, start)
     frontier, predicts = max(seen.tolerated, start), is_ready(scores.tally) and not nothing_read(progress)
     # While learning is held up, one fit doses many patients, and its errors do not average out.
     is_held_up = progress.waiting > HELD_UP * scores.tally.count and not is_settled(scores.tally, settings.delta)
     # With no fit there is no step, unless nothing has been read: then each three patients earn one.
-    if is_held_up or not (predicts or nothing_read(progress)):
+    if is_held_up or not (predicts or nothing_read(progress) or read_under_floor(memory.block, patient.past)):
         offer = _lesser(offer, frontier, Reason.STEP_LIMITED if frontier > start else Reason.START_DOSE)
 
     if predicts:
         safe, bound = _safe_dose(settings, rule, scores, outlook, seen, level)
-        if settings.learns_curve and not returns:
+        if settings.learns_curve:
             pulled = _pulled_back(outlook, rule.maximum * rule.threshold / bound, frontier)
+            if returns:  # or a patient whose curve really is flat would never leave their level
+                pulled = max(pulled, _next_level(frontier, levels))
             offer = _lesser(offer, pulled, Reason.STEP_LIMITED)
     else:
-        safe = dose_within(rule, progress.worst_ratio)
+        safe = _at_least(dose_within(rule, progress.worst_ratio), seen.least)
         bound = max(progress.worst_ratio, rule.threshold / effect_at(rule, offer.dose))
-    offer = _lesser(offer, safe, Reason.TOXICITY_LIMITED)
+    offer = _lesser(offer, safe.dose, safe.reason)
 
     if settings.aim < rule.threshold:
         median = bound_for(outlook, settings.logarithmic, 0.0, settings.aim) if predicts else progress.worst_ratio

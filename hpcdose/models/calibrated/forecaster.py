@@ -87,11 +87,14 @@ def outlook_of(fit: Regression, tally: Tally, placed: Placed, bend: float, doubt
     response = mean.toxicity + offset.toxicity
     if placed.outside > 0.0:
         for j in range(fit.dim):
-            excess = work.values[j] - held_to_range(column_at(fit.columns, j), work.values[j])
-            response += max(excess * net_slope(fit.slopes, j, bend), 0.0)
+            column, slope = column_at(fit.columns, j), net_slope(fit.slopes, j, bend)
+            # A slope from a narrow range is mostly noise, so follow it only as far as the largest leverage.
+            most = abs(slope) * math.sqrt(LARGEST_LEVERAGE * (column.scatter + column.ridge))
+            response += min(max((work.values[j] - held_to_range(column, work.values[j])) * slope, 0.0), most)
     leverage = min(1.0 / max(fit.sums.rows, 1) + placed.inside + placed.outside, LARGEST_LEVERAGE)
     descent = descent_for(bend, math.sqrt(doubt * variance_of(tally)))
-    return Outlook(mean.dose + offset.dose, response, bend, doubt, descent, leverage, _spread(fit, offset.overshoot))
+    usual, spread = mean.dose + offset.dose, _spread(fit, offset.overshoot)
+    return Outlook(usual, response, bend, doubt, descent, leverage, spread, 0.0)
 
 
 @inline

@@ -59,6 +59,7 @@ class Latest:
     spread: float
     inside: float
     outside: float
+    change: float  # of a return visit: what the first forecaster expects of its changed covariates
 
 
 _latest_of, LATEST_SIZE = record(Latest)

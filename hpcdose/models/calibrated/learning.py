@@ -6,9 +6,19 @@ from ...kernels.backend.compile import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.messages import Patient, Report
 from ...kernels.rule import Rule
-from .dosing import MOST_RESTARTS, dose_within, fallback_dose, nothing_read, propose
+from .dosing import MOST_RESTARTS, dose_within, fallback_dose, nothing_read, propose, read_under_floor
 from .forecaster import Reading, grade
-from .layout import Memory, forecaster_of, forecaster_start, groups_start, outdate, progress_of, settings_of, tally_in
+from .layout import (
+    Memory,
+    forecaster_of,
+    forecaster_start,
+    groups_start,
+    latest_in,
+    outdate,
+    progress_of,
+    settings_of,
+    tally_in,
+)
 from .predicting import expected_efficacy, goes_by_past, look
 from .regression import include
 from .scores import FEWEST_SCORES, drop_largest, is_settled
@@ -88,6 +98,11 @@ def learn_dosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient, re
     _note_dose(memory.block, rule, levels, patient, report)
 
     returns, reading = has_past(patient.past), _reading_of(memory.block, report)
+    if read_under_floor(memory.block, patient.past):
+        # A change from an unknown reading is unknown, and taking it from the floor would flatten the curve.
+        past_of(patient.past).visits = 0
+        remember(patient.past, settings.dim, patient.x, reading.dose, reading.response)
+        return
     scores, fit = forecaster_of(memory, returns)
     outlook, placed = look(memory, patient.x, patient.past, returns)
     response, overshoot = reading.response, 0.0
@@ -96,6 +111,7 @@ def learn_dosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient, re
     own_dose, own_response, efficacy = 0.0, 0.0, expected_efficacy(fit)
     if returns:
         own_dose, own_response = past_of(patient.past).dose, past_of(patient.past).response
+        own_response += latest_in(memory.scratch, True).change
     elif report.measured:
         efficacy = report.efficacy / report.effect
         progress.measured += 1

@@ -10,7 +10,7 @@ from .forecaster import PRIOR_BEND, bend_of, outlook_of
 from .layout import Latest, Memory, covariates_start, forecaster_of, latest_in, progress_of, settings_of, tally_in
 from .regression import Placed, Regression, is_placed, place, responses_of, work_of
 from .scores import is_ready
-from .visits import CHANGES, describe_return, has_past, past_of
+from .visits import CHANGES, describe_return, has_past, past_of, surprise_of
 
 FEWEST_EFFICACIES = 20
 
@@ -39,7 +39,7 @@ def _foresee(memory: Memory, covariates: Floats, returns: bool) -> Latest:
         placed = place(fit, covariates)
         outlook = outlook_of(fit, scores.tally, placed, bend, doubt)
         latest.usual, latest.response, latest.bend, latest.doubt, latest.descent, latest.leverage, latest.spread = (
-            outlook
+            outlook[:7]
         )
         latest.fresh, (latest.inside, latest.outside) = True, placed
     return latest
@@ -48,15 +48,18 @@ def _foresee(memory: Memory, covariates: Floats, returns: bool) -> Latest:
 @inline
 def look(memory: Memory, x: Floats, past: Floats, returns: bool) -> tuple[Outlook, Placed]:
     """Place a patient in one forecaster. That of return visits predicts the change from their own means."""
-    covariates, own_dose, own_response = part(x, 0, len(x)), 0.0, 0.0
+    covariates, own_dose, own_response, surprise = part(x, 0, len(x)), 0.0, 0.0, 0.0
     if returns:
         dim = settings_of(memory.block).dim
         changes = part(memory.scratch, covariates_start(dim), dim + CHANGES)
-        describe_return(forecaster_of(memory, False).fit, bend_in(memory, False, PRIOR_BEND)[0], past, x, changes)
-        covariates, own_dose, own_response = changes, past_of(past).dose, past_of(past).response
+        first, bend = forecaster_of(memory, False).fit, bend_in(memory, False, PRIOR_BEND)[0]
+        latest_in(memory.scratch, True).change = change = describe_return(first, bend, past, x, changes)
+        covariates, own_dose, own_response = changes, past_of(past).dose, past_of(past).response + change
     seen = _foresee(memory, covariates, returns)
+    if has_past(past) and not returns:
+        surprise = surprise_of(forecaster_of(memory, False).fit, seen.bend, past)
     usual, response = seen.usual + own_dose, seen.response + own_response
-    outlook = Outlook(usual, response, seen.bend, seen.doubt, seen.descent, seen.leverage, seen.spread)
+    outlook = Outlook(usual, response, seen.bend, seen.doubt, seen.descent, seen.leverage, seen.spread, surprise)
     return outlook, Placed(seen.inside, seen.outside)
 
 

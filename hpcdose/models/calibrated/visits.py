@@ -48,25 +48,43 @@ def _residual(first: Regression, bend: float, x: Floats, dose: float, response: 
 
 
 @inline
-def describe_return(first: Regression, bend: float, past: Floats, x: Floats, covariates: Floats) -> None:
-    """Write the covariates of a return visit."""
+def _residuals(first: Regression, bend: float, past: Floats) -> tuple[float, float]:
+    """At a patient's running means, and at their latest visit."""
     own, means, latest = past_of(past), part(past, PAST_SIZE, first.dim), part(past, PAST_SIZE + first.dim, first.dim)
     usual = _residual(first, bend, means, own.dose, own.response)
+    return usual, _residual(first, bend, latest, own.latest_dose, own.latest_response)
+
+
+@inline
+def surprise_of(first: Regression, bend: float, past: Floats) -> float:
+    usual, latest = _residuals(first, bend, past)
+    return max(usual, latest)
+
+
+@inline
+def describe_return(first: Regression, bend: float, past: Floats, x: Floats, covariates: Floats) -> float:
+    """Write the covariates of a return visit. Returns the change in response that they would bring at a first one."""
+    own, means, (usual, latest) = past_of(past), part(past, PAST_SIZE, first.dim), _residuals(first, bend, past)
     covariates[OWN_RECORD] = usual / own.visits
-    covariates[LATEST_SURPRISE] = _residual(first, bend, latest, own.latest_dose, own.latest_response) - usual
+    covariates[LATEST_SURPRISE] = latest - usual
     covariates[NEWNESS] = 1.0 / own.visits
+    change = 0.0
     for j in range(first.dim):
         covariates[CHANGES + j] = x[j] - means[j]
+        if x[j] != means[j]:
+            column = column_at(first.columns, j)
+            change += net_slope(first.slopes, j, bend) * (held_to_range(column, x[j]) - held_to_range(column, means[j]))
+    return change
 
 
 @inline
 def remember(past: Floats, dim: int, x: Floats, dose: float, response: float) -> None:
     own, means, latest = past_of(past), part(past, PAST_SIZE, dim), part(past, PAST_SIZE + dim, dim)
     own.visits = min(own.visits + 1, REMEMBERED_VISITS)
-    weight = 1.0 / own.visits
-    own.dose += weight * (dose - own.dose)
-    own.response += weight * (response - own.response)
+    kept = 1.0 - 1.0 / own.visits  # in this form a first visit, or an unchanged value, leaves no rounding error
+    own.dose = dose + kept * (own.dose - dose)
+    own.response = response + kept * (own.response - response)
     own.latest_dose, own.latest_response = dose, response
     for j in range(dim):
-        means[j] += weight * (x[j] - means[j])
+        means[j] = x[j] + kept * (means[j] - x[j])
         latest[j] = x[j]
