@@ -126,7 +126,15 @@ def test_a_patient_who_reads_under_the_limit_steps_up_after_the_others_have_left
     trial = hd.Trial(design(0, 0.01, detection_limit=0.1))
     visited(trial, "resistant", 0, 1)
     visited(trial, "gone", 15, 1)
-    assert visited(trial, "resistant", 0, 20)[-1] == 1
+    assert visited(trial, "resistant", 0, 25)[-1] == 1
+
+
+def test_readings_under_the_floor_earn_no_leap_up_a_steep_curve():
+    patients = hd.LogNormal(dim=1, spread=2.1, response=hd.Response(toxicity=hd.Power(3)))
+    clinic = hd.Visits(patients, visits=4, apart=300, variation=0.45)
+    result = hd.simulate(design(1, 0.05, detection_limit=0.1), clinic, rounds=1200, trials=40, cohort=10)
+    assert result.subgroups["visit: return"].mean <= 0.05
+    assert result.dosed_rate.mean > 0.99
 
 
 def test_a_returning_patient_who_starts_a_known_risk_gets_less_at_once():

@@ -15,6 +15,7 @@ from .scores import Scores, is_ready, is_settled, margin, plain_margin
 from .visits import has_past, past_of
 
 MOST_RESTARTS = 3
+EARNS_A_RISE = 3  # a patient's readings under the floor, in a row at one dose
 # With no detection limit, readings of zero take the dose to at most this many starting doses.
 ZEROS_ALLOW = 4.0
 # Early on, no step is taken while the outcomes that wait their turn number this share of the scores.
@@ -60,22 +61,24 @@ def read_under_floor(block: Floats, past: Floats) -> bool:
 
 
 @inline
-def _own_least(memory: Memory, rule: Rule, past: Floats, returns: bool) -> float:
+def _own_least(memory: Memory, rule: Rule, levels: Floats, past: Floats, returns: bool) -> float:
     """While return visits are few: a patient's latest dose, as far as its reading implies half the threshold."""
     settings, tally = settings_of(memory.block), tally_in(memory.block, True)
-    # Readings under the floor teach nothing, so at first they must earn a rise.
-    rises = tally.count * settings.delta < 1.0 and read_under_floor(memory.block, past)
-    if not (rises or returns) or is_settled(tally, settings.delta):
+    is_unread = read_under_floor(memory.block, past)
+    if not (is_unread or returns) or is_settled(tally, settings.delta):
         return 0.0
     own = past_of(past)
     response = own.latest_response + (max(latest_in(memory.scratch, True).change, 0.0) if returns else 0.0)
     half = dose_within(rule, 2.0 * (bounded_exp(response) if settings.logarithmic else response))
-    return half if rises or own.fallback == 0.0 else min(half, own.fallback)
+    if own.fallback == 0.0:
+        return half
+    rises = is_unread and own.visits >= EARNS_A_RISE  # such readings teach nothing, so nothing else would raise it
+    return min(half, _step_from(own.fallback, settings, levels) if rises else own.fallback)
 
 
 @inline
 def _experience(memory: Memory, rule: Rule, levels: Floats, past: Floats, returns: bool) -> Experience:
-    block, least = memory.block, _own_least(memory, rule, past, returns)
+    block, least = memory.block, _own_least(memory, rule, levels, past, returns)
     if returns:
         own = past_of(past)
         return Experience(own.tolerated, own.highest_read, own.fallback, least)
@@ -153,8 +156,9 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
     # While learning is held up, one fit doses many patients, and its errors do not average out.
     is_held_up = progress.waiting > HELD_UP * scores.tally.count and not is_settled(scores.tally, settings.delta)
     # With no fit there is no step, unless nothing has been read: then each three patients earn one.
-    if is_held_up or not (predicts or nothing_read(progress) or read_under_floor(memory.block, patient.past)):
-        offer = _lesser(offer, frontier, Reason.STEP_LIMITED if frontier > start else Reason.START_DOSE)
+    if is_held_up or not (predicts or nothing_read(progress)):
+        held = max(frontier, seen.least)
+        offer = _lesser(offer, held, Reason.STEP_LIMITED if held > start else Reason.START_DOSE)
 
     if predicts:
         safe, bound = _safe_dose(settings, rule, scores, outlook, seen, level)

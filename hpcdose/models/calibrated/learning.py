@@ -89,6 +89,18 @@ def _reading_of(block: Floats, report: Report) -> Reading:
 
 
 @inline
+def _begin_again(block: Floats, past: Floats, reading: Reading) -> bool:
+    """Drop a past that was all under the floor: a change taken from the floor would flatten the curve.
+
+    Returns whether this reading teaches as a first visit, which it does if it was measured and dosed as one.
+    """
+    own, teaches = past_of(past), not (reading.censored or goes_by_past(block, past))
+    if not (reading.censored and reading.dose == own.latest_dose):  # a run at one dose is still counted
+        own.visits = 0
+    return teaches
+
+
+@inline
 def learn_dosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
     """A patient's first dose teaches one forecaster, and their later ones the other."""
     settings, progress = settings_of(memory.block), progress_of(memory.block)
@@ -97,12 +109,11 @@ def learn_dosed(memory: Memory, rule: Rule, levels: Floats, patient: Patient, re
         _move_floor(memory, patient, report)
     _note_dose(memory.block, rule, levels, patient, report)
 
-    returns, reading = has_past(patient.past), _reading_of(memory.block, report)
-    if read_under_floor(memory.block, patient.past):
-        # A change from an unknown reading is unknown, and taking it from the floor would flatten the curve.
-        past_of(patient.past).visits = 0
+    reading = _reading_of(memory.block, report)
+    if read_under_floor(memory.block, patient.past) and not _begin_again(memory.block, patient.past, reading):
         remember(patient.past, settings.dim, patient.x, reading.dose, reading.response)
         return
+    returns = has_past(patient.past)
     scores, fit = forecaster_of(memory, returns)
     outlook, placed = look(memory, patient.x, patient.past, returns)
     response, overshoot = reading.response, 0.0
