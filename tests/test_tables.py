@@ -201,6 +201,7 @@ def test_named_columns_are_never_taken_by_position():
         (CLEAN.replace("efficacy", "DOSE"), "2 columns named 'dose'"),
         (CLEAN.replace("80.5", "80,5"), "row 2: 6 cells under 5"),
         (CLEAN.replace("61,", ""), "row 3: 4 cells under 5"),
+        (CLEAN.replace("80.5", "80.5" + ",more" * 9), "row 2: 14 cells under 5.*only this table.s own columns"),
         (CLEAN.replace("GG", '"GG'), "unclosed quote"),
         ("\n \n", "is empty"),
     ],

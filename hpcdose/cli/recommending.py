@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from ..errors import ConfigError, DosingError
+from ..errors import DosingError
 from ..files import marked, refuse_to_overwrite
 from ..kernels.backend.compile import Floats
 from ..policy.config import covariate_columns
@@ -18,7 +18,7 @@ from ..reports.wording import DISCLAIMER, promise
 from ..tables.cells import TEXT, Column, key, labels
 from ..tables.reading import file_and_sheet, read_table
 from ..tables.table import Table, listed
-from ..tables.writing import write_csv
+from ..tables.writing import check_csv_name, write_csv
 from ..trials.recommending import Recommendation
 from . import options as o
 from .printing import print_grid, print_json, say
@@ -49,8 +49,7 @@ def recommend(
     """
     config = read_design(design)
     if out is not None:
-        if out.suffix.lower() not in (".csv", ".txt", ""):
-            raise ConfigError(f"--out writes CSV; end {out} in .csv")
+        check_csv_name(out)
         inputs = [file_and_sheet(given)[0] for given in (design, record, patients)]
         refuse_to_overwrite(out, ours=_is_unfilled, inputs=inputs, overwrite=overwrite)
     covariates = covariate_columns(config)

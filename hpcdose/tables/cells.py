@@ -16,6 +16,7 @@ Column: TypeAlias = NDArray[np.generic]
 # The ways to write "not known". "None" is no number either, but as a category it is an answer.
 UNKNOWNS = frozenset({"", ".", "na", "n/a", "nan", "null", "<na>", "nat"})
 BLANKS = UNKNOWNS | {"none"}
+NO, YES = ("no", "n", "false", "0"), ("yes", "y", "true", "1", "x", "lost")
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)  # a thousand, or three decimals
@@ -53,6 +54,11 @@ def bare(cell: str) -> str:
     folded = key(cell).replace("−", "-")
     grouped = _THOUSANDS.fullmatch(folded)
     return folded.replace(grouped[1], "") if grouped else _TRUTHS.get(folded, folded)
+
+
+def with_point(cell: str) -> str:
+    """A cell with any decimal comma as a point."""
+    return cell if "." in cell else cell.replace(",", ".")
 
 
 def is_number(cell: str) -> bool:

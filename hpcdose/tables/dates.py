@@ -8,32 +8,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..kernels.backend.compile import Floats
-from .cells import BLANKS, TEXT, Column, distinct, is_number, key
+from ..kernels.backend.compile import Flags, Floats, Ints
+from .cells import BLANKS, TEXT, Column, bare, distinct, is_number, key
 from .table import Table
 
 _CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$")
 _NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y")
 # The ways to read a date such as 01/02/03. One column is read in one way.
 _READINGS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
+_FIRST_SERIAL = 10_000  # a smaller number is a count of days within a study
 
 
 def date_ranks(table: Table, name: str) -> Floats:
     """Numbers that sort as a column's dates do, and NaN for blanks. Refused if the order is in doubt."""
-    column = _if_iso(table.column(name))
-    if column.dtype.kind in "mM":
-        return np.where(np.isnat(column), np.nan, np.unique(column, return_inverse=True)[1])
-    cells, index = distinct(column)
-    blank = np.array([key(cell) in BLANKS for cell in cells], dtype=bool)
-    if all(skip or is_number(cell) for cell, skip in zip(cells, blank, strict=True)):
-        days = table.numbers(name, may_be_blank=True)
-        # Counts of days or seconds, but not 31032026, or 31.3 for the end of March.
-        if not (((days >= 1e5) & (days < 1e8)) | ((days < 1000) & (days % 1 > 0))).any():
-            return days
-        cells = [cell.removesuffix(".0") for cell in cells]
-
-    day = functools.cache(_day)
-    readings = np.array([_seconds(cell, day) for cell in cells]).T
+    readings, blank, index = _read(table, name)
     unread = np.isnan(readings) & ~blank
     if unread.any(axis=1).all():
         remedy = "not a date; write dates as 2026-03-31, or rename the column if it is not the date of dosing"
@@ -46,6 +34,48 @@ def date_ranks(table: Table, name: str) -> Floats:
             remedy = "the rows' order depends on whether the day or the month comes first; write dates as 2026-03-31"
             table.refuse(name, differs[index], remedy)
     return first[index]
+
+
+def date_readings(table: Table, name: str) -> Floats:
+    """Numbers that sort as the dates do, under each reading that makes the most cells dates. Other cells are NaN."""
+    readings, _, index = _read(table, name)
+    unread = np.isnan(readings).sum(axis=1)
+    return np.take(readings[unread == unread.min()], index, axis=1)
+
+
+def holds_dates(table: Table, name: str, *, serials: bool) -> bool:
+    """Whether a column's cells are mostly dates. With `serials`, a spreadsheet's or a clock's count is one."""
+    column = table.column(name)
+    if column.dtype.kind in "biuf":
+        return serials and bool(_FIRST_SERIAL <= np.nanmin(column.astype(np.float64), initial=np.inf) < np.inf)
+    filled = column[column != ""] if column.dtype.kind in "TU" else column
+    cells = [cell for cell in distinct(filled[:: len(filled) // 50 + 1])[0] if key(cell) not in BLANKS]
+    dates = sum(
+        serials and float(bare(cell).replace(",", ".")) >= _FIRST_SERIAL
+        if is_number(cell)
+        else not np.isnan(_seconds(cell, _day)).all()
+        for cell in cells
+    )
+    return 2 * dates >= len(cells) > 0
+
+
+def _read(table: Table, name: str) -> tuple[Floats, Flags, Ints]:
+    """The column's different cells under each reading, which of them are blank, and each row's index among them."""
+    column = _if_iso(table.column(name))
+    if column.dtype.kind in "mM":
+        moments, index = np.unique(column, return_inverse=True)
+        return np.where(np.isnat(moments), np.nan, np.arange(len(moments)))[None], np.isnat(moments), index
+    cells, index = distinct(column)
+    blank = np.array([key(cell) in BLANKS for cell in cells], dtype=bool)
+    if all(skip or is_number(cell) for cell, skip in zip(cells, blank, strict=True)):
+        days = table.numbers(name, may_be_blank=True)
+        # Counts of days or seconds, but not 31032026, or 31.3 for the end of March.
+        if not (((days >= 1e5) & (days < 1e8)) | ((days < 1000) & (days % 1 > 0))).any():
+            return days[None], np.isnan(days), np.arange(len(days))
+        cells = [cell.removesuffix(".0") for cell in cells]
+
+    day = functools.cache(_day)
+    return np.array([_seconds(cell, day) for cell in cells]).T, blank, index
 
 
 def _if_iso(column: Column) -> Column:

@@ -90,10 +90,14 @@ def _filled_rows(
                 continue
             # Padding or cutting such a row could shift its values into the wrong columns.
             if not width < len(row) <= widest or any(map(str.strip, row[width:])):
+                remedy = (
+                    "from a wider table, such as that of --out, paste only this table's own columns"
+                    if len(row) > width + 4
+                    else "quote a decimal comma or text that holds the separator, and remove notes below the table"
+                )
                 raise TableError(
                     f"{origin}, row {number}: {len(row)} cells under {width} column names; give each row one cell "
-                    "for each name, quote a decimal comma or text that holds the separator, and remove notes below "
-                    "the table"
+                    f"for each name: {remedy}"
                 )
             del row[width:]
         yield number, row

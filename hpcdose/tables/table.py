@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn, Protocol, Self, cast
 
@@ -9,16 +10,16 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import LimitError, TableError, shown, suggestion
-from ..files import PathLike
+from ..errors import FileError, LimitError, TableError, shown, suggestion
+from ..files import PathLike, as_path
 from ..kernels.backend.compile import Flags, Floats, Ints
 from .cells import BLANKS, GROUPED, NUMBER, TEXT, UNKNOWNS, Column, bare, decimal_marks, distinct, is_number
 from .cells import category_key as category_key
 from .cells import key as key
-from .writing import write_csv
+from .writing import check_csv_name, write_csv
 
 MOST_ROWS = 20_000_000
-_SOURCES = ("policy", "external", "history", "override")
+SOURCES = ("policy", "external", "history", "override")
 
 
 class Frame(Protocol):
@@ -105,8 +106,22 @@ class Table:
         """A copy of each column by its name, as `pandas.DataFrame` takes them."""
         return {name: self.column(name).astype(object if c.dtype == TEXT else c.dtype) for name, c in self._named}
 
-    def save(self, path: PathLike) -> None:
-        """Write the table to `path` as CSV, at full precision, and so that only its owner can read it."""
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the table as CSV, at full precision, and so that only its owner can read it.
+
+        Args:
+            path: Where to write. A file there is replaced only if the table has all its rows, columns and values.
+            overwrite: Replace it whatever is lost.
+        """
+        from .losses import first_loss  # which reads tables
+
+        check_csv_name(path)
+        file = as_path(path)
+        if not overwrite and os.path.isfile(file) and (loss := first_loss(file, self)):  # noqa: PTH113 (never raises)
+            raise FileError(
+                f"saving over {file} would lose {loss}; choose another place, resume from the file to keep what "
+                "was added to it, or pass overwrite=True"
+            )
         shown_columns = [(name, cells) for name, cells in self._named if name not in self.hidden_names]
         columns = [np.where(c != c, None, c) if c.dtype.kind == "f" else c for _, c in shown_columns]  # type: ignore[call-overload]
         rows = zip(*(column.tolist() for column in columns), strict=True)
@@ -169,7 +184,7 @@ class Table:
 
     def own_doses(self, name: str = "source") -> Flags:
         """Which rows had the policy's own dose, by the column `name`. A blank is the policy's."""
-        return np.equal(self.categories(name, _SOURCES, blank=0), 0)
+        return np.equal(self.categories(name, SOURCES, blank=0), 0)
 
     def aligned(self, given: object, name: str) -> object:
         """The argument `name`, `given` for each row. Beside a pandas frame, a Series is matched by its labels."""
@@ -202,15 +217,27 @@ class Table:
         cleaned = [bare(cell) for cell in cells]
         unreadable = np.array([cell not in BLANKS and not NUMBER.fullmatch(cell) for cell in cleaned], dtype=bool)
         if unreadable.any():
-            remedy = "write it in digits, with no unit or note" if self.holds_numbers(name) else "list its categories"
-            if cleaned[unreadable.argmax()].startswith(("#", "=")):
-                remedy = "correct the formula, or open the workbook in a spreadsheet and save it to store its results"
-            self.refuse(name, unreadable[index], f"not a number; {remedy}")
+            self.refuse(name, unreadable[index], f"not a number; {self._remedy(name, cleaned[unreadable.argmax()])}")
         doubtful = self._doubtful(cleaned)
         if doubtful.any():
             remedy = "the mark may be for decimals or for thousands; use one decimal mark and no thousands marks"
             self.refuse(name, doubtful[index], remedy)
         return np.array([np.nan if cell in BLANKS else float(cell.replace(",", ".")) for cell in cleaned])[index]
+
+    def _remedy(self, name: str, cell: str) -> str:
+        if cell.startswith(("#", "=")):
+            return "correct the formula, or open the workbook in a spreadsheet and save it to store its results"
+        if cell.startswith((">", "≥")):
+            return (
+                "the limit would understate it, so enter the value itself or, until that is known, the most it can be"
+            )
+        if self.holds_numbers(name):
+            return "write it in digits, with no unit or note"
+        if key(name) == "efficacy":
+            return "record a measured amount or, for Calibrated, which needs no efficacy, rename or remove the column"
+        if key(name) in ("dose", "toxicity"):
+            return "record a measured amount, in digits"
+        return "write it in digits or, for a covariate, list its categories"
 
     def _doubtful(self, cells: list[str]) -> Flags:
         """Which cells, such as 1,234, the column and the rest of the table leave open to two readings."""
@@ -261,6 +288,18 @@ def _index_of(given: object) -> Column | None:
     return np.asarray(given.index) if hasattr(given, "iloc") and hasattr(given, "index") else None
 
 
+def _named_levels(given: object, names: Iterable[object]) -> dict[str, Column]:
+    """A pandas frame's index, where it has a name, is a column, as in the frame's CSV."""
+    if not (hasattr(given, "iloc") and hasattr(given, "columns") and hasattr(given, "index")):
+        return {}
+    taken = set(map(key, names))
+    return {
+        name: as_column(given.index.get_level_values(level))
+        for level, name in enumerate(given.index.names)
+        if isinstance(name, str) and key(name) not in taken
+    }
+
+
 def as_column(cells: object) -> Column:
     """An array that reads as its CSV would: a null is blank, and a float32 is the decimal that it prints as."""
     if hasattr(type(cells), "filled"):  # a masked array
@@ -293,7 +332,8 @@ def as_table(given: object) -> Table | None:
         return None
     if len(set(names)) < len(names):
         raise TableError("the table has two columns with one name; rename one of them")
-    cells = tuple(as_column(_cell(given, name)) for name in names)
+    levels = _named_levels(given, names)
+    names, cells = [*levels, *names], (*levels.values(), *(as_column(_cell(given, name)) for name in names))
     if len({column.shape for column in cells}) != 1 or cells[0].ndim != 1:
         raise TableError("a table needs columns of equal length, each with one value for each patient")
     if len(cells[0]) > MOST_ROWS:

@@ -6,7 +6,8 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from ..files import PathLike, replacing
+from ..errors import FileError
+from ..files import PathLike, as_path, replacing
 from .cells import FORMULA_SIGNS
 
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
@@ -18,6 +19,12 @@ def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula."""
     risky = cell.lstrip()[:1] in tuple(FORMULA_SIGNS) or cell[:1] in tuple("\t\r\n")
     return f"'{cell}" if risky and not _PLAIN_NUMBER.fullmatch(cell.strip()) else cell
+
+
+def check_csv_name(path: PathLike) -> None:
+    """Under a workbook's name, CSV would destroy the workbook, and could not be read back."""
+    if as_path(path).suffix.lower() not in (".csv", ".txt", ""):
+        raise FileError(f"the table is written as CSV; end {path} in .csv")
 
 
 def write_csv(
