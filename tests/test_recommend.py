@@ -97,3 +97,25 @@ def test_late_high_toxicities_cannot_raise_a_dose():
 def test_a_bad_record_names_its_cell(changes, message):
     with pytest.raises(hd.TableError, match=message):
         hd.recommend(config(covariates=NAMES), record(**changes), NEW)
+
+
+def test_a_dose_above_the_recommended_one_is_an_override():
+    design = config(covariates=NAMES)
+    table = record(recommended_dose={0: 0.25, 1: 0.499999, 2: 1, 3: "held", 4: 0}, source={})
+    marked = record(source={0: "override", 4: "override"})
+    assert hd.recommend(design, table, NEW).state == hd.recommend(design, marked, NEW).state
+    assert hd.audit(table, design).external == 2
+
+
+@pytest.mark.parametrize("slip", [150, 0.00015])
+def test_a_far_reading_is_named(slip):
+    design = config(hd.Calibrated(dim=3, start_dose=0.25), covariates=NAMES)
+    assert hd.recommend(design, record(toxicity={2: 0.6}), NEW).warnings == ()
+    [warning] = hd.recommend(design, record(toxicity={2: slip}), NEW).warnings
+    assert f"row 2: 'toxicity' is {slip}, far from" in warning
+
+
+def test_a_reading_below_a_limit_is_not_taken_for_a_pending_one():
+    design = config(hd.Calibrated(dim=3, start_dose=0.25, detection_limit=0.01), covariates=NAMES)
+    advice = hd.recommend(design, record(toxicity={1: "BLQ", 2: "<LLOQ", 3: "<0.01", 4: 0}), NEW)
+    assert list(advice.zero_readings) == [4]

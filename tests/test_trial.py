@@ -185,7 +185,7 @@ def test_a_row_without_the_designs_id_is_not_taken_for_a_stranger():
     trial = hd.Trial(config(linear(1), covariates=["a"], patient="id"))
     with pytest.raises(hd.ContextError, match="has no 'id'"):
         trial.decide({"a": 1})
-    visits = trial.decide({"a": 1}, patient="P1"), trial.decide({"a": 1, "id": ""})
+    visits = trial.decide({"a": 1}, patient="P1"), trial.decide([1])
     assert [(visit.number, visit.patient) for visit in visits] == [(1, "P1"), (2, None)]
 
 

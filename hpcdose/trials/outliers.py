@@ -1,4 +1,4 @@
-"""Covariates that look like a slip or a wrong unit."""
+"""Covariates and readings that look like a slip or a wrong unit."""
 
 from collections.abc import Iterator
 
@@ -9,10 +9,13 @@ from ..kernels.backend.compile import Floats
 from ..policy.config import Config
 from ..policy.inputs import Rows
 from ..tables.table import listed
+from .record import Record
 
 _FEWEST_ROWS = 3
 # In robust standard deviations. A long record has honest extremes of its own, so it is allowed more.
 _NEW_REACH, _RECORD_REACH = 4.0, 8.0
+# A far reading is this many robust standard deviations out on a log scale, and this many times the usual one.
+_READING_REACH, _LEAST_FACTOR = 6.0, 8.0
 
 
 def far_values(config: Config, seen: Rows, new: Rows) -> Iterator[str]:
@@ -34,6 +37,26 @@ def far_values(config: Config, seen: Rows, new: Rows) -> Iterator[str]:
                     f"{where}: {shown(numeric.name)} is {values[far[0]]:g}, far from the record's usual "
                     f"{np.median(known):g}. Check the value and its unit."
                 )
+
+
+def far_readings(record: Record) -> Iterator[str]:
+    """A warning for the toxicities that lie far from the record's others, both as they are and for their doses."""
+    rows = np.flatnonzero((record.dose > 0) & (record.toxicity > 0) & ~record.below_limit)
+    if len(rows) < _FEWEST_ROWS:
+        return
+    logs, sample = np.log(record.toxicity[rows]), slice(None, None, max(1, len(rows) // 20_000))
+    plain, for_dose = (each - np.median(each[sample]) for each in (logs, logs - np.log(record.dose[rows])))
+    least = np.log(_LEAST_FACTOR)
+    reach = max(_READING_REACH * 1.48 * np.median(np.abs(for_dose[sample])), least)
+    far = (for_dose > reach) & (plain > least)
+    if not (record.toxicity < 0).any():  # noise that can pass zero can also come close to it
+        far |= (for_dose < -reach) & (plain < -least)
+    if len(rows := rows[far]):
+        yield (
+            f"{record.table.origin}, row{'s' * (len(rows) > 1)} {listed(record.table.rows[rows])}: 'toxicity' is "
+            f"{record.toxicity[rows[0]]:g}, far from the record's usual {np.exp(np.median(logs[sample])):.3g}. "
+            "Check the value and its unit."
+        )
 
 
 def _distances(values: Floats, known: Floats) -> Floats:

@@ -21,7 +21,7 @@ from ..settings.seeds import Normals
 from ..tables.table import listed
 from .book import Book
 from .identity import Patients
-from .outliers import far_values
+from .outliers import far_readings, far_values
 from .record import Record, read_patients, read_record
 from .register import Register
 from .resuming import replay_record
@@ -93,7 +93,7 @@ def recommend_from(book: Book, config: Config, record: Tabular, patients: Tabula
     so_far, normals = read_record(record, config), Normals(seed)
     seen = replay_record(book, register, so_far)
     state = settled(config, book.buffer.copy())
-    given, who = read_patients(patients, config, so_far)
+    given, who = read_patients(patients, config, so_far, register.roster)
     new = register.rows_of(given)
     seats = _seats(register, who, len(new.contexts))
     decisions, readings = _advise(config, book, new, seats, normals)
@@ -114,12 +114,14 @@ def recommend_from(book: Book, config: Config, record: Tabular, patients: Tabula
         held_back=numbers[held],
         lost=numbers[entries["stage"] == LOST],
         unlearnt_overdoses=numbers[unlearnt & (entries["toxicity"] > config.threshold)],
-        zero_readings=numbers[(entries["dose"] > 0) & (entries["toxicity"] == 0)],
+        zero_readings=numbers[(entries["dose"] > 0) & (entries["toxicity"] == 0) & ~so_far.below_limit],
         unused_columns=tuple(name for name in so_far.unused_columns(config) if name in register.carried),
         next_sequence=so_far.next_sequence,
     )
     notes = *so_far.table.notes, *(() if new.table is None else new.table.notes)
-    return attrs.evolve(advice, warnings=(*_warnings(advice, seen), *far_values(config, seen, new), *notes))
+    return attrs.evolve(
+        advice, warnings=(*_warnings(advice, seen), *far_readings(so_far), *far_values(config, seen, new), *notes)
+    )
 
 
 def _seats(register: Register, who: Patients | None, count: int) -> Ints:

@@ -8,16 +8,28 @@ import numpy as np
 
 from ..errors import TableError, shown
 from ..kernels.backend.compile import Flags, Floats
+from ..kernels.rule import PRINTING_ERROR
 from ..policy.config import Config, context_columns
 from ..policy.inputs import Contexts, Tabular, opened
-from ..tables.cells import category_key, distinct, is_number, key
+from ..tables.cells import NO, YES, bare, distinct, is_number, key
 from ..tables.layout import refuse_summaries
 from ..tables.table import Table, as_table
-from .identity import Patients, dosing_order, id_columns, order_columns, patients_in, repeated, unexpected_return
+from .identity import (
+    Patients,
+    checked_order,
+    id_columns,
+    order_columns,
+    patients_in,
+    refuse_lookalikes,
+    refuse_unnamed,
+    repeated,
+    unexpected_return,
+)
+from .roster import Roster
 
-_NO_AND_YES = ("no", "n", "false", "0", "yes", "y", "true", "1", "x", "lost")
 _BELOW_LIMIT = re.compile(r"(?:<=?|≤) ?(?P<limit>.+)|blq|bql|bloq|blod|bdl|below (?:the )?(?:l?loq|lod|limit)")
 _LIMIT_NAMES = ("loq", "lloq", "lod", "llod", "dl")
+_OWN_COLUMNS = ("dose", "efficacy", "toxicity", "source", "lost", "reported", "recommended_dose")
 
 
 class TrialLog(NamedTuple):
@@ -27,6 +39,7 @@ class TrialLog(NamedTuple):
     toxicity: Floats
     own: Flags
     lost: Flags
+    below_limit: Flags
 
 
 class Record(NamedTuple):
@@ -44,6 +57,7 @@ class Record(NamedTuple):
     lost: Flags
     patients: Patients | None
     reported: Floats
+    below_limit: Flags
 
     @property
     def next_sequence(self) -> int:
@@ -55,7 +69,7 @@ class Record(NamedTuple):
     def unused_columns(self, config: Config) -> tuple[str, ...]:
         """The columns that have no bearing on the doses, apart from any that a workbook hides."""
         read = [*context_columns(config), *order_columns(self.table), patient_column(self.table, config)]
-        keys = {*map(key, filter(None, read)), "dose", "efficacy", "toxicity", "source", "lost", "reported"}
+        keys = {*map(key, filter(None, read)), *_OWN_COLUMNS}
         return tuple(n for n in self.table.names if key(n) not in keys and n not in self.table.hidden_names)
 
 
@@ -66,7 +80,15 @@ def patient_column(table: Table, config: Config | None) -> str | None:
 
 
 def _is_a_trials(table: Table) -> bool:
-    return "sequence" in table and "reported" in table
+    """A `Trial` ranks the outcomes under `reported`. A user's own column of that name holds flags or dates."""
+    if "sequence" not in table or "reported" not in table:
+        return False
+    try:
+        ranks = table.numbers("reported", may_be_blank=True)
+    except TableError:
+        return False
+    ranks = np.sort(ranks[~np.isnan(ranks)])
+    return bool((ranks >= 1).all() and (np.diff(ranks) >= 1).all())
 
 
 def table_of(given: object, name: str) -> Table:
@@ -82,18 +104,20 @@ def read_record(record: Tabular, config: Config) -> Record:
     """A record from a file or a table, checked and put in dosing order."""
     table = table_of(opened(record, config, ("dose", "toxicity")), "the record")
     log = read_log(table, config, config.threshold)
-    if not _is_a_trials(table):  # which holds the amounts that it was told
-        _refuse_yes_or_no(table, log)
     efficacy = reported = np.full(len(table), np.nan)
     if config.guarantee.needs_efficacy or "efficacy" in table:
         efficacy = _zero_if_undosed(table.numbers("efficacy", may_be_blank=True), log.dose)
     if "reported" in table and table.holds_numbers("reported"):
         reported = table.numbers("reported", may_be_blank=True)
+    # A trial's own record holds the amounts that it was told.
+    if np.isnan(reported[(log.dose > 0) & ~np.isnan(log.toxicity)]).any() or not _is_a_trials(table):
+        refuse_yes_or_no(table, "toxicity", log, config.threshold)
     complete = ~np.isnan(log.toxicity) & ~(np.isnan(efficacy) & config.guarantee.needs_efficacy)
     if (found := log.lost & complete & (log.dose > 0)).any():
         table.refuse("lost", found, "the row has its outcome; clear the mark")
 
-    patients, order = _patients(table, config, patient_column(table, config)), dosing_order(table, log.own)
+    patients = _patients(table, config, patient_column(table, config))
+    order = checked_order(table, log.own, None if patients is None else patients.index)
     return Record(
         table.take(order) if (np.diff(order) < 0).any() else table,
         log.dose[order],
@@ -103,11 +127,17 @@ def read_record(record: Tabular, config: Config) -> Record:
         log.lost[order],
         None if patients is None else Patients(patients.index[order], patients.ids),
         reported[order],
+        log.below_limit[order],
     )
 
 
-def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Contexts, Patients | None]:
-    """The new patients, without any that a workbook hides, and who they are if the config names their column."""
+def read_patients(
+    patients: Tabular, config: Config, record: Record, roster: Roster | None = None
+) -> tuple[Contexts, Patients | None]:
+    """The new patients, without any that a workbook hides, and who they are if the config names their column.
+
+    They join the `roster` of the record's patients.
+    """
     given = opened(patients, config)
     table, name = as_table(given), config.patient
     if table is None:
@@ -123,26 +153,30 @@ def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Co
     if name is not None and who is not None:
         if (twice := repeated(who.index)).any():
             table.refuse(name, twice, "the patient is listed twice; ask for one dose at a time")
+        refuse_lookalikes(table, name, who, roster or Roster())
         return table, who
     for column in unexplained_ids(table, config):
         if column in record.table:
-            seen = set(map(category_key, patients_in(record.table, column).ids))
-            index, ids = patients_in(table, column)
-            if (back := np.array([*(category_key(id_) in seen for id_ in ids), False])[index]).any():
+            roster = Roster()
+            seen = set(refuse_lookalikes(record.table, column, patients_in(record.table, column), roster))
+            ids = refuse_lookalikes(table, column, who := patients_in(table, column), roster)
+            if (back := np.array([*(id_ in seen for id_ in ids), False])[who.index]).any():
                 table.refuse(column, back, f"counting the record, {unexpected_return(column)}")
     return table, None
 
 
 def unexplained_ids(table: Table, config: Config | None) -> list[str]:
-    """The columns of ids that are no covariates. `patient` comes first, since an `id` beside it may number visits."""
+    """The columns of ids that are no covariates."""
     explained = set() if config is None else set(map(key, context_columns(config)))
-    names = [name for name in id_columns(table) if key(name) not in explained]
-    return sorted(names, key=lambda name: key(name) != "patient")
+    return [name for name in id_columns(table) if key(name) not in explained]
 
 
 def _patients(table: Table, config: Config, stated: str | None) -> Patients | None:
     if stated is not None:
-        return patients_in(table, stated)
+        patients = patients_in(table, stated)
+        if config.patient is not None:
+            refuse_unnamed(table, stated, patients)
+        return patients
     for name in unexplained_ids(table, config):
         index = patients_in(table, name).index
         if (twice := repeated(index)).any():
@@ -164,25 +198,44 @@ def read_log(
     dose = dose if config is None else config.doses.snapped(dose)
     maximum = np.inf if counting or config is None else config.doses.maximum
     if (outside := (dose < 0) | (dose > maximum)).any():
-        table.refuse(columns[0], outside, f"a dose must be from 0 to the maximum, {maximum:g}; check its unit")
-    toxicity = _zero_if_undosed(_readings(table, columns[1], config, threshold, counting), dose)
+        remedy = f"a dose must be from 0 to the maximum, {maximum:g}; check its unit"
+        if (dose > maximum).any():
+            remedy += (
+                ". If it was really given, enter it as the maximum, which overstates its toxicity, or raise the "
+                "design's doses, which lets the policy give as much"
+            )
+        table.refuse(columns[0], outside, remedy)
+    readings, below_limit = _readings(table, columns[1], config, threshold, counting)
+    toxicity = _zero_if_undosed(readings, dose)
     noisy = config is not None and config.guarantee.assay_noise > 0
     if not noisy and (baseline := (dose == 0) & (toxicity != 0)).any():
         table.refuse(columns[1], baseline, "a zero dose came with a non-zero outcome; subtract the baseline")
     own, lost = table.own_doses() if "source" in table else np.ones(len(table), bool), np.zeros(len(table), bool)
+    if "recommended_dose" in table:  # as in `Trial.report`, more than was decided is an override
+        decided = _recommended(table) if config is None else config.doses.snapped(_recommended(table))
+        own &= ~(dose > decided * (1 + PRINTING_ERROR))
     if "lost" in table:
-        lost = table.categories("lost", _NO_AND_YES, blank=0) >= _NO_AND_YES.index("yes")
-    return TrialLog(dose, toxicity, own, lost)
+        lost = table.categories("lost", NO + YES, blank=0) >= len(NO)
+    return TrialLog(dose, toxicity, own, lost, below_limit)
+
+
+def _recommended(table: Table) -> Floats:
+    """The doses that `--out` wrote. A remark in place of one is no reason to refuse a record."""
+    try:
+        return table.numbers("recommended_dose", may_be_blank=True)
+    except TableError:
+        cells, index = distinct(table.column("recommended_dose"))
+        return np.array([float(bare(cell).replace(",", ".")) if is_number(cell) else np.nan for cell in cells])[index]
 
 
 def _zero_if_undosed(outcomes: Floats, dose: Floats) -> Floats:
     return np.where(np.isnan(outcomes) & (dose == 0), 0.0, outcomes)
 
 
-def _readings(table: Table, name: str, config: Config | None, threshold: float, counting: bool) -> Floats:
-    """Toxicities, where `<0.05` is taken at its limit, and `BLQ`, or a limit that the model knows, as zero."""
+def _readings(table: Table, name: str, config: Config | None, threshold: float, counting: bool) -> tuple[Floats, Flags]:
+    """Toxicities, and which are below a limit. `<0.05` is its limit; `BLQ`, or a limit that the model knows, is 0."""
     try:
-        return table.numbers(name, may_be_blank=True)
+        return table.numbers(name, may_be_blank=True), np.zeros(len(table), bool)
     except TableError:
         cells, index = distinct(table.column(name))
         limits = [*map(_limit, cells)]
@@ -202,7 +255,7 @@ def _readings(table: Table, name: str, config: Config | None, threshold: float, 
     if (open_ended := low & (values > threshold)).any():
         table.refuse(name, open_ended, "the limit is above the threshold, so this may be an overdose; give the reading")
     known_limit = None if config is None else getattr(config.model, "detection_limit", None)
-    return np.where(low & (values <= (known_limit or 0)), 0.0, values)
+    return np.where(low & (values <= (known_limit or 0)), 0.0, values), low
 
 
 def _limit(cell: str) -> str | None:
@@ -214,18 +267,24 @@ def _limit(cell: str) -> str | None:
     return "0" if limit is None or limit in _LIMIT_NAMES else limit if is_number(limit) else None
 
 
-def _refuse_yes_or_no(table: Table, log: TrialLog) -> None:
+def refuse_yes_or_no(table: Table, name: str, log: TrialLog, threshold: float, *, counting: bool = False) -> None:
+    """Refuse toxicities that are flags. A count can use them, if the threshold makes each yes an overdose."""
     known = (log.dose > 0) & ~np.isnan(log.toxicity)
-    if not known.any() or not np.isin(log.toxicity[known], (0, 1)).all():
+    values = log.toxicity[known]
+    if not known.any() or log.below_limit.any() or not np.isin(values, (0, 1)).all():
         return
-    truths = key(table.column("toxicity")[known.argmax()]) in ("true", "false")
-    if truths or np.ptp(log.toxicity[known]):
-        table.refuse(
-            "toxicity",
-            known,
-            "every toxicity is 0 or 1, as for no and yes, but these models need a measured amount; record the "
-            "measurement (for yes-or-no outcomes, use a design such as BOIN or CRM)",
+    if counting and (threshold < 1 or not values.any()):
+        return
+    truths = key(table.column(name)[known.argmax()]) in ("true", "false")
+    if truths or np.ptp(values) or (threshold >= 1 and values.sum() > 5):  # a few readings may all be 1 by chance
+        remedy = (
+            f"so none can pass the threshold of {threshold:g}; record a measured amount or, to count each 1 as an "
+            "overdose, audit with a threshold of 0.5"
+            if counting
+            else "but these models need a measured amount; record the measurement (for yes-or-no outcomes, use a "
+            "design such as BOIN or CRM)"
         )
+        table.refuse(name, known, f"every toxicity is 0 or 1, as for no and yes, {remedy}")
 
 
 def _refuse_events(table: Table, covariates: list[str]) -> None:

@@ -7,17 +7,18 @@ from typing import cast
 import numpy as np
 
 from ..errors import ConfigError, ContextError, TableError, shown
-from ..kernels.backend.compile import Floats
+from ..kernels.backend.compile import Floats, Ints
 from ..kernels.ledger import LOST, UNNAMED
 from ..policy.config import Config, context_columns
 from ..policy.inputs import Rows, parse_rows
 from ..settings.covariates import Numeric
 from ..settings.encoding import Encoding
-from ..tables.cells import TEXT, UNKNOWNS, Column, category_key, key
-from ..tables.table import Table, as_row, as_table
+from ..tables.cells import TEXT, UNKNOWNS, Column, category_key, key, with_point
+from ..tables.table import SOURCES, Table, as_row, as_table
 from .book import Book
-from .identity import names_an_id, patients_in, unexpected_return
-from .record import Record, unexplained_ids
+from .identity import names_an_id, patients_in, refuse_lookalikes, unexpected_return
+from .record import Record, patient_column, unexplained_ids
+from .roster import NAMELESS, NEEDS_ID, Roster, is_no_id, too_alike
 from .visit import PatientId
 
 _OWN_COLUMNS = ("sequence", "dose", "efficacy", "toxicity", "source", "lost", "reported")
@@ -27,18 +28,26 @@ class Register:
     def __init__(self, config: Config) -> None:
         self.config, self.id_column = config, config.patient or "patient"
         if taken := {key(name) for name in (*context_columns(config), self.id_column)} & {*_OWN_COLUMNS}:
-            raise ConfigError(f"a trial's record has its own column named {shown(min(taken))}; rename yours")
+            raise ConfigError(
+                f"a trial's record has its own column named {shown(min(taken))}; rename yours, in the design and in "
+                "your tables"
+            )
         self.contexts = bytearray()  # before rescaling
         self.row_size = 8 * (config._kit.length or 0)  # in bytes
         self.ids: list[PatientId] = []
         self.seats: dict[object, int] = {}  # by each spelling seen, and by the one in which they are matched
+        self.roster = Roster()
         self.labels: dict[float, str] = {}
         self.carried: dict[str, Column] = {}  # other columns of the record that it began with
+        self._as_written: dict[str, tuple[Ints, Column]] = {}  # its cells that say more than the ledger keeps
         self._id_key = None if config.patient is None else key(config.patient)
         self._covariates = {key(name) for name in context_columns(config)}
 
     def seat_of(self, patient: object) -> int:
         """The patient's place among the ids. A newcomer's is the next."""
+        return self.seats.get(self._folded(patient), len(self.ids))
+
+    def _folded(self, patient: object) -> str:
         folded = category_key(patient)
         if (
             not isinstance(patient, str | int | np.integer)
@@ -47,20 +56,31 @@ class Register:
             or not folded.isprintable()
         ):
             raise ContextError(f"a patient is named by some text or an integer, not {shown(patient)}")
-        return self.seats.get(folded, len(self.ids))
+        if is_no_id(folded):
+            raise ContextError(f"patient {shown(patient)}: {NEEDS_ID}")
+        return folded
 
     def seat(self, patient: PatientId) -> int:
-        seat = self.seat_of(patient)
-        if seat == len(self.ids):
+        if (folded := self._folded(patient)) == NAMELESS:
+            return UNNAMED
+        if (seat := self.seats.get(folded, len(self.ids))) == len(self.ids):
+            if found := self.roster.add([folded]):
+                raise ContextError(f"patient {shown(patient)}: {too_alike(found[1])}")
             self.ids.append(patient)
-        self.seats[patient] = self.seats[category_key(patient)] = seat
+        self.seats[patient] = self.seats[folded] = seat
         return seat
+
+    def unseat(self) -> None:
+        """Forget the latest newcomer, whose visit was refused, so that their id stands in nobody's way."""
+        self.roster.remove(category_key(self.ids.pop()))
+        self.seats = {patient: seat for patient, seat in self.seats.items() if seat < len(self.ids)}
 
     def identify(self, context: object, has_come: Callable[[int], bool]) -> PatientId | None:
         """Who a named row is about. Unless the design names its column of ids, each id may come only once."""
         places, cells = self.config._kit.encoding.named_cells(context)
         name = self._id_key if self._id_key in places else None
-        name = name or next((name for name in filter(names_an_id, places) if name not in self._covariates), None)
+        if name is None and (names := [name for name in filter(names_an_id, places) if name not in self._covariates]):
+            name = names[0] if len(names) == 1 else min(names, key=lambda n: (n != key(self.id_column), n == "id"))
         if name is None:
             if places and self._id_key is not None:  # taken for a stranger, they could be overdosed again
                 raise ContextError(f"the context has no {shown(self.config.patient)}; add it, or pass patient=")
@@ -71,6 +91,8 @@ class Register:
         if isinstance(cell, float) and cell.is_integer():  # pandas turns a row of numbers into floats
             cell = int(cell)
         if cell is None or key(cell) in UNKNOWNS:
+            if self._id_key is not None:
+                raise ContextError(f"the context's {shown(self.config.patient)} is {shown(cell)}: {NEEDS_ID}")
             return None
         if self._id_key is None and has_come(self.seat_of(cell)):
             raise TableError(f"the context's {shown(name)} is {shown(cell)}: {unexpected_return(name)}")
@@ -100,7 +122,15 @@ class Register:
         self.row_size = 8 * raw.shape[1] if len(raw) else self.row_size
         if record.patients is not None:
             self.ids = [*record.patients.ids]
-            self.seats = {category_key(patient): seat for seat, patient in enumerate(self.ids)}
+            name = patient_column(table, self.config) or self.id_column
+            folded = refuse_lookalikes(table, name, record.patients, self.roster)
+            self.seats = dict(zip(folded, itertools.count()))
+        if len(rows := np.flatnonzero(record.below_limit)):
+            limits = [with_point(str(cell)) for cell in table.column("toxicity")[rows]]
+            self._as_written["toxicity"] = rows, np.array(limits, TEXT)
+        if "source" in table and not record.own.all():
+            sources = table.categories("source", SOURCES, blank=0)
+            self._as_written["source"] = np.flatnonzero(sources), np.array(SOURCES, TEXT)[sources[sources > 0]]
         read = {key(getattr(column, "name", "")) for column, _ in encoding.columns} | {*_OWN_COLUMNS}
         read |= set() if record.patients is None else {key(self.id_column)}
         columns = zip(table.names, table.cells, strict=True)
@@ -120,7 +150,8 @@ class Register:
         entries, count = book.entries, book.clock.count
         columns: dict[str, Column] = {}
         if self.config.patient is not None or (entries["patient"] != UNNAMED).any():
-            columns[self.id_column] = np.array([*map(str, self.ids), ""], TEXT)[entries["patient"]]
+            nobody = "" if self.config.patient is None else NAMELESS
+            columns[self.id_column] = np.array([*map(str, self.ids), nobody], TEXT)[entries["patient"]]
         columns["sequence"] = np.arange(1, count + 1)
         raw = np.frombuffer(self.contexts[: count * self.row_size]).reshape(count, self.row_size // 8)
         columns |= self._encoding(None).decoded(raw, self.labels)
@@ -128,6 +159,10 @@ class Register:
         columns["source"] = np.array(["external", "policy"], TEXT)[entries["own"]]
         columns["lost"] = np.array(["", "yes"], TEXT)[(entries["stage"] == LOST).astype(np.intp)]
         columns["reported"] = np.where(entries["arrival"] > 0, entries["arrival"], np.nan)
+        for name, (rows, cells) in self._as_written.items():
+            if columns[name].dtype.kind == "f":
+                columns[name] = np.where(np.isnan(columns[name]), "", columns[name].astype(object))
+            columns[name][rows] = cells.tolist()
         for name, cells in self.carried.items():
             if key(name) not in map(key, columns):
                 columns[name] = np.concatenate([cells.astype(TEXT), np.full(count - len(cells), "", TEXT)])

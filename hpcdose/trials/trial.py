@@ -97,7 +97,7 @@ class Trial:
         Args:
             context: The patient's covariates: a list or array, or a named row if the config names them.
             patient: Who they are, if they may come back. By default, a named row's id, which can
-                repeat only if it is the column `Config.patient`.
+                repeat only if it is the column `Config.patient`. There, `"unnamed"` stands in for a blank.
             rng: A generator for Thompson sampling, in place of the trial's own draws.
         """
         kit, register, book = self._kit, self._register, self._book
@@ -108,12 +108,6 @@ class Trial:
             x = kit.encoding.rescaled(raw)
             if patient is None and not isinstance(context, list):
                 patient = register.identify(context, book.has_come)
-        seat = UNNAMED
-        if patient is not None:
-            seat = register.seats.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
-            if seat == UNNAMED:
-                book.seat(len(register.ids) + 1)
-                seat = register.seat(patient)
         row, draw = book.clock.count, _NAN
         if rng is not None:
             draw = rng.standard_normal() if draws_from(self._config, rng) else _NAN
@@ -121,11 +115,19 @@ class Trial:
             draw = self._normals.at(row)
         if self._room <= 0 or kit.growing is not None or not row:
             x = self._make_room(x)
+        seat = UNNAMED
+        if patient is not None:
+            seat = register.seats.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
+            if seat == UNNAMED:
+                book.seat(len(register.ids) + 1)
+                seat = register.seat(patient)
 
         self._room, self._waiting[row + 1] = self._room - 1, None
         register.contexts[row * register.row_size :] = raw.tobytes()
         status, dose, safe, efficacy, toxicity, reason, cause = self._doors.admit(book.arrays, x, draw, seat)
         if status:
+            if seat != UNNAMED and seat == len(register.ids) - 1 and seat not in book.entries["patient"]:
+                register.unseat()
             raise refusal_of(status, self._config, context)
         words = cause_of(self._config, book.buffer, cause, x, context) if cause else ""
         visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), row + 1, patient, self._mark)
