@@ -185,3 +185,23 @@ def test_it_says_when_the_slope_cannot_be_known():
 def test_too_many_groups_are_refused():
     with pytest.raises(hd.LimitError, match="points at which to cut"):
         hd.audit(log(5000), by="age", **TERMS)
+
+
+@pytest.mark.parametrize("toxicity", [[0, 1] * 30, [False, True] * 30, [1] * 60])
+def test_yes_or_no_is_refused_unless_a_yes_is_an_overdose(toxicity):
+    table = {"dose": [7] * 60, "DLT": toxicity}
+    with pytest.raises(hd.TableError, match=r"'DLT'.*threshold of 0\.5"):
+        hd.audit(table, toxicity="DLT", **TERMS)
+    assert hd.audit(table, toxicity="DLT", threshold=0.5, delta=0.05).overall.overdoses == sum(toxicity)
+
+
+def test_a_designs_categorical_and_yes_or_no_covariates_are_audited():
+    covariates = ["age", "smoker", hd.Categorical("gene", ["GG", "AA"])]
+    design = hd.Config(model=hd.Calibrated(dim=3, start_dose=1), covariates=covariates, **TERMS)
+    rows = np.arange(400)
+    table = {"dose": np.ones(400), "toxicity": np.where(rows < 12, 2, 0.5), "age": rows % 60, "smoker": rows % 2}
+    for by in ((), "Gene"):
+        audit = hd.audit(table | {"gene": np.where(rows < 20, "AA", "GG")}, design, by=by)
+        assert [f.group.lower() for f in audit.subgroups] == ["smoker: 0", "smoker: 1", "gene: aa", "gene: gg"]
+        assert [*map(str.lower, exceeded(audit))] == ["gene: aa"]
+    assert len(hd.audit(table, design, covariates=()).subgroups) == 2

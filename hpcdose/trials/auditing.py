@@ -9,9 +9,10 @@ from ..kernels.backend.compile import Flags, Floats, Ints
 from ..policy.config import Config
 from ..policy.inputs import Tabular, opened
 from ..settings.checks import one_of, positive, probability
-from ..settings.covariates import Covariate, parse_covariates
+from ..settings.covariates import Categorical, Covariate, Numeric, parse_covariates
 from ..settings.encoding import Encoding
-from ..tables.groups import By, cuts_by_column, named_groups
+from ..tables.cells import key
+from ..tables.groups import MOST_GROUPS, By, cuts_by_column, named_groups
 from ..tables.table import Table
 from .findings import Audit as Audit
 from .findings import Finding as Finding
@@ -19,7 +20,7 @@ from .findings import Verdict as Verdict
 from .findings import finding
 from .identity import dosing_order, id_columns, patients_in, repeated
 from .proportionality import Proportionality, proportionality, unknown
-from .record import TrialLog, patient_column, read_log, table_of
+from .record import TrialLog, patient_column, read_log, refuse_yes_or_no, table_of
 
 
 def audit(
@@ -41,8 +42,9 @@ def audit(
         config: A design, which supplies the threshold, delta, dose levels, covariates, groups and patient column.
         threshold: Toxicity above this is an overdose.
         delta: The overdose risk allowed.
-        by: Columns whose values are groups to test, besides the design's. A mapping may give the points at which to
-            cut a numeric one, as in `{"genotype": None, "age": [50, 70]}`.
+        by: Columns whose values are groups to test, besides the design's groups and its categorical and 0/1
+            covariates. A mapping may give the points at which to cut a numeric one,
+            as in `{"genotype": None, "age": [50, 70]}`.
         covariates: What the doses were chosen from, for the check of proportionality.
         dose: The name of the dose column.
         toxicity: The name of the toxicity column.
@@ -69,7 +71,10 @@ def audit(
 
     table = table_of(opened(log, config, (dose, toxicity)), "the log")
     rows = read_log(table, config, threshold, counting=True, columns=(dose, toxicity))
+    refuse_yes_or_no(table, toxicity, rows, threshold, counting=True)
     patients = _patients(table, config, rows.dose)
+    if config is not None:
+        groups = {name: None for name in _categories(table, config) if key(name) not in map(key, groups)} | groups
     included = rows.own | ~rows.own.any()
     dosed, overdosed, missing = included & (rows.dose > 0), rows.toxicity > threshold, np.isnan(rows.toxicity)
 
@@ -102,6 +107,18 @@ def audit(
         external_overdoses=int((~included & overdosed & (rows.dose > 0)).sum()),
         notes=table.notes,
     )
+
+
+def _categories(table: Table, config: Config) -> Iterator[str]:
+    """The design's categorical and 0/1 covariates that the log has. Each of their values is a protected group."""
+    for covariate in config.covariates:
+        if isinstance(covariate, Categorical) and covariate.name in table:
+            if len(covariate.categories) <= MOST_GROUPS:
+                yield covariate.name
+        elif isinstance(covariate, Numeric) and covariate.name in table:
+            values = table.numbers(covariate.name, may_be_blank=True)
+            if ((values == 0) | (values == 1) | np.isnan(values)).all():
+                yield covariate.name
 
 
 def _patients(table: Table, config: Config | None, dose: Floats) -> Ints:
