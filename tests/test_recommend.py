@@ -99,9 +99,10 @@ def test_a_bad_record_names_its_cell(changes, message):
         hd.recommend(config(covariates=NAMES), record(**changes), NEW)
 
 
-def test_a_dose_above_the_recommended_one_is_an_override():
+@pytest.mark.parametrize("name", ["recommended_dose", "Recommended Dose"])
+def test_a_dose_above_the_recommended_one_is_an_override(name):
     design = config(covariates=NAMES)
-    table = record(recommended_dose={0: 0.25, 1: 0.499999, 2: 1, 3: "held", 4: 0}, source={})
+    table = record(source={}, **{name: {0: 0.25, 1: 0.499999, 2: 1, 3: "held", 4: 0}})
     marked = record(source={0: "override", 4: "override"})
     assert hd.recommend(design, table, NEW).state == hd.recommend(design, marked, NEW).state
     assert hd.audit(table, design).external == 2

@@ -89,3 +89,13 @@ def test_another_trials_record_is_not_replaced(tmp_path):
 def test_csv_is_not_written_under_another_formats_name(tmp_path, name):
     with pytest.raises(hd.FileError, match=r"in \.csv"):
         hd.Trial(DESIGN).record.save(tmp_path / name, overwrite=True)
+
+
+def test_a_trial_whose_amounts_were_all_0_or_1_resumes(tmp_path):
+    trial = hd.Trial(DESIGN)
+    for toxicity in (0.0, 1.0, 0.0):
+        trial.report(trial.decide([60, 0]), toxicity=toxicity)
+        trial.lose(trial.decide([50, 1]))
+        trial.record.save(tmp_path / "record.csv")
+        state, trial = trial.state, hd.Trial(DESIGN, tmp_path / "record.csv")
+        assert trial.state == state

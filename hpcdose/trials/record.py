@@ -29,7 +29,8 @@ from .roster import Roster
 
 _BELOW_LIMIT = re.compile(r"(?:<=?|≤) ?(?P<limit>.+)|blq|bql|bloq|blod|bdl|below (?:the )?(?:l?loq|lod|limit)")
 _LIMIT_NAMES = ("loq", "lloq", "lod", "llod", "dl")
-_OWN_COLUMNS = ("dose", "efficacy", "toxicity", "source", "lost", "reported", "recommended_dose")
+_RECOMMENDED = ("recommended_dose", "recommended dose", "recommended-dose", "recommendeddose")
+_OWN_COLUMNS = ("dose", "efficacy", "toxicity", "source", "lost", "reported", *_RECOMMENDED)
 
 
 class TrialLog(NamedTuple):
@@ -105,13 +106,13 @@ def read_record(record: Tabular, config: Config) -> Record:
     table = table_of(opened(record, config, ("dose", "toxicity")), "the record")
     log = read_log(table, config, config.threshold)
     efficacy = reported = np.full(len(table), np.nan)
-    if config.guarantee.needs_efficacy or "efficacy" in table:
-        efficacy = _zero_if_undosed(table.numbers("efficacy", may_be_blank=True), log.dose)
     if "reported" in table and table.holds_numbers("reported"):
         reported = table.numbers("reported", may_be_blank=True)
     # A trial's own record holds the amounts that it was told.
     if np.isnan(reported[(log.dose > 0) & ~np.isnan(log.toxicity)]).any() or not _is_a_trials(table):
         refuse_yes_or_no(table, "toxicity", log, config.threshold)
+    if config.guarantee.needs_efficacy or "efficacy" in table:
+        efficacy = _zero_if_undosed(table.numbers("efficacy", may_be_blank=True), log.dose)
     complete = ~np.isnan(log.toxicity) & ~(np.isnan(efficacy) & config.guarantee.needs_efficacy)
     if (found := log.lost & complete & (log.dose > 0)).any():
         table.refuse("lost", found, "the row has its outcome; clear the mark")
@@ -211,20 +212,20 @@ def read_log(
     if not noisy and (baseline := (dose == 0) & (toxicity != 0)).any():
         table.refuse(columns[1], baseline, "a zero dose came with a non-zero outcome; subtract the baseline")
     own, lost = table.own_doses() if "source" in table else np.ones(len(table), bool), np.zeros(len(table), bool)
-    if "recommended_dose" in table:  # as in `Trial.report`, more than was decided is an override
-        decided = _recommended(table) if config is None else config.doses.snapped(_recommended(table))
+    for name in filter(table.__contains__, _RECOMMENDED):  # as in `Trial.report`, a higher dose is an override
+        decided = _recommended(table, name) if config is None else config.doses.snapped(_recommended(table, name))
         own &= ~(dose > decided * (1 + PRINTING_ERROR))
     if "lost" in table:
         lost = table.categories("lost", NO + YES, blank=0) >= len(NO)
     return TrialLog(dose, toxicity, own, lost, below_limit)
 
 
-def _recommended(table: Table) -> Floats:
+def _recommended(table: Table, name: str) -> Floats:
     """The doses that `--out` wrote. A remark in place of one is no reason to refuse a record."""
     try:
-        return table.numbers("recommended_dose", may_be_blank=True)
+        return table.numbers(name, may_be_blank=True)
     except TableError:
-        cells, index = distinct(table.column("recommended_dose"))
+        cells, index = distinct(table.column(name))
         return np.array([float(bare(cell).replace(",", ".")) if is_number(cell) else np.nan for cell in cells])[index]
 
 
