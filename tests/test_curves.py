@@ -100,6 +100,8 @@ def test_small_blocks_may_reuse_their_arrays_and_variables(as_function):
         (lambda: hd.simulate(config(doses=hd.DoseRange(41)), table()), "stop at a dose of 40"),
         (lambda: table(CURVES[:, :2]), "2 columns for 3 doses"),
         (lambda: hd.Response(doses=[2, 1]), "must rise"),
+        (lambda: attrs.evolve(table(), response=hd.Response(doses=GRID, toxicity=hd.Power(2))), "would do nothing"),
+        (lambda: attrs.evolve(table(interpolated), response=hd.Response(toxicity=hd.Power(2))), "would do nothing"),
         (lambda: hd.simulate(hd.Oracle(DESIGN), table(lambda row, dose: np.nan)), "one finite number"),
         (
             lambda: hd.replay(
@@ -112,6 +114,60 @@ def test_small_blocks_may_reuse_their_arrays_and_variables(as_function):
 def test_a_bad_curve_is_a_typed_error(run, message):
     with pytest.raises(hd.DosingError, match=message):
         run()
+
+
+@pytest.mark.parametrize("doses", [hd.DoseRange(40), hd.DoseLevels([7, 40])], ids=type)
+@pytest.mark.parametrize("outcome", ["toxicity", "efficacy"])
+def test_a_function_that_adds_its_own_noise_is_refused(outcome, doses):
+    rng = np.random.default_rng(0)
+    noisy = table(**{outcome: lambda row, dose: interpolated(row, dose) * rng.lognormal(0, 0.1)})
+    with pytest.raises(hd.OutcomeError, match="repeatable.*assay_noise"):
+        hd.simulate(hd.Oracle(attrs.evolve(DESIGN, doses=doses)), noisy)
+
+
+def test_noise_in_one_patients_function_is_refused():
+    readings = iter([1.1, 0.9])
+    with pytest.raises(hd.OutcomeError, match="repeatable"):
+        hd.simulate(hd.Oracle(DESIGN), table(lambda row, dose: next(readings) if row == 7 else 0.5))
+
+
+NAMED = config(hd.Calibrated(dim=1, start_dose=1), threshold=1, doses=hd.DoseRange(20), covariates=["age"])
+
+
+def test_a_frame_of_curves_is_matched_by_its_index():
+    pd = pytest.importorskip("pandas")
+    people, curves = pd.DataFrame({"age": range(50)}), pd.DataFrame(CURVES)
+    design, options = hd.FixedDose(NAMED, dose=20), {"response": hd.Response(doses=GRID), "keep_rounds": True}
+    seen = hd.replay(design, people, toxicity=curves.iloc[::-1], **options).record.toxicity[0]
+    np.testing.assert_allclose(seen, CURVES[:, 1])
+    with pytest.raises(hd.TableError, match="index is not the frame's"):
+        hd.replay(design, people, toxicity=curves.set_index(curves.index + 1), **options)
+
+
+@pytest.mark.parametrize(("full_dose", "share"), [(None, 0.25), (50, 0.1)])
+def test_without_an_efficacy_a_grid_and_a_function_count_the_same_benefit(full_dose, share):
+    for form, doses in ((CURVES, GRID), (interpolated, ())):
+        response = hd.Response(doses=doses, full_dose=full_dose)
+        result = hd.replay(hd.FixedDose(NAMED, dose=5), {"age": range(50)}, toxicity=form, response=response)
+        assert result.efficacy.mean == pytest.approx(share)
+
+
+def test_the_command_line_replays_own_curves_under_a_design_that_states_one(tmp_path):
+    from typer.testing import CliRunner
+
+    from hpcdose.cli.commands import app
+
+    (tmp_path / "t.csv").write_text("age,drop_1,drop_2\n30,0.2,0.6\n40,0.3,0.7\n")
+    (tmp_path / "d.toml").write_text("""
+threshold = 1
+delta = 0.05
+doses = 2
+covariates = ["age"]
+curve = { kind = "power", exponent = 2 }
+model = { kind = "calibrated", start_dose = 1 }
+""")
+    words = ["replay", f"{tmp_path}/t.csv", "--design", f"{tmp_path}/d.toml", "--toxicity", "drop_{dose}"]
+    assert CliRunner().invoke(app, words).exit_code == 0
 
 
 def test_propofol_through_a_study_file_has_the_tables_own_overdose_rate(data, tmp_path):

@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Annotated, cast
 
+import attrs
 import typer
 
 from ..errors import ConfigError
@@ -16,6 +17,7 @@ from ..policy.config import Config, covariate_columns
 from ..policy.design_files import design_from, read_design, read_toml
 from ..reports import plots
 from ..reports.report import check_folder, write_report
+from ..settings.doses import Proportional
 from ..simulation.protocols import Scenario, stated_dose
 from ..simulation.replaying import replay_scenario
 from ..simulation.simulating import Options
@@ -106,6 +108,8 @@ def replay(
     if (typed["trials"] or 1) > 1 and not (shuffle or typed["assay_noise"] or config.model.is_random):
         raise ConfigError("without --shuffle every trial is the same one; add it, or drop --trials")
     full_dose = typed["max_dose"] if full_dose is None and typed["levels"] else full_dose
+    response = response_from(config, full_dose, typed["assay_noise"])
+    own = [name for name, column in (("toxicity", toxicity), ("efficacy", efficacy)) if "{dose}" in (column or "")]
     scenario = replay_scenario(
         config,
         patients,
@@ -115,7 +119,8 @@ def replay(
         shuffle=shuffle,
         apart=typed["apart"] or 0,
         by=o.subgroups(by),
-        response=response_from(config, full_dose, typed["assay_noise"]),
+        # The design's curve stands in only where the patients have none of their own.
+        response=attrs.evolve(response, **dict.fromkeys(own, Proportional())),  # type: ignore[arg-type]
     )
     if not typed["as_json"]:
         say(f"Covariates: {', '.join(covariate_columns(config)) or 'none'}.")

@@ -23,6 +23,11 @@ class Replayed(Patients):
     """Patients from a real table. `person` says which of its people each row is, in whichever trial."""
 
     person: Ints = attrs.field(eq=False)
+    has_efficacy: bool
+
+    def _efficacy_dose(self) -> float | None:
+        """Without an efficacy, benefit is the share of the full dose, however far a grid of toxicities goes."""
+        return super()._efficacy_dose() if self.has_efficacy else self.response.full_dose
 
 
 def spans(rows: int, dim: int) -> Iterator[range]:
@@ -33,7 +38,8 @@ def spans(rows: int, dim: int) -> Iterator[range]:
 
 def _columns(kind: type[Patients]) -> tuple[str, ...]:
     """The fields that hold something for each patient."""
-    return tuple(name for name in attrs.fields_dict(kind) if name not in ("true_bound", "groups", "response"))
+    shared = "true_bound", "groups", "response", "has_efficacy"
+    return tuple(name for name in attrs.fields_dict(kind) if name not in shared)
 
 
 def rows_of(outcomes: Outcomes, rows: Ints) -> Outcomes:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import OutcomeError
 from ..kernels.backend.compile import Floats, kernel, read_only
 from ..kernels.rule import ROUNDING_GUARD, fraction_for, round_down
 from ..policy.config import Config
@@ -33,6 +34,9 @@ def benefit_of(means: Tabulated | Computed, doses: Floats) -> Floats:
 def best_for(patients: Patients, config: Config) -> Best:
     efficacy = patients.efficacy if patients.mean_efficacy is None else patients.mean_efficacy
     means = truth_of(patients, efficacy, read_only(np.zeros(len(patients.contexts))), config.doses.maximum, NO_NOISE)
+    for outcome in filter(callable, (efficacy, patients.toxicity)):
+        for row in {0, len(patients.contexts) // 2, len(patients.contexts) - 1}:
+            _check_same(*(evaluated(outcome, row, config.doses.maximum) for _ in range(2)))
     limit = _safe_doses(patients, config)
     doses, benefit = limit, benefit_of(means, limit)
     if callable(efficacy) or efficacy.ndim == 2:  # a lower dose may help more
@@ -41,6 +45,14 @@ def best_for(patients: Patients, config: Config) -> Best:
             gained = benefit_of(means, other)
             doses, benefit = np.where(gained > benefit, other, doses), np.maximum(gained, benefit)
     return Best(doses * (benefit >= 0), np.maximum(benefit, 0.0), means)
+
+
+def _check_same(first: float, second: float) -> None:
+    if not math.isclose(first, second, rel_tol=1e-9):
+        raise OutcomeError(
+            f"an outcome's function gave {first:g} and then {second:g} for one patient and dose; make it repeatable: "
+            "draw each patient's own variation beforehand, and put noise in the reading with Response(assay_noise=...)"
+        )
 
 
 def _safe_doses(patients: Patients, config: Config) -> Floats:
@@ -99,7 +111,14 @@ def _search(toxicity: OfDose, row: int, room: float, maximum: float, levels: Flo
     if len(levels):
         safe = bisect.bisect(levels, 0.0, key=excess)
         return float(levels[safe - 1]) if safe else 0.0
-    if excess(maximum) <= 0:
+    if (top := evaluated(toxicity, row, maximum)) <= room:
         return maximum
+
+    def bracketed(dose: float) -> float:
+        if dose < maximum:
+            return excess(dose)
+        _check_same(top, evaluated(toxicity, row, dose))
+        return top - room
+
     slack = 1e-9 * maximum
-    return max(float(brentq(excess, 0.0, maximum, xtol=slack, disp=False)) - 2 * slack, 0.0)
+    return max(float(brentq(bracketed, 0.0, maximum, xtol=slack, disp=False)) - 2 * slack, 0.0)

@@ -98,14 +98,14 @@ def assay_law(response: Response) -> NoiseLaw | None:
 
 
 @functools.lru_cache(64)
-def _curves(response: Response, maximum: float) -> tuple[Floats, Gain, Gain]:
+def _curves(response: Response, maximum: float, efficacy_dose: float | None) -> tuple[Floats, Gain, Gain]:
     if response.doses and maximum > response.doses[-1]:
         raise ConfigError(
             f"the patients' outcomes stop at a dose of {response.doses[-1]:g}; lower the maximum dose, {maximum:g}"
         )
     efficacy, toxicity = (
-        Gain(shape_of(curve, stated_dose(response) or maximum).effect(maximum), *shape_of(curve, maximum))
-        for curve in (response.efficacy, response.toxicity)
+        Gain(shape_of(curve, full or maximum).effect(maximum), *shape_of(curve, maximum))
+        for curve, full in ((response.efficacy, efficacy_dose), (response.toxicity, stated_dose(response)))
     )
     return read_only(np.array(sorted({0.0, *response.doses}))), efficacy, toxicity
 
@@ -208,6 +208,8 @@ class Patients:
             function(self.true_bound, "Patients.true_bound")
         if self.response is not PROPORTIONAL:
             one_of(self.response, "Patients.response", Response)
+            _check_curve("efficacy", self.efficacy, self.response.efficacy)
+            _check_curve("toxicity", self.toxicity, self.response.toxicity)
         size = len(self.contexts)
         optional = self.mean_efficacy, self.mean_toxicity, self.patient
         for column in (self.efficacy, self.toxicity, *optional, *self.groups.values()):
@@ -217,6 +219,16 @@ class Patients:
     def truth(self, maximum: float, noise: Floats = NO_NOISE) -> Tabulated | Computed:
         """Their outcomes at any dose up to `maximum`, with `noise`, if there is any, added to each reading."""
         return truth_of(self, self.efficacy, self.toxicity, maximum, noise)
+
+    def _efficacy_dose(self) -> float | None:
+        return stated_dose(self.response)
+
+
+def _check_curve(name: str, outcomes: Outcomes, curve: Curve) -> None:
+    if not isinstance(curve, Proportional) and (callable(outcomes) or outcomes.ndim == 2):
+        raise ConfigError(
+            f"each patient's {name} has its own curve, so the response's {name} curve would do nothing; remove it"
+        )
 
 
 def check_shape(column: NDArray[Scalar], patients: Patients) -> None:
@@ -233,7 +245,7 @@ def truth_of(
     patients: Patients, efficacy: Outcomes, toxicity: Outcomes, maximum: float, noise: Floats
 ) -> Tabulated | Computed:
     """Any pair of outcomes for these patients, in the form that the loop takes."""
-    grid, *gains = _curves(patients.response, maximum)
+    grid, *gains = _curves(patients.response, maximum, patients._efficacy_dose())
 
     def columns(outcomes: Outcomes) -> Floats:
         if callable(outcomes):

@@ -205,7 +205,7 @@ class Replay:
     Args:
         contexts: A row of covariates for each patient, or for each visit.
         toxicity: A value for each row, at the full dose; a row of values, over `response.doses`; or a function of the
-            row's index and the dose.
+            row's index and the dose, which gives the same answer each time.
         efficacy: The same for efficacy. Without it, results count the share of the full dose as the benefit.
         shuffle: Whether each trial draws the patients in a new order. Each patient's own visits keep theirs.
         groups: For each group to report on, True or False for each row.
@@ -235,7 +235,7 @@ class Replay:
             raise ConfigError("there are no patients to replay; pass at least one row")
         if self.apart and self.patient is None:
             raise ConfigError("`apart` spaces a patient's visits; say who each row is, with Config(patient=...)")
-        efficacy = self.toxicity if self.efficacy is None else self.efficacy
+        efficacy = np.ones(len(self.contexts)) if self.efficacy is None else self.efficacy
         shared = {name: getattr(self, name) for name in ("contexts", "toxicity", "groups", "response", "patient")}
         Patients(efficacy=efficacy, **shared)  # checks the shapes
 
@@ -276,6 +276,7 @@ class Replay:
             response=self.response,
             patient=who,
             person=rows if self.patient is None else self.patient[rows],
+            has_efficacy=self.efficacy is not None,
         )
 
 
