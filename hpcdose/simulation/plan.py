@@ -13,8 +13,9 @@ from ..settings.checks import checked, count, number, one_of, parsed, text, up_t
 from ..settings.plain import Plain, describe
 from ..settings.seeds import parse_seed
 from ..version import __version__
-from .designs import Design, config_of
-from .protocols import Scenario
+from .designs import Custom, Design, config_of
+from .protocols import Policy, Scenario
+from .scenarios import Replay
 from .visits import parse_scenario
 
 MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 500_000_000
@@ -103,6 +104,12 @@ class Plan:
         """All but the designs, as plain data."""
         names = "scenario", "rounds", "trials", "seed", "cohort", "delay"
         return {"version": __version__} | {name: describe(getattr(self, name)) for name in names}
+
+    def tells_ids(self, design: Design) -> bool:
+        """Whether a design learns who returns. A column that only another design names is none of its business."""
+        if isinstance(design, Custom) and isinstance(design.policy, Policy):
+            return False
+        return not (isinstance(self.scenario, Replay) and self.scenario.id_column and not config_of(design).patient)
 
     def maximum_doses(self) -> set[float]:
         return {config_of(design).doses.maximum for design in self.designs.values()}

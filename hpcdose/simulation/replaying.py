@@ -94,6 +94,7 @@ def replay_scenario(
         response=response,
         patient=None if patient is None else patient[order],
         apart=apart,
+        id_column=next((config.patient for config in configs if config.patient), None),
     )
 
 

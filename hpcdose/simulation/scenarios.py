@@ -212,6 +212,7 @@ class Replay:
         response: How outcomes grow with the dose, and any noise in the reading.
         patient: If patients return, who each row is about: any numbers or names.
         apart: How many new patients start between one patient's visits. With 0, and no shuffle, rows keep their order.
+        id_column: The column that `patient` was read from, if any. A design with no `Config.patient` is then not told.
 
     Example:
         >>> table = hd.Replay(contexts=[[0], [1]], toxicity=lambda row, dose: (1 + row) * dose**2)
@@ -228,9 +229,11 @@ class Replay:
     response: Response = PROPORTIONAL
     patient: Ints | None = attrs.field(default=None, converter=by_first_appearance, eq=comparable)
     apart: int = attrs.field(default=0, converter=_apart)
+    id_column: str | None = None
 
     def __attrs_post_init__(self) -> None:
         one_of(self.shuffle, "Replay.shuffle", bool)
+        one_of(self.id_column, "Replay.id_column", str | None)
         if len(self.contexts) == 0:
             raise ConfigError("there are no patients to replay; pass at least one row")
         if self.apart and self.patient is None:

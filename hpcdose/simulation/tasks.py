@@ -92,6 +92,7 @@ class _DesignRun:
         self.tally, self.running = tally.empty(self.ruler, len(first.groups), len(points.visits) * bool(first.returns))
         self.counts = np.zeros((plan.trials_in(task) * plan.keep_counts, len(points.rounds), 2))
         self.widths = {(other.model.dim, context_length(other)) for other in map(config_of, plan.designs.values())}
+        self.is_told_ids = plan.tells_ids(design)
         self.kept: list[Kept] = []
         self.dosed, self.overdosed = Census(), Census()
 
@@ -114,7 +115,9 @@ class _DesignRun:
             self.overdosed.add(np.zeros_like(overdosed), overdosed)
 
     def _as_seen(self, patients: Patients) -> Patients:
-        """Without the last entries of each context, if those are only there for the groups of another design."""
+        """Without the ids, or the last entries of each context, if those are only there for another design."""
+        if patients.patient is not None and not self.is_told_ids:
+            patients = attrs.evolve(patients, patient=None)
         width, own = patients.contexts.shape[1], context_length(self.config)
         if own is None or own >= width or (own, width) not in self.widths:
             return patients
