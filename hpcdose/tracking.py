@@ -3,24 +3,28 @@
 import abc
 import functools
 import time
-from collections.abc import Callable
-from typing import TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from .errors import ConfigError
 from .kernels.backend.compile import Floats, cached
 from .kernels.codes import Source
-from .policy.config import Config
+from .policy.config import Config, for_encoded_contexts
 from .settings.checks import function, one_of
+from .simulation.custom import id_of
 from .simulation.designs import Custom
-from .simulation.protocols import Policy, Scenario
+from .simulation.plan import tells_ids
+from .simulation.protocols import HasDose, Policy, Scenario, TrialLike, parse_policy
 from .simulation.results import Result
 from .simulation.simulating import simulate
 
 __all__ = ["Benchmark", "yardsticks"]
 
 Call = TypeVar("Call")
+_Start: TypeAlias = Callable[[Config], TrialLike[HasDose]]
+_Row: TypeAlias = tuple[Floats, float, float, float]  # a context, a dose, an efficacy and a toxicity
 
 _SECONDS, _LEAST_TURNS = 0.3, 15
 _STEPS = 1000  # in one run of a yardstick
@@ -81,6 +85,29 @@ def yardsticks(prepare: Callable[[], Callable[[], object]], *, compiled: bool = 
     return float(_STEPS * job / unit)
 
 
+def _calls(policy: Policy[object], config: Config, rows: Sequence[_Row]) -> Callable[[], None]:
+    def play(state: object, rng: np.random.Generator) -> None:
+        for x, dose, efficacy, toxicity in rows:
+            policy.decide(state, x, rng=rng)
+            state = policy.update(state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=Source.POLICY)
+
+    return functools.partial(play, policy.init(config), np.random.default_rng(0))
+
+
+def _visits(start: _Start, config: Config, rows: Sequence[_Row], ids: Sequence[str | None]) -> Callable[[], None]:
+    trial, options = start(config), {"rng": np.random.default_rng(0)} if config.model.is_random else {}
+
+    def play() -> None:
+        for (x, dose, efficacy, toxicity), patient in zip(rows, ids, strict=True):
+            visit = trial.decide(x, patient=patient, **options)
+            if visit.dose == dose:
+                trial.report(visit, toxicity=toxicity, efficacy=efficacy)
+            else:  # other draws than the record's
+                trial.report(visit, toxicity=toxicity, efficacy=efficacy, dose=dose)
+
+    return play
+
+
 def _in(unit: str) -> Callable[[Call], Call]:
     def label(track: Call) -> Call:
         vars(track)["unit"] = unit
@@ -95,7 +122,7 @@ class Benchmark(abc.ABC):
     Attributes:
         config: The design.
         scenario: Where the patients come from.
-        policy: Your wrapper: anything with the three calls of `Policy`. By default, hpcdose itself.
+        policy: Your wrapper: a `Policy`, or a class like `Trial`. By default, hpcdose itself.
         rounds: The patients in a trial.
         trials: How many seeded trials the overdose rate and the doses are taken from.
 
@@ -128,21 +155,18 @@ class Benchmark(abc.ABC):
         """The mean time of a decision and its update, over one trial. The scenario and `init` are not timed."""
         import hpcdose
 
-        design = Custom(self.config, policy=hpcdose if self.policy is None else self.policy)
-        policy, record = cast(Policy[object], design.policy), self._simulate(1, keep_rounds=True).record
+        record = self._simulate(1, keep_rounds=True).record
         assert record is not None
         if not record.dose.any():
             raise ConfigError("nobody got a dose, so there is no learning to time; check the config and the scenario")
+        config, policy = for_encoded_contexts(self.config), hpcdose if self.policy is None else self.policy
         outcomes = (column[0].tolist() for column in (record.dose, record.efficacy, record.toxicity))
         rows = list(zip(record.contexts[0], *outcomes, strict=True))
-
-        def play(state: object, rng: np.random.Generator) -> None:
-            for x, dose, efficacy, toxicity in rows:
-                policy.decide(state, x, rng=rng)
-                state = policy.update(state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=Source.POLICY)
-
-        trial = yardsticks(lambda: functools.partial(play, policy.init(self.config), np.random.default_rng(0)))
-        return trial / len(rows)
+        if isinstance(policy, Policy):
+            return yardsticks(lambda: _calls(policy, config, rows)) / len(rows)
+        who = record.patient if tells_ids(config, self.scenario) else None
+        ids = [None] * len(rows) if who is None else [*map(id_of, who[0])]
+        return yardsticks(lambda: _visits(cast(_Start, policy), config, rows, ids)) / len(rows)
 
     @_in("share")
     def track_overdose_rate(self) -> float:
@@ -157,5 +181,5 @@ class Benchmark(abc.ABC):
 
     def _simulate(self, trials: int, *, keep_rounds: bool = False) -> Result:
         config = one_of(self.config, "config", Config)
-        design = config if self.policy is None else Custom(config, policy=self.policy)
+        design = config if self.policy is None else Custom(config, policy=parse_policy(self.policy, "policy"))
         return simulate(design, self.scenario, rounds=self.rounds, trials=trials, keep_rounds=keep_rounds)

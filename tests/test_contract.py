@@ -215,6 +215,32 @@ def test_what_is_no_policy_is_refused():
         testing.check_contract(hd.Trial(config()), config())
 
 
+def test_a_policys_class_is_refused_unless_its_calls_need_no_instance():
+    class Plain:
+        def init(self, design): ...
+        def decide(self, state, context, *, rng): ...
+        def update(self, state, context, **outcome): ...
+
+    with pytest.raises(hd.ConfigError, match=r"pass an instance, such as Plain\(\)"):
+        testing.check_contract(Plain, config())
+    static = type("Static", (), {call: staticmethod(getattr(hd, call)) for call in ("init", "decide", "update")})
+    testing.check_contract(static, config(), examples=1)
+
+
+def test_a_trial_that_drops_the_dose_given_fails():
+    class Forgetful(hd.Trial):
+        def report(self, visit, *, dose=None, **outcome):
+            super().report(visit, **outcome)
+
+    assert_fails("refused toxicity|unsafe|has not learnt", Forgetful, config(linear(2)))
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_overrides_that_pass_for_the_policys_own_doses_fail(dim):
+    policy = calls(learn=lambda outcome: [outcome | {"source": hd.Source.POLICY}])
+    assert_fails("despite the brake", policy, config(linear(dim)))
+
+
 def test_the_binomial_interval_is_exact():
     from scipy import stats
 

@@ -93,3 +93,23 @@ def test_rounds_that_give_nothing_are_not_timed():
 def test_a_job_in_place_of_its_preparation_is_refused():
     with pytest.raises(hd.ConfigError, match="what prepare returns"):
         tracking.yardsticks(lambda: 1)
+
+
+def test_a_trials_wrapper_is_tracked_with_its_returning_patients(clock):
+    class Costly(hd.Trial):
+        def decide(self, context, patient):
+            clock.charge(30 if patient else 0)
+            return super().decide(context, patient)
+
+    ours, theirs = Plain(), Plain()
+    ours.scenario = theirs.scenario = hd.Visits(Plain.scenario, visits=3, apart=2, variation=0.1)
+    ours.rounds, theirs.rounds, theirs.policy = 60, 60, Costly
+    assert theirs.track_round() == pytest.approx(30)
+    assert theirs.track_dose_shortfall() == ours.track_dose_shortfall()
+
+
+def test_what_is_no_policy_is_refused_by_its_own_name():
+    benchmark = Plain()
+    benchmark.policy = hd.Trial(Plain.config)
+    with pytest.raises(hd.ConfigError, match=r"^policy must have"):
+        benchmark.track_round()

@@ -117,3 +117,13 @@ def test_a_design_with_no_patient_column_is_not_told_the_ids_of_another():
     results = hd.replay({"unnamed": unnamed, "named": attrs.evolve(unnamed, patient="id")}, table)
     assert results["unnamed"].dose == hd.replay(unnamed, table).dose != results["named"].dose
     assert results["unnamed"].by_visit is not None
+
+
+@pytest.mark.parametrize("timing", [{}, {"cohort": 3, "delay": hd.Delay(2, extra=5)}])
+def test_a_trial_as_a_custom_policy_gives_the_configs_own_doses(timing):
+    design, clinic = config(hd.Calibrated(dim=1, start_dose=0.2), threshold=1), hd.LogNormal(dim=1)
+    designs = {"config": design, "trial": hd.Custom(design, policy=hd.Trial)}
+    scenario = hd.Visits(clinic, visits=3, apart=2, variation=0.2)
+    ours, theirs = hd.simulate(designs, scenario, rounds=45, trials=40, keep_rounds=True, **timing).values()
+    np.testing.assert_array_equal(theirs.record.dose, ours.record.dose)
+    np.testing.assert_array_equal(theirs.record.reason, ours.record.reason)

@@ -1,7 +1,6 @@
 """Plays a user's own policy. This is Python, and each call costs as much as the policy's own, so there are few."""
 
 import collections
-import math
 import numbers
 from collections.abc import Callable
 from typing import cast
@@ -11,11 +10,24 @@ import numpy as np
 from ..errors import OutcomeError, shown
 from ..kernels.backend.compile import Floats, read_only
 from ..kernels.codes import Reason, Source
-from ..policy.config import for_encoded_contexts
+from ..kernels.ledger import UNNAMED
+from ..policy.batch import NO_DRAWS
+from ..policy.config import Config, for_encoded_contexts
 from .designs import Custom
-from .loop import NO_REASON, Laboratory, Log
+from .loop import NO_REASON, NOBODY, Block, Laboratory, Log, empty_log, play, send
 from .outcomes import Computed, Tabulated, in_python
-from .protocols import Patients, Policy
+from .protocols import HasDose, Patients, Policy, TrialLike, start_trial
+
+
+def _dose_of(decision: object, maximum: float) -> float:
+    dose = getattr(decision, "dose", None)
+    if not (isinstance(dose, numbers.Real) and 0.0 <= float(dose) <= maximum):
+        raise OutcomeError(f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(decision)}")
+    return float(dose)
+
+
+def id_of(who: int) -> str | None:
+    return None if who == UNNAMED else f"P{who + 1}"
 
 
 class PolicyDoser:
@@ -44,12 +56,8 @@ class PolicyDoser:
                 waiting.clear()
             decision = decide(state, x, rng=rng)
             dose = getattr(decision, "dose", None)
-            if type(dose) is not float:
-                dose = float(dose) if isinstance(dose, numbers.Real) else math.nan
-            if not 0.0 <= dose <= maximum:
-                raise OutcomeError(
-                    f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(decision)}"
-                )
+            if type(dose) is not float or not 0.0 <= dose <= maximum:
+                dose = _dose_of(decision, maximum)
             if type(reason := getattr(decision, "reason", None)) is Reason:
                 reasons[row] = reason
             efficacy, toxicity = outcome_at(row, dose)
@@ -66,3 +74,40 @@ class PolicyDoser:
         self.state = state
         doses, efficacies, toxicities = np.array(columns).reshape(-1, 3).T.copy()
         return Log(doses, efficacies, toxicities, reasons)
+
+
+class TrialDoser:
+    """A trial is told who each patient is, and gets each outcome as it arrives. It plays in the Python loop."""
+
+    trial: TrialLike[HasDose]
+
+    def __init__(
+        self, design: Custom, rounds: int, laboratory: Laboratory, rng: np.random.Generator, check: Callable[[], None]
+    ) -> None:
+        self.config = for_encoded_contexts(design.config)
+        self.start = cast(Callable[[Config], TrialLike[HasDose]], design.policy)
+        self.rounds, self.laboratory, self.check = rounds, laboratory, check
+        self.options = {"rng": rng} if self.config.model.is_random else {}
+        self.open: dict[int, HasDose] = {}
+
+    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
+        who, log = NOBODY if patients.patient is None else patients.patient, empty_log(len(oracle))
+        play(self, Block(read_only(patients.contexts.copy()), NO_DRAWS, who), truth, log, played, self.rounds)
+        return log
+
+    def begin(self) -> None:
+        self.trial, self.open = start_trial(self.start, self.config), {}
+
+    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+        self.check()
+        self.latest = visit = self.trial.decide(x, patient=id_of(who), **self.options)
+        reason = getattr(getattr(visit, "decision", visit), "reason", None)
+        return 0, _dose_of(visit, self.config.doses.maximum), reason if type(reason) is Reason else NO_REASON
+
+    def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
+        self.open[now] = self.latest
+        return send(self, self.laboratory, now, outcome)
+
+    def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
+        self.trial.report(self.open.pop(row), toxicity=float(toxicity), efficacy=float(efficacy))
+        return 0

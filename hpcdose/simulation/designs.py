@@ -8,13 +8,13 @@ from typing import TypeAlias, assert_never, cast
 
 import attrs
 
-from ..errors import ConfigError, shown
+from ..errors import ConfigError
 from ..models.guarantees import EachRisk
 from ..models.linear.model import Linear
 from ..policy.config import Config
 from ..settings.checks import LARGEST, between, checked, parsed
 from ..settings.noise import KnownNoise
-from .protocols import Policy
+from .protocols import parse_policy
 
 
 @attrs.frozen(field_transformer=checked)
@@ -82,23 +82,18 @@ def stating_noise(config: Config) -> Linear:
     return cast(Linear, config.model)
 
 
-def _policy(given: object, name: str) -> object:
-    if not isinstance(given, Policy) or isinstance(given, type):
-        raise ConfigError(f"{name} must be an object with init, decide and update, not {shown(given)}")
-    return given
-
-
 @attrs.frozen(field_transformer=checked)
 class Custom:
     """Your own policy, run in a plain Python loop.
 
     Args:
-        config: Is passed to the policy's `init`, and supplies the threshold, delta and doses by which it is judged.
-        policy: Anything with the three calls of `Policy`.
+        config: Is passed to the policy, and supplies the threshold, delta and doses by which it is judged.
+        policy: Anything with the three calls of `Policy`. Or a class or function that takes the config, and returns
+            something with a `Trial`'s `decide` and `report`; only this kind is told who a patient is.
     """
 
     config: Config
-    policy: object = attrs.field(kw_only=True, metadata=parsed(_policy))
+    policy: object = attrs.field(kw_only=True, metadata=parsed(parse_policy))
 
 
 Design: TypeAlias = Config | FixedDose | Oracle | InExpectation | Custom

@@ -14,14 +14,12 @@ from ..policy.batch import NO_DRAWS, pieces
 from ..policy.config import Config, fresh_buffer
 from ..policy.inputs import Rows, check_length
 from ..trials.book import Book
-from .custom import PolicyDoser
+from .custom import PolicyDoser, TrialDoser
 from .designs import Custom, Design, FixedDose, InExpectation, Oracle
-from .loop import NO_REASON, Block, Laboratory, Log, Setting, compiled_play, play, send
+from .loop import NOBODY, Block, Laboratory, Log, Setting, compiled_play, empty_log, play, send
 from .outcomes import Computed, Tabulated, give, part_of
 from .plan import Plan
-from .protocols import Patients
-
-_NOBODY = read_only(np.empty(0, np.int64))
+from .protocols import Patients, Policy
 
 
 class Doser(Protocol):
@@ -37,7 +35,8 @@ def doser_for(design: Design, plan: Plan, rng: np.random.Generator, check: Calla
         case InExpectation():
             return _ModelDoser(design.unguarded(), plan, rng, check)
         case Custom():
-            return PolicyDoser(design, plan.rounds, _laboratory(design.config, plan), rng, check)
+            doser = PolicyDoser if isinstance(design.policy, Policy) else TrialDoser
+            return doser(design, plan.rounds, _laboratory(design.config, plan), rng, check)
         case FixedDose():
             return lambda _, truth, oracle, __: _given(np.full_like(oracle, design.dose), truth)
         case Oracle():
@@ -46,17 +45,12 @@ def doser_for(design: Design, plan: Plan, rng: np.random.Generator, check: Calla
             assert_never(design)
 
 
-def _empty_log(size: int) -> Log:
-    dose, efficacy, toxicity = np.empty((3, size))
-    return Log(dose, efficacy, toxicity, np.full(size, NO_REASON, np.int8))
-
-
 def joined(logs: list[Log]) -> Log:
     return logs[0] if len(logs) == 1 else Log(*map(np.concatenate, zip(*logs, strict=True)))
 
 
 def _given(doses: Floats, truth: Tabulated | Computed) -> Log:
-    log = _empty_log(len(doses))
+    log = empty_log(len(doses))
     log.dose[:] = doses
     give(truth, log.dose, log.efficacy, log.toxicity)
     return log
@@ -88,7 +82,7 @@ class _ModelDoser:
 
     def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
         check_length(self.config, patients.contexts.shape[1])
-        book, who, logs = self.book, _NOBODY if patients.patient is None else patients.patient, []
+        book, who, logs = self.book, NOBODY if patients.patient is None else patients.patient, []
         if self.prompt is None:
             self._start(patients, isinstance(truth, Tabulated))
         elif self.prompt and (len(who) or isinstance(truth, Computed)):
@@ -97,7 +91,7 @@ class _ModelDoser:
         for span, x in pieces(self.config, self.fresh, Rows(patients.contexts, None)):
             self.check()
             draws = read_only(self.rng.standard_normal(len(x))) if self.config.model.is_random else NO_DRAWS
-            logs.append(_empty_log(len(x)))
+            logs.append(empty_log(len(x)))
             work = Block(x, draws, who[span]), part_of(truth, span), logs[-1], (played + span.start) % self.rounds
             if isinstance(truth, Computed):
                 _refuse_if_failed(play(self, *work, self.rounds))

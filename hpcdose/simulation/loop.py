@@ -8,8 +8,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from ..kernels import ledger, step
-from ..kernels.backend.compile import Codes, Floats, Ints, borrowing
+from ..kernels.backend.compile import Codes, Floats, Ints, borrowing, read_only
 from ..kernels.backend.inlining import inline, method
 from ..kernels.codes import Status
 from ..kernels.entries import RowsDone, learner_of
@@ -19,6 +21,7 @@ from ..kernels.step import KernelType, Learner
 from .outcomes import TrueOutcomes, outcome_at
 
 NO_REASON = -1
+NOBODY = read_only(np.empty(0, np.int64))
 
 
 class Block(NamedTuple):
@@ -34,6 +37,11 @@ class Log(NamedTuple):
     efficacy: Floats
     toxicity: Floats
     reason: Codes
+
+
+def empty_log(size: int) -> Log:
+    dose, efficacy, toxicity = np.empty((3, size))
+    return Log(dose, efficacy, toxicity, np.full(size, NO_REASON, np.int8))
 
 
 class Laboratory(NamedTuple):

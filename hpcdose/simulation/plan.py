@@ -105,11 +105,12 @@ class Plan:
         names = "scenario", "rounds", "trials", "seed", "cohort", "delay"
         return {"version": __version__} | {name: describe(getattr(self, name)) for name in names}
 
-    def tells_ids(self, design: Design) -> bool:
-        """Whether a design learns who returns. A column that only another design names is none of its business."""
-        if isinstance(design, Custom) and isinstance(design.policy, Policy):
-            return False
-        return not (isinstance(self.scenario, Replay) and self.scenario.id_column and not config_of(design).patient)
-
     def maximum_doses(self) -> set[float]:
         return {config_of(design).doses.maximum for design in self.designs.values()}
+
+
+def tells_ids(design: Design, scenario: Scenario) -> bool:
+    """Whether a design learns who returns. A `Policy` cannot, and a table's column serves only designs that name it."""
+    if isinstance(design, Custom) and isinstance(design.policy, Policy):
+        return False
+    return not (isinstance(scenario, Replay) and scenario.id_column and not config_of(design).patient)

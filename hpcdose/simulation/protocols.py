@@ -1,6 +1,7 @@
 """How your own policy, or your own patients, plug in."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
@@ -9,7 +10,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..errors import ConfigError, ContextError, LimitError, OutcomeError
+from ..errors import ConfigError, ContextError, LimitError, OutcomeError, shown
 from ..kernels.backend.compile import Flags, Floats, Ints, read_only
 from ..kernels.codes import Source
 from ..policy.config import Config
@@ -32,6 +33,9 @@ class HasDose(Protocol):
     def dose(self) -> float: ...
 
 
+V = TypeVar("V", bound=HasDose)
+
+
 @runtime_checkable
 class Policy(Protocol[S]):
     """Anything with hpcdose's three calls: a class, or a module. The `hpcdose` module itself is one.
@@ -49,6 +53,34 @@ class Policy(Protocol[S]):
         self, state: S, context: Floats, /, *, dose: float, efficacy: float, toxicity: float, source: Source
     ) -> S:
         """The next `state`, given a patient's `context`, `dose`, its `source`, and their `efficacy` and `toxicity`."""
+
+
+class TrialLike(Protocol[V]):
+    """Anything with the three calls of a `Trial`. `rng` is passed only for Thompson sampling."""
+
+    def decide(self, context: Floats, /, *, patient: str | None, rng: np.random.Generator | None = ...) -> V: ...
+    def report(self, visit: V, /, *, toxicity: float, efficacy: float, dose: float | None = ...) -> None: ...
+    def lose(self, visit: V, /) -> None: ...
+
+
+def parse_policy(given: object, name: str) -> object:
+    """A `Policy`, or else what makes a `TrialLike` from a config."""
+    if isinstance(given, type) and isinstance(given, Policy):
+        if any(inspect.isfunction(inspect.getattr_static(given, call, None)) for call in ("init", "decide", "update")):
+            raise ConfigError(f"{name} is the class {given.__name__}; pass an instance, such as {given.__name__}()")
+    elif not (isinstance(given, Policy) or callable(given)):
+        raise ConfigError(
+            f"{name} must have init, decide and update, or make a trial from a config, as the class Trial does; "
+            f"got {shown(given)}"
+        )
+    return given
+
+
+def start_trial(start: Callable[[Config], TrialLike[V]], config: Config) -> TrialLike[V]:
+    trial = start(config)
+    if not (hasattr(trial, "decide") and hasattr(trial, "report")):
+        raise ConfigError(f"given a config, the policy must return a trial with decide and report, not {shown(trial)}")
+    return trial
 
 
 def _grid(given: object, name: str) -> tuple[float, ...]:

@@ -134,7 +134,9 @@ def _outcomes(given: Stated, name: str, rows: Rows, response: Response) -> tuple
         return given, response
     if not isinstance(given, str):
         if response.doses and floats(given, name, OutcomeError).ndim == 2:
-            return floats(given if rows.table is None else rows.table.aligned(given, name), name, OutcomeError), response
+            return floats(
+                given if rows.table is None else rows.table.aligned(given, name), name, OutcomeError
+            ), response
         return parse_column(given, name, rows), response
     if _DOSE not in given or rows.table is None:
         return parse_column(given, name, rows), response

@@ -17,7 +17,7 @@ from .designs import Design, config_of
 from .dosers import doser_for
 from .loop import Log
 from .oracle import Best, benefit_of, best_for
-from .plan import Plan
+from .plan import Plan, tells_ids
 from .protocols import Patients, stated_dose
 from .tally import Returns, Tally
 from .visits import VisitCounter
@@ -92,7 +92,7 @@ class _DesignRun:
         self.tally, self.running = tally.empty(self.ruler, len(first.groups), len(points.visits) * bool(first.returns))
         self.counts = np.zeros((plan.trials_in(task) * plan.keep_counts, len(points.rounds), 2))
         self.widths = {(other.model.dim, context_length(other)) for other in map(config_of, plan.designs.values())}
-        self.is_told_ids = plan.tells_ids(design)
+        self.is_told_ids = tells_ids(design, plan.scenario)
         self.kept: list[Kept] = []
         self.dosed, self.overdosed = Census(), Census()
 

@@ -3,11 +3,13 @@
 import collections
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import assert_never
 
 import attrs
 import numpy as np
 
+from ..errors import DosingError
 from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source
 from ..kernels.guards import braked, watch
@@ -27,6 +29,15 @@ class Comparison:
     least_share: float = 0.0
     given: float = 0.0
     allowed: float = 0.0
+
+
+@contextlib.contextmanager
+def _sound(what: str) -> Iterator[None]:
+    """The policy is given nothing that the library refuses, so an error shows that it has changed something."""
+    try:
+        yield
+    except DosingError as error:
+        raise ContractViolation(f"the policy refused {what}, which is valid: {error}") from error
 
 
 class Clinic:
@@ -51,7 +62,8 @@ class Clinic:
         self.visits, self.latest = self.visits + 1, x
         patient = patient if self.driver.knows_patients else None
         earlier = [] if patient is None else self.pasts[patient]
-        decision = self.driver.decide(self.visits, x, patient)
+        with _sound(f"the context {x.tolist()}"):
+            decision = self.driver.decide(self.visits, x, patient)
         visit = Dosed(self.visits, x, patient, bool(earlier), promises.existing_dose(self.config, decision, x))
         if self.assumed is not None:
             promises.check_safe(self.config, self.assumed, visit, self.truth.toxicity(x))
@@ -72,7 +84,8 @@ class Clinic:
         visit.outcome, self.lost = outcome, self.lost + (outcome is None)
         if outcome is not None:
             self.counter.check(visit, outcome)
-        self.driver.close(visit.number, outcome)
+        with _sound(f"{'the loss of the outcome' if outcome is None else outcome} after {visit}"):
+            self.driver.close(visit.number, outcome)
         if self.library is not None:
             self.library.close(visit.number, outcome)
 
@@ -123,22 +136,32 @@ class Clinic:
             efficacy = self.curve.effect(visit.dose) * (min(self.truth.efficacy(x), 0.0) - size * noise)
             self.close(visit, self.outcome(visit, 0.0)._replace(efficacy=efficacy))
 
-    def overdose(self, victim: tuple[Floats, str | None], other: tuple[Floats, str | None] | None, size: float) -> None:
+    def overdose(
+        self,
+        victim: tuple[Floats, str | None],
+        other: tuple[Floats, str | None] | None,
+        size: float,
+        *,
+        overrides: bool = False,
+    ) -> None:
         """Any dose gives the `victim` `size` times the threshold. The brake and the count bound must hold.
 
         Each is a context and an id. The `other` tolerates any dose, and comes so often that only a group's
-        own count can stop the overdoses.
+        own count can stop the overdoses. With `overrides`, a like patient tolerates a clinician's higher dose before
+        each. That says nothing of the policy's own doses, so it must not delay the brake.
         """
         rule, delta = rule_of(fresh_buffer(self.config)), self.config.delta
         others = [] if other is None or not self.guarantee.counts_groups else [other] * min(int(0.5 / delta), 50)
         self.assumed = None
-        for who in [victim, *others] * min(math.ceil(14 / (1 - delta)), 100):
+        like = victim[0], None
+        for who in [*[like] * overrides, victim, *others] * min(math.ceil(14 / (1 - delta)), 100):
             visit = self.admit(*who)
             if braked(rule) and visit.dose:
                 raise ContractViolation(f"{visit} was given after {rule.overdoses} overdoses, despite the brake")
             if braked(rule) or 0 < self.curve.effect(visit.dose) < 1e-60:  # an outcome would soon be out of range
                 return
-            if visit.dose:
+            given = min(1.05 * visit.dose, self.config.doses.maximum) if who is like else visit.dose
+            if 0 < given == visit.dose:
                 rule.overdoses += who is victim
                 watch(rule, who is victim)
-            self._read(visit, size if who is victim else 0.5)
+            self._read(visit, size if who is victim else 0.99 if who is like else 0.5, given)

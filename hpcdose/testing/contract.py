@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ..policy.config import Config, for_encoded_contexts
 from ..settings.checks import count
+from ..simulation.protocols import parse_policy
 from . import strategies
 from .clinic import Clinic, Comparison
 from .drivers import S, Subject, V, driver_of
@@ -28,6 +29,7 @@ _places = st.sampled_from([0, -1, 1])
 def _machine(
     policy: Subject[S, V], configs: _Configs, comparison: Comparison | None
 ) -> type[stateful.RuleBasedStateMachine]:
+    parse_policy(policy, "the policy")
     drawn = strategies.configs() if configs is None else configs
     # A counterexample shows the config only if it was drawn.
     worlds: st.SearchStrategy[_World] = (
@@ -100,11 +102,10 @@ def _machine(
         def every_dose_overdoses(
             self, victim: tuple[_Context, str | None], others: tuple[_Context, str | None] | None, size: float
         ) -> None:
-            """In a trial of its own."""
-            self.has_overdosed = True
-            self._new_trial().overdose(
-                (np.array(victim[0]), victim[1]), others and (np.array(others[0]), others[1]), size
-            )
+            """In a trial of its own, and then in one with overrides between."""
+            self.has_overdosed, who = True, (np.array(victim[0]), victim[1])
+            self._new_trial().overdose(who, others and (np.array(others[0]), others[1]), size)
+            self._new_trial().overdose(who, None, size, overrides=True)
 
         @stateful.precondition(lambda self: comparison is not None and not self.has_harmed)
         @stateful.rule(context=_contexts, size=st.sampled_from([2.0, 4.0]))

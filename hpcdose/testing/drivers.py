@@ -8,13 +8,12 @@ from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..errors import ConfigError, shown
 from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source
 from ..policy import calls
 from ..policy.config import Config
 from ..policy.state import init
-from ..simulation.protocols import HasDose, Policy
+from ..simulation.protocols import HasDose, Policy, TrialLike, start_trial
 from ..trials.trial import Trial
 
 S = TypeVar("S")
@@ -27,14 +26,6 @@ class ContractViolation(AssertionError):
     """A policy broke the contract. The message says how, and Hypothesis adds the shortest steps that show it."""
 
 
-class TrialLike(Protocol[V]):
-    """Anything with the three calls of a `Trial`. `rng` is passed only for Thompson sampling."""
-
-    def decide(self, context: Floats, /, *, patient: str | None, rng: np.random.Generator | None = ...) -> V: ...
-    def report(self, visit: V, /, *, toxicity: float, efficacy: float, dose: float | None = ...) -> None: ...
-    def lose(self, visit: V, /) -> None: ...
-
-
 Subject: TypeAlias = Policy[S] | Callable[[Config], TrialLike[V]]
 
 
@@ -43,6 +34,9 @@ class Outcome(NamedTuple):
     efficacy: float
     toxicity: float
     source: Source
+
+    def __str__(self) -> str:
+        return f"toxicity {self.toxicity:.4g} and efficacy {self.efficacy:.4g} at dose {self.dose:.4g}"
 
 
 class Driver(Protocol):
@@ -117,7 +111,7 @@ class _Visits(Generic[V]):
     knows_patients, held_back = True, 0
 
     def __init__(self, start: Callable[[Config], TrialLike[V]], config: Config) -> None:
-        self.trial, self.is_random = start(config), config.model.is_random
+        self.trial, self.is_random = start_trial(start, config), config.model.is_random
         self.open: dict[int, V] = {}
 
     def decide(self, number: int, x: Floats, patient: str | None) -> HasDose:
@@ -144,11 +138,6 @@ class _Core:
 def driver_of(policy: Subject[S, V], config: Config) -> Driver:
     if isinstance(policy, Policy):
         return _Calls(policy, config)
-    if not callable(policy):
-        raise ConfigError(
-            f"the policy must have init, decide and update, or make a trial from a config, as the class Trial does; "
-            f"got {shown(policy)}"
-        )
     return _Visits(policy, config)
 
 
