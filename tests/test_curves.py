@@ -121,7 +121,7 @@ def test_a_bad_curve_is_a_typed_error(run, message):
 def test_a_function_that_adds_its_own_noise_is_refused(outcome, doses):
     rng = np.random.default_rng(0)
     noisy = table(**{outcome: lambda row, dose: interpolated(row, dose) * rng.lognormal(0, 0.1)})
-    with pytest.raises(hd.OutcomeError, match="repeatable.*assay_noise"):
+    with pytest.raises(hd.OutcomeError, match=r"repeatable.*assay_noise"):
         hd.simulate(hd.Oracle(attrs.evolve(DESIGN, doses=doses)), noisy)
 
 

@@ -1,5 +1,8 @@
 """`check_guarantee` takes trials as its units, and judges each model by its own promise."""
 
+import types
+
+import attrs
 import numpy as np
 import pytest
 from helpers import config, linear, signal
@@ -31,7 +34,7 @@ def test_enough_clean_trials_hold(delta):
 
 def test_calibrated_is_judged_by_its_count():
     design = config(hd.Calibrated(dim=1, start_dose=0.9), threshold=1)
-    short = check_guarantee(design, rounds=9, cohort=3)
+    short = check_guarantee(design, rounds=18, cohort=3)
     assert (short.verdict, short.overall.verdict) == (Conclusion.HOLDS, Conclusion.VIOLATED)
     everyone = hd.Replay(contexts=np.zeros((20, 1)), toxicity=np.full(20, 2))
     fixed = check_guarantee(hd.FixedDose(design, dose=1), everyone, trials=1)
@@ -50,3 +53,64 @@ def test_the_default_scenario_draws_the_stated_assay_noise():
 def test_the_default_scenario_fills_in_a_designs_groups():
     design = config(hd.Calibrated(dim=1, start_dose=0.1), covariates=["age"], groups="site")
     assert check_guarantee(design, trials=20, rounds=50).verdict is Conclusion.HOLDS
+    categories = attrs.evolve(design, model=attrs.evolve(design.model, dim=3), covariates=[GENE, hd.Intercept()])
+    assert check_guarantee(hd.Custom(categories, policy=hd.Trial), trials=2, rounds=50).verdict is Conclusion.HOLDS
+
+
+CALIBRATED = config(hd.Calibrated(dim=1, start_dose=0.1), threshold=1)
+GENE = hd.Categorical("gene", ["AA", "AG", "GG"])
+FEW = np.arange(2000) % 40 == 0
+
+
+@pytest.mark.parametrize(
+    ("covariate", "groups", "column", "name"),
+    [
+        (GENE, (), np.where(FEW, "GG", np.where(np.arange(2000) % 2, "AA", "AG")), "gene: GG"),
+        (GENE, (), np.where(FEW, "AA", np.where(np.arange(2000) % 2, "GG", "AG")), "gene: AA"),
+        ("gene", (), 1 * FEW, "gene: 1"),
+        (hd.Numeric("gene", centre=0.5, scale=2), (), 1 - FEW, "gene: 0"),
+        (hd.Numeric("gene", centre=60, scale=10), {"gene": [65]}, np.where(FEW, 65, 40), "gene: 65 and over"),
+        ("age", "gene", np.where(FEW, "rare", "common"), "gene: rare"),
+    ],
+)
+def test_the_count_is_judged_in_each_protected_group(covariate, groups, column, name):
+    model = attrs.evolve(CALIBRATED.model, dim=2 if covariate is GENE else 1)
+    design = attrs.evolve(CALIBRATED, model=model, covariates=[covariate], groups=groups)
+    table = {"gene": column, "age": np.full(2000, 50), "toxicity": np.where(FEW, 10, 1.1)}
+    scenario, options = hd.replay_scenario(design, table, shuffle=True), {"rounds": 2000, "trials": 160}
+    fixed = check_guarantee(hd.FixedDose(design, dose=0.5), scenario, **options)  # with trials that span blocks
+    assert (fixed.verdict, fixed.group, fixed.headroom) == (Conclusion.VIOLATED, name, 0.05 * 50 + 12 - 50)
+    assert f"({name}), 50 of the first 50" in fixed.reason
+    assert check_guarantee(design, scenario, **options).verdict is Conclusion.HOLDS
+
+
+def test_return_visits_are_a_group_for_a_design_that_is_told_of_them():
+    who = np.where(FEW, 0, np.arange(2000))
+    toxicity = np.where(FEW & (np.arange(2000) > 0), 1e3, 1.1)
+    clinic, options = hd.Replay(contexts=np.full((2000, 1), 2), toxicity=toxicity, patient=who), {"rounds": 2000}
+    fixed = check_guarantee(hd.FixedDose(CALIBRATED, dose=0.5), clinic, trials=1, **options)
+    assert (fixed.verdict, fixed.group) == (Conclusion.VIOLATED, "visit: return")
+    for design in (CALIBRATED, hd.Custom(CALIBRATED, policy=hd)):
+        assert check_guarantee(design, clinic, trials=1, **options).verdict is Conclusion.HOLDS
+
+
+@pytest.mark.parametrize("options", [{"rounds": 10}, {"rounds": 40, "delay": 30}])
+def test_a_count_that_no_trial_could_break_is_inconclusive(options):
+    report = check_guarantee(CALIBRATED, **options)
+    assert report.verdict is Conclusion.INCONCLUSIVE
+    assert "no trial could break it" in report.reason
+
+
+@pytest.mark.parametrize(("dose", "rounds", "delay"), [(1, 10, 0), (0.4, 20, 0), (1, 40, 30)])
+def test_a_design_that_promises_no_count_is_judged_by_its_rate(dose, rounds, delay):
+    fixed = hd.FixedDose(CALIBRATED, dose=dose)
+    own = types.SimpleNamespace(init=lambda _: fixed, decide=lambda *_, rng: fixed, update=lambda *_, **__: fixed)
+    for design in (fixed, hd.Custom(CALIBRATED, policy=own)):
+        assert check_guarantee(design, rounds=rounds, delay=delay, trials=100).verdict is Conclusion.VIOLATED
+    assert check_guarantee(attrs.evolve(fixed, dose=0.1), rounds=rounds, delay=delay).verdict is Conclusion.HOLDS
+
+
+def test_a_wrapper_inherits_the_promise_of_a_count():
+    bold = attrs.evolve(CALIBRATED, model=hd.Calibrated(dim=1, start_dose=0.9))
+    report = check_guarantee(hd.Custom(bold, policy=hd), rounds=18, cohort=3)
+    assert (report.verdict, report.overall.verdict) == (Conclusion.HOLDS, Conclusion.VIOLATED)

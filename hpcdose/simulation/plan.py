@@ -62,7 +62,10 @@ class Points(NamedTuple):
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Plan:
-    """The arguments of `simulate`, parsed. `keep_counts` keeps each trial's running count of overdoses and doses."""
+    """The arguments of `simulate`, parsed.
+
+    `keep_counts` keeps each trial's running count of overdoses and doses, and the tightest count in any group.
+    """
 
     designs: Mapping[str, Design] = attrs.field(metadata=parsed(parse_designs))
     scenario: Scenario = attrs.field(metadata=parsed(parse_scenario))

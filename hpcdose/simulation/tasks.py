@@ -8,13 +8,14 @@ import numpy as np
 
 from ..errors import ConfigError, DosingError, shown
 from ..kernels.backend.compile import Flags, Floats
-from ..policy.config import context_length
+from ..policy.config import context_length, for_encoded_contexts
 from ..settings.seeds import generator
 from . import tally
 from .blocks import Replayed, changed_groups, drawn, enlarged, with_noise
 from .census import FEWEST, Census, pool_doses
-from .designs import Design, config_of
+from .designs import Custom, Design, FixedDose, Oracle, config_of
 from .dosers import doser_for
+from .headroom import GroupCounts, Tightest
 from .loop import Log
 from .oracle import Best, benefit_of, best_for
 from .plan import Plan, tells_ids
@@ -64,6 +65,7 @@ class Finished(NamedTuple):
     sums: Sums
     kept: tuple[list[Kept], ...]
     counts: tuple[Floats, ...]
+    tightest: tuple[Tightest, ...]
 
 
 def blocks_of(plan: Plan, task: int) -> Iterator[Dealt]:
@@ -93,6 +95,10 @@ class _DesignRun:
         self.counts = np.zeros((plan.trials_in(task) * plan.keep_counts, len(points.rounds), 2))
         self.widths = {(other.model.dim, context_length(other)) for other in map(config_of, plan.designs.values())}
         self.is_told_ids = tells_ids(design, plan.scenario)
+        # A policy that is not told who returns cannot protect return visits.
+        self.by_visit = self.is_told_ids or isinstance(design, FixedDose | Oracle)
+        own = for_encoded_contexts(self.config) if isinstance(design, Custom) else self.config
+        self.in_groups = GroupCounts(own, plan.rounds)
         self.kept: list[Kept] = []
         self.dosed, self.overdosed = Census(), Census()
 
@@ -106,6 +112,9 @@ class _DesignRun:
         tally.add_block(self.tally, self.running, log, facts, self.ruler, self.counts, block.done, point)
         if block.returns is not None:
             tally.add_visits(self.tally, self.running, log, facts, self.ruler, block.returns, played)
+        if self.plan.keep_counts and self.config.guarantee.counts_groups:
+            visit = block.returns.visit if block.returns is not None and self.by_visit else None
+            self.in_groups.add(patients, visit, log.toxicity > self.config.threshold, block.done)
         if self.plan.keep_rounds:
             returns = block.returns and block.returns._replace(patient=block.returns.patient.copy())
             self.kept.append(Kept(patients.contexts.copy(), returns, best.doses, log))
@@ -159,4 +168,4 @@ def run_task(plan: Plan, task: int, report: Callable[[int], None] = lambda round
                 raise type(error)(f"{shown(name)} on the {scenario} scenario: {error}") from None
         report(size)
     sums = Sums(groups, tuple(run.finish() for run in runs))
-    return Finished(sums, tuple(run.kept for run in runs), tuple(run.counts for run in runs))
+    return Finished(sums, *zip(*((run.kept, run.counts, run.in_groups.tightest) for run in runs), strict=True))

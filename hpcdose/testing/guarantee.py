@@ -8,12 +8,14 @@ from typing import NamedTuple, assert_never
 import attrs
 import numpy as np
 
-from ..errors import ConfigError
+from ..errors import ConfigError, DosingError
 from ..models.guarantees import EachRisk, OverdoseCount
 from ..policy.config import Config, context_length
 from ..settings.checks import count, one_of, probability
+from ..settings.covariates import Categorical, Intercept, width
 from ..settings.noise import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
-from ..simulation.designs import Design, config_of, stating_noise
+from ..simulation.designs import Custom, Design, FixedDose, Oracle, config_of, stating_noise
+from ..simulation.headroom import Tightest
 from ..simulation.noise_laws import NoiseLaw, TwoPoint, Uniform
 from ..simulation.plan import Delay, Plan
 from ..simulation.protocols import Patients, Response, Scenario
@@ -25,6 +27,7 @@ from .rates import Conclusion, Rate, overdose_rate, rate_over_trials
 __all__ = ["Conclusion", "GuaranteeReport", "Rate", "check_guarantee", "hardest_noise", "overdose_rate"]
 
 _MOST_TRIALS = 10**7
+_AMONG = {"overall": "all patients", "start": "the first patients", "dosed": "those dosed"}
 
 
 @attrs.frozen(kw_only=True)
@@ -35,17 +38,21 @@ class GuaranteeReport:
         overall: The rate among all patients.
         start: That among each trial's first few.
         dosed: That among those given any dose.
-        headroom: The least by which any trial, after any cohort, stayed under the count of overdoses that its
-            guarantee allows. It is infinite if the guarantee bounds no count.
-        verdict: VIOLATED if the headroom is negative. Otherwise, the worst verdict of the rates that the guarantee
-            bounds: all three for `Linear`, `Finite` and `Smooth`, and none for `Calibrated`.
+        headroom: The least by which any protected group, at any point of any trial, stayed under the count of
+            overdoses that the guarantee allows. It is infinite if the guarantee bounds no count.
+        group: That group, such as "everyone" or "sex: F". None if the guarantee bounds no count.
+        verdict: For `Linear`, `Finite` and `Smooth`, the worst of the three rates' verdicts. For `Calibrated`,
+            VIOLATED if the headroom is negative, and INCONCLUSIVE if a trial is too short for it to be.
+        reason: Why, in words.
     """
 
     overall: Rate
     start: Rate
     dosed: Rate
     headroom: float
+    group: str | None
     verdict: Conclusion
+    reason: str
 
 
 def hardest_noise(noise: Noise, delta: float) -> NoiseLaw:
@@ -71,15 +78,22 @@ def hardest_noise(noise: Noise, delta: float) -> NoiseLaw:
 
 
 class _InGroups(NamedTuple):
-    """Gives each patient a random 0 or 1 for each column of groups that is not a covariate."""
+    """Puts normal draws into the config's categories, and adds a 0 or 1 for each further column of groups."""
 
     scenario: Scenario
-    columns: int
+    config: Config
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         for patients in self.scenario.draw(rng, trials, rounds):
-            entries = rng.integers(2, size=(len(patients.contexts), self.columns))
-            yield attrs.evolve(patients, contexts=np.hstack([patients.contexts, entries]))
+            rows, dim = patients.contexts.shape
+            x = np.hstack([patients.contexts, rng.integers(2, size=(rows, (context_length(self.config) or dim) - dim))])
+            for column, at in self.config._kit.encoding.columns:
+                if isinstance(column, Categorical):
+                    entries = x[:, at : at + width([column])]
+                    entries[:] = (entries == entries.max(axis=1, keepdims=True)) & (entries > 0)
+                elif isinstance(column, Intercept):
+                    x[:, at] = 1.0
+            yield attrs.evolve(patients, contexts=x)
 
 
 def _hardest_scenario(config: Config) -> Scenario:
@@ -93,7 +107,7 @@ def _hardest_scenario(config: Config) -> Scenario:
     match guarantee:
         case OverdoseCount():
             patients = LogNormal(dim=dim, median=2 * config.threshold, response=response)
-            return _InGroups(patients, extras) if (extras := (context_length(config) or 0) - dim) else patients
+            return _InGroups(patients, config) if config._kit.encoding.columns else patients
         case EachRisk():
             noise = hardest_noise(stating_noise(config).toxicity.noise, config.delta)
             return Assumed(model=config.model, noise=noise, radius=min(1.0, guarantee.context_bound), response=response)
@@ -117,6 +131,9 @@ def check_guarantee(
 
     The intervals take whole trials as the independent units, and allow for a rare trial that goes wholly wrong. So a
     rate needs at least 8/delta trials to be called HOLDS, however long they are, and more if few patients are dosed.
+
+    A baseline for `Calibrated` promises no count, so its overall rate must hold too. A `Custom` policy is also
+    VIOLATED if its rate is above both delta and `Calibrated`'s own on the same patients.
 
     Args:
         design: A `Config` or a baseline. For your own policy, pass `Custom(config, policy=...)`.
@@ -147,15 +164,37 @@ def check_guarantee(
         delay=delay,  # type: ignore[arg-type]
         keep_counts=True,
     )
-    ends, pending = plan.points.rounds.tolist(), plan.cohort + plan.delay.patients + plan.delay.extra
-    early = min(int(np.searchsorted(ends, count(start, "start", 2**62))), len(ends) - 1)
-    allowed = np.array([guarantee.most_overdoses(patients, pending) for patients in ends])
+    rates, tightest = _measure(plan, config, count(start, "start", 2**62), confidence)
+    pending, overall = plan.cohort + plan.delay.patients + plan.delay.extra, rates["overall"]
+    headroom = guarantee.most_overdoses(tightest.patients, pending) - tightest.overdoses
 
-    headroom, parts = math.inf, []
+    def promises_no_count() -> bool:
+        """A policy is taken for a wrapper, which inherits the promise, unless it overdoses more than `Calibrated`."""
+        if not (isinstance(design, Custom) and overall.verdict is Conclusion.VIOLATED):
+            return isinstance(design, FixedDose | Oracle)
+        try:
+            library = _measure(attrs.evolve(plan, designs={"design": config}), config, start, confidence)[0]["overall"]
+        except DosingError:  # a wrapper would have been refused too
+            return True
+        return overall.low > library.high
+
+    if isinstance(guarantee, EachRisk):
+        findings = [_by_rate(name, rates[name], config.delta) for name in guarantee.rates]
+    elif headroom >= 0 and promises_no_count():  # so the bound's slack is not its to use
+        findings = [_by_rate("overall", overall, config.delta)]
+    else:
+        findings = [_by_count(guarantee, tightest, plan.rounds, pending)]
+    verdict, reason = max(findings, key=lambda finding: list(Conclusion).index(finding[0]))
+    return GuaranteeReport(**rates, headroom=headroom, group=tightest.group or None, verdict=verdict, reason=reason)
+
+
+def _measure(plan: Plan, config: Config, start: int, confidence: float) -> tuple[dict[str, Rate], Tightest]:
+    ends = plan.points.rounds.tolist()
+    early, tightest, parts = min(int(np.searchsorted(ends, start)), len(ends) - 1), Tightest(), []
     with contextlib.closing(execute([(plan, 0)], None, None, None)) as finished:
         for _, task in finished:
             overdoses, dosed = task.counts[0].transpose(2, 0, 1)
-            headroom = min(headroom, float((allowed - overdoses).min()))
+            tightest = max(tightest, task.tightest[0], key=lambda each: each.excess)
             parts.append(np.array([overdoses[:, -1], overdoses[:, early], dosed[:, -1]]))
     overdoses, first, dosed = np.concatenate(parts, axis=1)
     rates = {
@@ -166,6 +205,24 @@ def check_guarantee(
             ("dosed", overdoses, dosed, plan.rounds),
         )
     }
-    verdicts = [Conclusion.VIOLATED if headroom < 0 else Conclusion.HOLDS]
-    verdicts += [rates[name].verdict for name in guarantee.rates]
-    return GuaranteeReport(**rates, headroom=headroom, verdict=max(verdicts, key=list(Conclusion).index))
+    return rates, tightest
+
+
+def _by_rate(name: str, rate: Rate, delta: float) -> tuple[Conclusion, str]:
+    words = f"the overdose rate among {_AMONG[name]} is from {rate.low:.2%} to {rate.high:.2%}"
+    remedy = "; run more trials" if rate.verdict is Conclusion.INCONCLUSIVE else ""
+    return rate.verdict, f"{words}, where {100 * delta:g}% is allowed{remedy}"
+
+
+def _by_count(guarantee: OverdoseCount, tightest: Tightest, rounds: int, pending: int) -> tuple[Conclusion, str]:
+    if (most := guarantee.most_overdoses(rounds, pending)) >= rounds:
+        needed = math.floor(guarantee.most_overdoses(0, pending) / (1 - guarantee.delta)) + 1
+        return Conclusion.INCONCLUSIVE, (
+            f"the bound allows {most:g} overdoses in {rounds} patients, so no trial could break it; "
+            f"use well over {needed} rounds"
+        )
+    allowed = guarantee.most_overdoses(tightest.patients, pending)
+    return Conclusion.VIOLATED if tightest.overdoses > allowed else Conclusion.HOLDS, (
+        f"in the worst trial and group ({tightest.group}), {tightest.overdoses} of the first {tightest.patients} "
+        f"were overdosed, where {allowed:g} are allowed"
+    )
