@@ -3,6 +3,7 @@
 import csv
 import html
 import re
+import types
 
 import attrs
 import numpy as np
@@ -123,3 +124,43 @@ def test_every_models_assumptions_are_in_words(tmp_path):
     assert "sub-Gaussian, with constant 0.1" in text
     assert "a jump of 1, with a chance of 10%" in text
     assert not re.search(r"[_=\[{]|None", text)
+    assert "at most that plus twice the estimation risk" in text
+
+
+def test_calibrateds_brake_is_given_no_proved_false_alarm_rate(tmp_path):
+    text = text_of(study_of(table(20), {"ours": DESIGN}), tmp_path)
+    assert "0.1% chance of a false alarm. That is only a guide: it is not proved" in text
+
+
+@pytest.mark.parametrize(("trials", "noise"), [(1, 0), (50, 0), (50, 0.01)])
+def test_trials_in_one_order_are_judged_as_the_one_sample_that_they_are(trials, noise, tmp_path):
+    few = np.isin(np.arange(200), [*range(0, 200, 20), 1, 2])  # 6% in all, and 3 of the first 10
+    groups, response = {"early": np.arange(200) < 40}, hd.Response(assay_noise=noise)
+    scenario = hd.Replay(contexts=np.zeros((200, 1)), toxicity=np.where(few, 12, 2), groups=groups, response=response)
+    low = hd.FixedDose(DESIGN, dose=10)
+    own = types.SimpleNamespace(init=lambda _: low, decide=lambda *_, rng: low, update=lambda *_, **__: low)
+    designs = {"low": hd.Custom(DESIGN, policy=own), "high": hd.FixedDose(DESIGN, dose=70)}
+    text = text_of(study_of(scenario, designs, trials=trials), tmp_path)
+    assert set(re.findall(r"▲ ([\d.]+%)", text)) == {"100.0%"}
+    exact = text_of(study_of(scenario, {"low": low}, trials=trials), tmp_path)  # the table's own rates, in any order
+    assert set(re.findall(r"▲ ([\d.]+%)", exact)) == {"6.0%", "10.0%"}
+    assert "★ 10" in text
+    assert bool(re.search(r"± \d", text)) == bool(noise)  # which leaves an error in the size of an overdose
+    assert ("the 50 trials are one trial repeated" in text) == (trials == 50)
+
+
+def test_a_quantile_of_pooled_levels_is_a_level():
+    design = attrs.evolve(DESIGN, doses=hd.DoseLevels([7, 14, 28, 70]))
+    result = hd.run_study(study_of(table(47), {"oracle": hd.Oracle(design)})).results["s"]["oracle"]
+    assert any(band.low < band.high for band in result.by_dose)
+    assert {result.dose_quantile(share) for share in np.linspace(0, 1, 50)} <= {7, 14, 28}
+
+
+def test_many_trials_do_not_chain_their_bands_of_doses_into_one():
+    clinic = hd.Visits(table(120, shuffle=True), visits=3, drift=0.2)
+    study = study_of(clinic, trials=200, rounds=60)
+    bands = hd.run_study(study).results["s"]["oracle"].by_dose
+    doses = hd.simulate(hd.Oracle(DESIGN), clinic, trials=200, rounds=60, keep_rounds=True).record.dose
+    assert len(bands) >= 6
+    for band in bands:
+        assert band.share == pytest.approx(np.mean((band.low < doses) & (doses <= band.high)))

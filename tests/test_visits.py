@@ -113,7 +113,7 @@ def test_a_designs_groups_are_reported_beside_a_design_that_has_none():
 def test_a_design_with_no_patient_column_is_not_told_the_ids_of_another():
     unnamed = config(hd.Calibrated(dim=1, start_dose=0.2), threshold=1, covariates=["age"])
     who, own = np.arange(60) % 6, np.random.default_rng(0).lognormal(1, 0.5, 6)
-    table = {"id": who, "age": np.full(60, 50), "toxicity": own[who]}
+    table = {"id": who, "age": 50 + np.arange(60) / 60, "toxicity": own[who]}
     results = hd.replay({"unnamed": unnamed, "named": attrs.evolve(unnamed, patient="id")}, table)
     assert results["unnamed"].dose == hd.replay(unnamed, table).dose != results["named"].dose
     assert results["unnamed"].by_visit is not None

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from ..policy.config import Config
-from ..reports.wording import promise
+from ..reports.wording import order_note, promise
 from ..simulation.results import Estimate, Result, visit_rows
 from .printing import print_grid, say
 
@@ -17,6 +17,8 @@ def print_results(results: Mapping[str, Result]) -> None:
     settings = first.settings
     size = f"{settings['trials']:,} × {settings['rounds']:,} {'patients' if first.by_visit is None else 'visits'}"
     say(f"{size}, seed {settings['seed']}, hpcdose {settings['version']}")
+    if note := order_note(results):
+        say(note)
     columns = [dict(_figures(result)) for result in results.values()]
     print_grid(["", *results], ([label, *(column.get(label, "") for column in columns)] for label in columns[0]))
     for line in dict.fromkeys(promise(r.design) for r in results.values() if isinstance(r.design, Config)):

@@ -35,6 +35,8 @@ class EachRisk:
     needs_efficacy: ClassVar[bool] = True
     # Whether each group needs a count of its own. What holds for each patient holds for any group.
     counts_groups: ClassVar[bool] = False
+    # What is known of the chance that `Brake.false_alarm` sets.
+    of_false_alarms: ClassVar[str] = "If the assumptions hold, it is at most that plus twice the estimation risk"
 
     threshold: float
     delta: float
@@ -70,6 +72,7 @@ class OverdoseCount:
     rates: ClassVar[tuple[str, ...]] = ()
     needs_efficacy: ClassVar[bool] = False
     counts_groups: ClassVar[bool] = True
+    of_false_alarms: ClassVar[str] = "That is only a guide: it is not proved for this model"
     margin: ClassVar[None] = None
     assay_noise: ClassVar[float] = 0.0
     context_bound: ClassVar[float] = math.inf

@@ -22,7 +22,7 @@ from ..version import __version__
 from . import judging
 from .plots import image_of, plot
 from .settings import Units, design_rows, scenario_rows, timing
-from .wording import DISCLAIMER, printable, promise
+from .wording import DISCLAIMER, order_note, printable, promise
 
 _HEADER = "scenario,design,metric,subgroup,value,standard_error,trials,rounds,seed,version"
 _MARKS = {"results.csv": f"{_HEADER}\r\n".encode(), "report.html": b"simulated trials of each design in each scenario"}
@@ -99,6 +99,7 @@ def _page(done: StudyResults) -> str:
     return template.render(
         study=study,
         results=done.results,
+        order_note=order_note,
         too_few=done.too_few,
         any_efficacy=any(result.efficacy_stated for row in done.results.values() for result in row.values()),
         version=__version__,

@@ -26,7 +26,7 @@ _KINDS = {
     "known_noise": "your own, with sub-Gaussian constant {scale}",
     "uniform": "uniform, within ± {half_width}",
     "two_point": "a jump of {size}, with a chance of {probability}",
-    "brake": "stops dosing if the outcomes refute the design; its chance of a false alarm is at most {false_alarm}",
+    "brake": "stops dosing if the outcomes refute the design; it is set for a {false_alarm} chance of a false alarm",
     "categorical": "{name} ({categories})",
     "intercept": "a constant",
     "optimism": "dose whoever may benefit",
@@ -137,6 +137,8 @@ def design_rows(design: Design, units: Units) -> dict[str, str]:
     rows.setdefault(_label("curve"), "along a curve that is learnt")
     if config is not design or config.brake is None:
         rows["brake"] = "none"
+    else:
+        rows["brake"] += f". {config.guarantee.of_false_alarms}"
     return rows | _rows("model", model, units)
 
 

@@ -1,10 +1,13 @@
 """What each design promises, in the words that the command line and the report both use."""
 
 import re
+from collections.abc import Mapping
 from typing import assert_never
 
 from ..policy.config import Config
 from ..simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle
+from ..simulation.results import Result
+from .judging import has_one_order, is_repeated
 
 DISCLAIMER = "Research software, not a medical device."
 
@@ -32,3 +35,14 @@ def promise(design: Design, dose_unit: str = "") -> str:
             return "Your own policy. hpcdose promises nothing for it."
         case _:
             assert_never(design)
+
+
+def order_note(results: Mapping[str, Result]) -> str:
+    """What to say of several trials on an unshuffled table, or nothing."""
+    first = next(iter(results.values()))
+    if (trials := first.settings["trials"]) == 1 or not has_one_order(first):
+        return ""
+    repeated = [name for name, result in results.items() if is_repeated(result)]
+    whose = "" if len(repeated) == len(results) else f" of {', '.join(repeated)}"
+    copies = f", so the {trials:,} trials{whose} are one trial repeated" if repeated else ""
+    return f"Every trial meets the table's patients in the same order{copies}. Shuffle them to learn from more trials."

@@ -20,6 +20,9 @@ class Census:
         keep[FEWEST:] = codes[FEWEST:] >> 32 != codes[:-FEWEST] >> 32
         self._codes = codes[keep]
 
+    def include(self, other: "Census") -> None:
+        self.add(other._codes >> 32, other._codes & 0xFFFFFFFF)
+
     def people(self) -> dict[int, set[int]]:
         """By point, in order, for the points that have anyone."""
         found: dict[int, set[int]] = {}
@@ -40,19 +43,22 @@ class Census:
         return runs if len(runs) == 1 else [*runs[:-2], runs[-2] + runs[-1]]
 
 
-def pool_doses(doses: Floats, census: Census, *, may_drop: bool) -> None:
-    """Move each run of a task's dose bins into the bin of its median, and mark the bins that it spans as joined.
-
-    A task with too few people for even one run is left out if it `may_drop`, and else shares one bin with its like.
-    """
-    if len(set[int]().union(*census.people().values())) < FEWEST:
-        sums = doses.sum(axis=0)
-        doses[:] = 0.0
-        if not may_drop:
-            doses[-1], doses[:-1, 3] = sums, 1.0
-        return
+def pooled_doses(doses: Floats, census: Census) -> Floats:
+    """Move each run of dose bins into the bin of its median, and mark the bins that it spans as joined."""
+    pooled = np.zeros_like(doses)
     for run in census.runs():
-        sums, patients = doses[run, :3].sum(axis=0), np.cumsum(doses[run, 0])
-        doses[run, :3] = 0.0
-        doses[run[np.searchsorted(patients, patients[-1] / 2)], :3] = sums
-        doses[run[0] : run[-1], 3] = 1.0
+        patients = np.cumsum(doses[run, 0])
+        pooled[run[np.searchsorted(patients, patients[-1] / 2)], :3] = doses[run, :3].sum(axis=0)
+        pooled[run[0] : run[-1], 3] = 1.0
+    return pooled
+
+
+def pooled_like(doses: Floats, earlier: Floats) -> Floats:
+    """Move dose bins into the runs that were pooled `earlier`. One outside them all widens the next, or the last."""
+    medians, free = np.flatnonzero(earlier[:, 0]), np.flatnonzero(earlier[:, 3] == 0)
+    ends, pooled = free[np.searchsorted(free, medians)], np.zeros_like(doses)
+    for place in np.flatnonzero(doses[:, 0]):
+        median = medians[min(int(np.searchsorted(ends, place)), len(ends) - 1)]
+        pooled[median, :3] += doses[place, :3]
+        pooled[min(place, median) : max(place, median), 3] = 1.0
+    return pooled

@@ -34,7 +34,7 @@ def benefit_of(means: Tabulated | Computed, doses: Floats) -> Floats:
 def best_for(patients: Patients, config: Config) -> Best:
     efficacy = patients.efficacy if patients.mean_efficacy is None else patients.mean_efficacy
     means = truth_of(patients, efficacy, read_only(np.zeros(len(patients.contexts))), config.doses.maximum, NO_NOISE)
-    for outcome in filter(callable, (efficacy, patients.toxicity)):
+    for outcome in [each for each in (efficacy, patients.toxicity) if callable(each)]:
         for row in {0, len(patients.contexts) // 2, len(patients.contexts) - 1}:
             _check_same(*(evaluated(outcome, row, config.doses.maximum) for _ in range(2)))
     limit = _safe_doses(patients, config)

@@ -1,7 +1,7 @@
 """A study's files may be shared, so it reports a real table at ten people or more to a point.
 
 Who comes when does not depend on the doses, so rounds, visits and groups are pooled in advance, by drawing the first
-tasks' patients. Doses, and the sizes of overdoses, are pooled as each task ends: see tasks.py.
+tasks' patients. Doses are pooled by what those tasks gave (study.py), and the sizes of overdoses in each (tasks.py).
 """
 
 from collections.abc import Mapping

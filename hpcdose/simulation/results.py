@@ -150,11 +150,12 @@ class Result:
         repeats: The shares overdosed at least once, twice, and so on up to ten times.
         efficacy_stated: Whether the scenario has an efficacy. If not, benefit is only the share of the full dose.
         subgroups: The overdose rate in each of the scenario's groups, and at first and return visits.
+        subgroup_sizes: The mean number in each, in a trial.
         so_far: Running figures, after each cohort.
         by_round: The figures of each cohort.
         by_visit: Those of each patient's first visit, second, and so on. None unless patients return.
         by_dose: The patients at each dose level, or in each of about ten bands.
-        dose_values: The mean dose in each of up to 200 narrow bins.
+        dose_values: The mean dose in each of up to 200 narrow bins or, on levels, the nearest level.
         dose_shares: The share of patients in each.
         record: Every round, with `keep_rounds`. Otherwise None.
     """
@@ -177,6 +178,7 @@ class Result:
     repeats: tuple[Estimate, ...]
     efficacy_stated: bool
     subgroups: Mapping[str, Estimate]
+    subgroup_sizes: Mapping[str, float]
     so_far: Course
     by_round: Course
     by_visit: Course | None

@@ -3,19 +3,22 @@
 import contextlib
 import time
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
+from typing import TypeVar
 
 import attrs
 import numpy as np
 
 from ..errors import ConfigError
 from ..files import PathLike, as_path, make_folder, replacing
+from ..kernels.backend.compile import Floats
 from ..policy.state_files import checksum
 from ..settings.checks import checked, each, one_of, parsed, text, up_to
 from ..settings.plain import describe
 from ..settings.seeds import parse_seed
+from .census import Census, pooled_doses, pooled_like
 from .designs import Design
 from .plan import MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, Delay, Plan, parse_delay, parse_designs
 from .pooling import pooled
@@ -24,10 +27,11 @@ from .results import Result
 from .simulating import rounds_for
 from .summaries import results_of
 from .tally import Tally
-from .tasks import Sums
+from .tasks import Finished, Sums
 from .visits import parse_scenario
 from .workers import Progress, execute, runs_users_code, source_digest
 
+T = TypeVar("T")
 _SECONDS_BETWEEN_SAVES = 0.5
 
 
@@ -102,6 +106,11 @@ class StudyResults:
     too_few: tuple[str, ...] = ()
 
 
+def _with_doses(sums: Sums, pool: Callable[[Floats, T], Floats], guides: Sequence[T]) -> Sums:
+    pairs = zip(sums.tallies, guides, strict=True)
+    return Sums(sums.groups, tuple(tally._replace(doses=pool(tally.doses, guide)) for tally, guide in pairs))
+
+
 class _Checkpoint:
     """One scenario's finished tasks, and the file that keeps them."""
 
@@ -109,7 +118,7 @@ class _Checkpoint:
         self.plan, self.first_save = pooled(plan)
         self.tasks, self.saved_at = 0, time.monotonic()
         self.sums: Sums | None = None
-        self.file = None
+        self.dosed, self.file = [Census() for _ in plan.designs], None
         # Nothing can show that a user's function is unchanged, so its results are never reused.
         if folder is not None and not runs_users_code(plan):
             inputs = describe([list(plan.designs.values()), plan.scenario], hash_data=True)
@@ -123,8 +132,22 @@ class _Checkpoint:
             tallies = tuple(Tally(*(saved[f"{name}_{at}"] for name in Tally._fields)) for at in designs)
             self.sums, self.tasks = Sums(tuple(saved["names"].tolist()), tallies), int(saved["tasks"])
 
-    def add(self, later: Sums) -> None:
-        self.sums, self.tasks = later if self.sums is None else self.sums.plus(later), self.tasks + 1
+    def _with(self, task: Finished) -> Sums:
+        """A table's first tasks settle its bands of doses, before anything is saved, and later ones keep to them.
+
+        If each task pooled its own, their bands would overlap, and chain into one.
+        """
+        sums, later, settling = self.sums, task.sums, self.first_save or self.plan.tasks
+        if self.plan.pooled is not None and sums is not None and self.tasks >= settling:
+            return sums.plus(_with_doses(later, pooled_like, [tally.doses for tally in sums.tallies]))
+        for census, more in zip(self.dosed, task.dosed, strict=True):
+            census.include(more)
+        sums = later if sums is None else sums.plus(later)
+        is_due = self.plan.pooled is not None and self.tasks + 1 == settling
+        return _with_doses(sums, pooled_doses, self.dosed) if is_due else sums
+
+    def add(self, task: Finished) -> None:
+        self.sums, self.tasks = self._with(task), self.tasks + 1
         due = self.tasks == self.plan.tasks or time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES
         if due and self.file is not None and self.first_save is not None and self.tasks >= self.first_save:
             tallies = enumerate(self.sums.tallies)
@@ -168,7 +191,7 @@ def run_study(
     work = [(part.plan, part.tasks) for part in parts]
     with contextlib.closing(execute(work, workers, executor, progress)) as finished:
         for index, task in finished:
-            parts[index].add(task.sums)
+            parts[index].add(task)
     named = dict(zip(study.scenarios, parts, strict=True))
     return StudyResults(
         study=study,

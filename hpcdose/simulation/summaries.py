@@ -8,7 +8,7 @@ import numpy as np
 from ..kernels.backend.compile import Floats, Ints
 from ..settings.plain import describe
 from . import tally
-from .designs import Design, FixedDose, config_of
+from .designs import Custom, Design, FixedDose, config_of
 from .dosers import joined
 from .plan import Plan
 from .protocols import Scenario
@@ -58,13 +58,14 @@ def _by_visit(sums: Floats, trials: int, ends: Ints) -> Course | None:
 
 
 def _by_dose(bins: Floats, design: Design) -> tuple[DoseBand, ...]:
-    """A band for each level, or about ten over the doses given. Bins that any task pooled stay together."""
+    """A band for each level, or about ten over the doses given. Pooled bins stay together."""
     doses = config_of(design).doses
     edges, used = tally.dose_edges(doses), np.flatnonzero(bins[:, 0])
     on_levels = len(doses.levels) <= tally.MOST_LISTED_LEVELS and np.isin(edges[used], [0, *doses.levels]).all()
     width = 1 if on_levels else math.ceil((used[-1] - used[used > 0].min() + 1) / _BANDS)
     width = min(step for step in (1, 2, 4, 5, 10, 20, 40) if step >= width)
-    lasts = [last for last in range(len(bins) - 1) if last % width == 0 and not bins[last, 3]] + [len(bins) - 1]
+    free = np.flatnonzero(bins[:, 3] == 0)
+    lasts = np.unique(free[np.searchsorted(free, [*range(0, len(bins), width), len(bins) - 1])]).tolist()
     bands = []
     for first, last in zip([0, *(last + 1 for last in lasts)], lasts, strict=False):
         patients, total, overdoses = bins[first : last + 1, :3].sum(axis=0).tolist()
@@ -84,6 +85,16 @@ def _by_dose(bins: Floats, design: Design) -> tuple[DoseBand, ...]:
                 )
             )
     return tuple(bands)
+
+
+def _dose_values(bins: Floats, design: Design) -> Floats:
+    """Each used bin's mean dose. A pooled bin's may lie between levels, where nobody was, so it takes the nearest."""
+    doses, used = config_of(design).doses, bins[:, 0] > 0
+    means, levels = bins[used, 1] / bins[used, 0], np.array([0, *doses.levels])
+    may_stray = isinstance(design, Custom) and not np.isin(tally.dose_edges(doses)[used], levels).all()
+    if not doses.levels or isinstance(design, FixedDose) or may_stray:
+        return np.asarray(means)
+    return np.asarray(levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, means)], float)
 
 
 def _every_round(plan: Plan, kept: Sequence[Kept]) -> EveryRound:
@@ -107,7 +118,7 @@ def _result(plan: Plan, design: Design, groups: tuple[str, ...], sums: Tally, ke
     repeats = tuple(rates[row] for row in range(tally.REPEATS, tally.GROUPS))
     if by_visit is None:
         repeats = so_far.overdose_rate[-1], *[Estimate(mean=0.0, error=0.0)] * (tally.MOST_REPEATS - 1)
-    patients, doses = sums.doses[sums.doses[:, 0] > 0, :2].T
+    patients = sums.doses[sums.doses[:, 0] > 0, 0]
     return Result(
         design=design,
         settings=plan.settings() | {"design": describe(design)},
@@ -122,11 +133,12 @@ def _result(plan: Plan, design: Design, groups: tuple[str, ...], sums: Tally, ke
         repeats=repeats,
         efficacy_stated=states_efficacy(plan.scenario),
         subgroups={name: rates[row] for row, name in enumerate(groups, tally.GROUPS)},
+        subgroup_sizes={name: float(sums.rates[row, 0]) / trials for row, name in enumerate(groups, tally.GROUPS)},
         so_far=so_far,
         by_round=by_round,
         by_visit=by_visit,
         by_dose=_by_dose(sums.doses, design),
-        dose_values=doses / patients,
+        dose_values=_dose_values(sums.doses, design),
         dose_shares=patients / patients.sum(),
         record=_every_round(plan, kept) if kept else None,
     )

@@ -27,7 +27,7 @@ class Tally(NamedTuple):
     moments: Floats  # point, metric, then: total so far, its square, total since the last point, its square
     rates: Floats  # ratios
     visits: Floats  # ratios, for each visit and then each metric
-    doses: Floats  # bin, then: patients, their total dose, their overdoses, tasks that pooled it with the next
+    doses: Floats  # bin, then: patients, their total dose, their overdoses, above 0 if it is pooled with the next
 
 
 class Running(NamedTuple):

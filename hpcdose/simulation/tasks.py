@@ -12,7 +12,7 @@ from ..policy.config import context_length, for_encoded_contexts
 from ..settings.seeds import generator
 from . import tally
 from .blocks import Replayed, changed_groups, drawn, enlarged, with_noise
-from .census import FEWEST, Census, pool_doses
+from .census import FEWEST, Census
 from .designs import Custom, Design, FixedDose, Oracle, config_of
 from .dosers import doser_for
 from .headroom import GroupCounts, Tightest
@@ -66,6 +66,7 @@ class Finished(NamedTuple):
     kept: tuple[list[Kept], ...]
     counts: tuple[Floats, ...]
     tightest: tuple[Tightest, ...]
+    dosed: tuple[Census, ...]
 
 
 def blocks_of(plan: Plan, task: int) -> Iterator[Dealt]:
@@ -88,7 +89,7 @@ class _DesignRun:
     """One design's progress through a task."""
 
     def __init__(self, design: Design, plan: Plan, task: int, first: Dealt, check: Callable[[], None]) -> None:
-        self.config, self.plan, self.task, points = config_of(design), plan, task, plan.points
+        self.config, self.plan, points = config_of(design), plan, plan.points
         self.dose = doser_for(design, plan, generator(plan.seed, task, 1), check)
         self.ruler = tally.Ruler(self.config.threshold, points.rounds, tally.dose_edges(self.config.doses))
         self.tally, self.running = tally.empty(self.ruler, len(first.groups), len(points.visits) * bool(first.returns))
@@ -133,11 +134,8 @@ class _DesignRun:
         return attrs.evolve(patients, contexts=patients.contexts[:, :own])
 
     def finish(self) -> Tally:
-        if self.plan.pooled is not None:
-            is_remainder = self.task > 0 and self.plan.trials_in(self.task) < self.plan.task_trials
-            pool_doses(self.tally.doses, self.dosed, may_drop=is_remainder)
-            if len(self.overdosed.people().get(0, ())) < FEWEST:
-                self.tally.rates[tally.SIZE] = 0.0
+        if self.plan.pooled is not None and len(self.overdosed.people().get(0, ())) < FEWEST:
+            self.tally.rates[tally.SIZE] = 0.0
         return self.tally
 
 
@@ -168,4 +166,5 @@ def run_task(plan: Plan, task: int, report: Callable[[int], None] = lambda round
                 raise type(error)(f"{shown(name)} on the {scenario} scenario: {error}") from None
         report(size)
     sums = Sums(groups, tuple(run.finish() for run in runs))
-    return Finished(sums, *zip(*((run.kept, run.counts, run.in_groups.tightest) for run in runs), strict=True))
+    extras = ((run.kept, run.counts, run.in_groups.tightest, run.dosed) for run in runs)
+    return Finished(sums, *zip(*extras, strict=True))
