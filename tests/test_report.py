@@ -162,5 +162,6 @@ def test_many_trials_do_not_chain_their_bands_of_doses_into_one():
     bands = hd.run_study(study).results["s"]["oracle"].by_dose
     doses = hd.simulate(hd.Oracle(DESIGN), clinic, trials=200, rounds=60, keep_rounds=True).record.dose
     assert len(bands) >= 6
+    assert bands[-1].high % 7 == 0
     for band in bands:
         assert band.share == pytest.approx(np.mean((band.low < doses) & (doses <= band.high)))

@@ -66,6 +66,9 @@ def _by_dose(bins: Floats, design: Design) -> tuple[DoseBand, ...]:
     width = min(step for step in (1, 2, 4, 5, 10, 20, 40) if step >= width)
     free = np.flatnonzero(bins[:, 3] == 0)
     lasts = np.unique(free[np.searchsorted(free, [*range(0, len(bins), width), len(bins) - 1])]).tolist()
+    if not on_levels:  # the highest dose is one person's, so round it up
+        top = next(last for last in lasts if last >= used[-1])
+        lasts = [last for last in lasts if last < top] + [min(math.ceil(top / width) * width, len(bins) - 1)]
     bands = []
     for first, last in zip([0, *(last + 1 for last in lasts)], lasts, strict=False):
         patients, total, overdoses = bins[first : last + 1, :3].sum(axis=0).tolist()
