@@ -34,13 +34,13 @@ def _series(mean: Floats, scatter: Floats, squares: Floats, trials: int) -> Seri
 
 
 def _course(moments: Floats, trials: int, rounds: Ints, patients: Ints, *, total_regret: bool) -> Course:
-    def series(metric: str) -> Series:
-        sums, squares = moments[:, METRICS.index(metric)].T
-        size = 1.0 if metric == "regret" and total_regret else patients.astype(float)
-        sums, squares = sums / size, squares / size**2
-        return _series(sums / trials, squares - sums**2 / trials, squares, trials)
-
-    return Course(rounds=rounds, **{metric: series(metric) for metric in METRICS})
+    sizes = np.tile(patients.astype(float), (METRIC_COUNT, 1))
+    if total_regret:
+        sizes[METRICS.index("regret")] = 1.0
+    sums, squares = moments[..., 0].T / sizes, moments[..., 1].T / sizes**2
+    every = _series(sums / trials, squares - sums**2 / trials, squares, trials)
+    rows = zip(METRICS, every.mean, every.error, every.spread, strict=True)
+    return Course(rounds=rounds, **{name: Series(mean=m, error=e, spread=s) for name, m, e, s in rows})
 
 
 def _ratios(sums: Floats, trials: int) -> Series:
@@ -52,9 +52,10 @@ def _ratios(sums: Floats, trials: int) -> Series:
 
 
 def _by_visit(sums: Floats, trials: int, ends: Ints) -> Course | None:
-    seen = int(np.count_nonzero(sums[::METRIC_COUNT, 0]))
+    if not (seen := int(np.count_nonzero(sums[::METRIC_COUNT, 0]))):
+        return None
     series = {metric: _ratios(sums[at::METRIC_COUNT][:seen], trials) for at, metric in enumerate(METRICS)}
-    return Course(rounds=ends[:seen], **series) if seen else None
+    return Course(rounds=ends[:seen], **series)
 
 
 def _by_dose(bins: Floats, design: Design) -> tuple[DoseBand, ...]:

@@ -47,12 +47,13 @@ def execute(
     one_of(executor, "executor", Executor | None)
     if progress is not None:
         function(progress, "progress")
+    left = sum(plan.tasks - first for plan, first in work)
     if workers is not None:
         count(workers, "workers", 100_000)
     elif executor is not None:
         workers = _REMOTE_WORKERS
     else:  # users' functions may not be thread-safe, and hold the GIL anyway
-        workers = 1 if any(runs_users_code(plan) for plan, _ in work) else _cores()
+        workers = 1 if left <= 1 or any(runs_users_code(plan) for plan, _ in work) else _cores()
 
     total = sum(plan.trials * plan.rounds for plan, _ in work)
     done = sum(min(first * plan.task_trials, plan.trials) * plan.rounds for plan, first in work)
@@ -68,7 +69,7 @@ def execute(
                 progress(done, total)
 
     tasks = ((index, plan, task) for index, (plan, first) in enumerate(work) for task in range(first, plan.tasks))
-    serial = executor is None and (workers == 1 or sum(plan.tasks - first for plan, first in work) <= 1)
+    serial = executor is None and (workers == 1 or left <= 1)
     if serial and (total < _POOLED_ROUNDS or progress or any(runs_users_code(plan) for plan, _ in work)):
         yield from ((index, run_task(plan, task, report)) for index, plan, task in tasks)
         return
