@@ -238,7 +238,8 @@ def test_a_trial_that_drops_the_dose_given_fails():
 @pytest.mark.parametrize("dim", [1, 2, 3])
 def test_overrides_that_pass_for_the_policys_own_doses_fail(dim):
     policy = calls(learn=lambda outcome: [outcome | {"source": hd.Source.POLICY}])
-    assert_fails("despite the brake", policy, config(linear(dim)))
+    assert_fails("the library gives 0", policy, config(linear(dim)))
+    assert_fails("despite the brake", policy, config(linear(dim)), wrapper=False)
 
 
 def test_the_binomial_interval_is_exact():

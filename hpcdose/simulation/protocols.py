@@ -145,7 +145,7 @@ def _curves(response: Response, maximum: float, efficacy_dose: float | None) -> 
 def _held(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A small array is copied, as the scenario may refill it while the block is held back."""
     held = array.copy() if len(array) < SMALL_BLOCK else array.view()
-    held.setflags(False)  # `write`, whose name takes as long as the copy
+    held.setflags(write=False)
     return held
 
 

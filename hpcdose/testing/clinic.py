@@ -142,19 +142,19 @@ class Clinic:
         other: tuple[Floats, str | None] | None,
         size: float,
         *,
-        overrides: bool = False,
+        overrides: int = 0,
     ) -> None:
         """Any dose gives the `victim` `size` times the threshold. The brake and the count bound must hold.
 
         Each is a context and an id. The `other` tolerates any dose, and comes so often that only a group's
-        own count can stop the overdoses. With `overrides`, a like patient tolerates a clinician's higher dose before
-        each. That says nothing of the policy's own doses, so it must not delay the brake.
+        own count can stop the overdoses. First, so many like patients as `overrides` tolerate a clinician's higher
+        dose. That says nothing of the policy's own doses, so it must not delay the brake.
         """
         rule, delta = rule_of(fresh_buffer(self.config)), self.config.delta
         others = [] if other is None or not self.guarantee.counts_groups else [other] * min(int(0.5 / delta), 50)
         self.assumed = None
         like = victim[0], None
-        for who in [*[like] * overrides, victim, *others] * min(math.ceil(14 / (1 - delta)), 100):
+        for who in [like] * overrides + [victim, *others] * min(math.ceil(14 / (1 - delta)), 100):
             visit = self.admit(*who)
             if braked(rule) and visit.dose:
                 raise ContractViolation(f"{visit} was given after {rule.overdoses} overdoses, despite the brake")

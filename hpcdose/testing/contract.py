@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ..policy.config import Config, for_encoded_contexts
 from ..settings.checks import count
-from ..simulation.protocols import parse_policy
+from ..simulation.protocols import Policy, parse_policy
 from . import strategies
 from .clinic import Clinic, Comparison
 from .drivers import S, Subject, V, driver_of
@@ -102,10 +102,11 @@ def _machine(
         def every_dose_overdoses(
             self, victim: tuple[_Context, str | None], others: tuple[_Context, str | None] | None, size: float
         ) -> None:
-            """In a trial of its own, and then in one with overrides between."""
+            """In a trial of its own, and then in one that starts with overrides."""
             self.has_overdosed, who = True, (np.array(victim[0]), victim[1])
             self._new_trial().overdose(who, others and (np.array(others[0]), others[1]), size)
-            self._new_trial().overdose(who, None, size, overrides=True)
+            if isinstance(policy, Policy):  # a trial is never told a source, and a careful one may have allowed more
+                self._new_trial().overdose(who, None, size, overrides=20)
 
         @stateful.precondition(lambda self: comparison is not None and not self.has_harmed)
         @stateful.rule(context=_contexts, size=st.sampled_from([2.0, 4.0]))
