@@ -165,3 +165,17 @@ def test_many_trials_do_not_chain_their_bands_of_doses_into_one():
     assert bands[-1].high % 7 == 0
     for band in bands:
         assert band.share == pytest.approx(np.mean((band.low < doses) & (doses <= band.high)))
+
+
+def test_a_resumed_study_keeps_to_its_bands_of_doses(tmp_path, monkeypatch):
+    def stop_half_way(done, total):
+        if done > total / 2:
+            raise InterruptedError
+
+    monkeypatch.setattr("hpcdose.simulation.study._SECONDS_BETWEEN_SAVES", -1)
+    study = study_of(table(300, shuffle=True), trials=32, rounds=40)
+    with pytest.raises(InterruptedError):
+        hd.run_study(study, checkpoints=tmp_path, workers=1, progress=stop_half_way)
+    assert list(tmp_path.iterdir())
+    resumed, whole = (hd.run_study(study, checkpoints=at).results["s"]["oracle"] for at in (tmp_path, None))
+    assert resumed.by_dose == whole.by_dose
