@@ -65,4 +65,4 @@ class Writing:
         self.table = hd.read_table(self.file)
 
     def time_300000_rows(self) -> None:
-        self.table.save(self.file)
+        self.table.save(self.file, overwrite=True)

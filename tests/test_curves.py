@@ -140,7 +140,7 @@ def test_a_frame_of_curves_is_matched_by_its_index():
     design, options = hd.FixedDose(NAMED, dose=20), {"response": hd.Response(doses=GRID), "keep_rounds": True}
     seen = hd.replay(design, people, toxicity=curves.iloc[::-1], **options).record.toxicity[0]
     np.testing.assert_allclose(seen, CURVES[:, 1])
-    with pytest.raises(hd.TableError, match="index is not the frame's"):
+    with pytest.raises(hd.TableError, match="index that is not the frame's"):
         hd.replay(design, people, toxicity=curves.set_index(curves.index + 1), **options)
 
 

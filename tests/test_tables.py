@@ -333,7 +333,7 @@ def test_a_series_is_matched_to_its_frame_by_label():
     frame = pd.DataFrame({"a": [1, 2, 3]}, index=["x", "y", "z"])
     assert list(as_table(frame).aligned(frame.a[::-1], "dose")) == [1, 2, 3]
     assert list(as_table({"a": frame.a, "b": frame.a[::-1]}).numbers("b")) == [1, 2, 3]
-    with pytest.raises(hd.TableError, match="dose is a Series whose index is not the frame's"):
+    with pytest.raises(hd.TableError, match="dose has an index that is not the frame's"):
         as_table(frame).aligned(pd.Series([1, 2, 3]), "dose")
 
 

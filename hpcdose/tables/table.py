@@ -194,7 +194,7 @@ class Table:
         places = {label: place for place, label in enumerate(labels.tolist())}
         if not len(places) == len(labels) == len(self) or places.keys() != set(self.index.tolist()):
             raise TableError(
-                f"{name} is a Series whose index is not the frame's; reindex it, or pass an array in the frame's order"
+                f"{name} has an index that is not the frame's; reindex it, or pass an array in the frame's order"
             )
         return np.asarray(given)[[places[label] for label in self.index.tolist()]]
 

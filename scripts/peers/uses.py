@@ -135,6 +135,6 @@ def files(folder: Path) -> dict[str, dict[str, Entry]]:
         "Read": {"pandas": (lambda: pd.read_csv(file), rows), "hpcdose": (read, rows)},
         "Write": {
             "pandas": (lambda: frame.to_csv(folder / "theirs.csv", index=False), rows),
-            "hpcdose": (lambda: table.save(folder / "ours.csv"), rows),
+            "hpcdose": (lambda: table.save(folder / "ours.csv", overwrite=True), rows),
         },
     }
