@@ -3,7 +3,7 @@
 import math
 
 from ...kernels.backend.compile import Floats
-from ...kernels.backend.inlining import inline
+from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.records import part
 from .curve import Outlook
 from .forecaster import PRIOR_BEND, bend_of, outlook_of
@@ -29,19 +29,23 @@ def bend_in(memory: Memory, returns: bool, prior: float) -> tuple[float, float]:
     return bend_of(fit, scores.tally, prior)
 
 
+@called
+def _find_outlook(memory: Memory, covariates: Floats, returns: bool) -> None:
+    (scores, fit), latest = forecaster_of(memory, returns), latest_in(memory.scratch, returns)
+    bend, doubt = bend_in(memory, False, PRIOR_BEND)
+    if returns:
+        bend, doubt = bend_in(memory, True, bend)
+    placed = place(fit, covariates)
+    found = outlook_of(fit, scores.tally, placed, bend, doubt)
+    latest.usual, latest.response, latest.bend, latest.doubt, latest.descent, latest.leverage, latest.spread, _ = found
+    latest.fresh, (latest.inside, latest.outside) = True, placed
+
+
 @inline
 def _foresee(memory: Memory, covariates: Floats, returns: bool) -> Latest:
-    (scores, fit), latest = forecaster_of(memory, returns), latest_in(memory.scratch, returns)
-    if not (latest.fresh and is_placed(fit, covariates)):
-        bend, doubt = bend_in(memory, False, PRIOR_BEND)
-        if returns:
-            bend, doubt = bend_in(memory, True, bend)
-        placed = place(fit, covariates)
-        outlook = outlook_of(fit, scores.tally, placed, bend, doubt)
-        latest.usual, latest.response, latest.bend, latest.doubt, latest.descent, latest.leverage, latest.spread = (
-            outlook[:7]
-        )
-        latest.fresh, (latest.inside, latest.outside) = True, placed
+    latest = latest_in(memory.scratch, returns)
+    if not (latest.fresh and is_placed(forecaster_of(memory, returns).fit, covariates)):
+        _find_outlook(memory, covariates, returns)
     return latest
 
 
