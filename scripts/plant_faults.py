@@ -34,7 +34,7 @@ FAULTS = {
         {"scale * math.sqrt(-2.0 * math.log(delta))": "0.9 * scale * math.sqrt(-2.0 * math.log(delta))"},
         "tests/test_guarantee.py",
     ),
-    "half the confidence width": bound("(spans[1].high + at.toxicity) / 2 + rule.margin"),
+    "half the confidence width": bound("(3 * spans[1].high + spans[1].low) / 4 + rule.margin"),
     "the optimistic bound for toxicity": bound("spans[1].low + rule.margin"),
     "zero doses counted in Σ": Fault(
         "models/linear/kernel.py",

@@ -48,6 +48,13 @@ def at_face_value(outlook: Outlook) -> Outlook:
 
 
 @inline
+def as_they_read(outlook: Outlook) -> Outlook:
+    """For a median: the curve through the patient's own readings, whether those were high or low."""
+    usual, response, bend, doubt, descent, leverage, spread, surprise = outlook
+    return Outlook(usual, response + surprise, bend, doubt, descent, leverage, spread, 0.0)
+
+
+@inline
 def width_at(outlook: Outlook, u: float) -> float:
     return math.sqrt(1.0 + outlook.leverage + outlook.doubt * u * u)
 

@@ -8,11 +8,12 @@ from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason, Status
 from ...kernels.messages import NO_CAUSE, Bounds, Patient
 from ...kernels.rule import Rule, count_up_to, dose_for, effect_at, safe_effect
-from .curve import Outlook, at_face_value, bound_for, bounded_exp, exponent_of
-from .layout import Memory, Progress, Settings, forecaster_of, latest_in, progress_of, settings_of, tally_in
-from .predicting import efficacy_bound, goes_by_past, look
+from .curve import Outlook, as_they_read, at_face_value, bound_for, bounded_exp, exponent_of
+from .forecaster import PRIOR_BEND
+from .layout import Memory, Progress, Settings, forecaster_of, progress_of, settings_of, tally_in
+from .predicting import bend_in, efficacy_bound, goes_by_past, look
 from .scores import Scores, is_ready, is_settled, margin, plain_margin
-from .visits import has_past, past_of
+from .visits import has_past, past_of, response_now
 
 MOST_RESTARTS = 3
 EARNS_A_RISE = 3  # a patient's readings under the floor, in a row at one dose
@@ -61,24 +62,30 @@ def read_under_floor(block: Floats, past: Floats) -> bool:
 
 
 @inline
-def _own_least(memory: Memory, rule: Rule, levels: Floats, past: Floats, returns: bool) -> float:
-    """While return visits are few: a patient's latest dose, as far as its reading implies half the threshold."""
-    settings, tally = settings_of(memory.block), tally_in(memory.block, True)
-    is_unread = read_under_floor(memory.block, past)
-    if not (is_unread or returns) or is_settled(tally, settings.delta):
-        return 0.0
-    own = past_of(past)
-    response = own.latest_response + (max(latest_in(memory.scratch, True).change, 0.0) if returns else 0.0)
-    half = dose_within(rule, 2.0 * (bounded_exp(response) if settings.logarithmic else response))
-    if own.fallback == 0.0:
-        return half
-    rises = is_unread and own.visits >= EARNS_A_RISE  # such readings teach nothing, so nothing else would raise it
-    return min(half, _step_from(own.fallback, settings, levels) if rises else own.fallback)
+def _own_ratio(memory: Memory, patient: Patient) -> float:
+    """A returning patient's latest reading over its effect, while return visits are too few to trust. Else NaN."""
+    settings = settings_of(memory.block)
+    if not has_past(patient.past) or is_settled(tally_in(memory.block, True), settings.delta):
+        return math.nan
+    bend = bend_in(memory, False, PRIOR_BEND)[0]
+    response = response_now(forecaster_of(memory, False).fit, bend, patient.past, patient.x)
+    return bounded_exp(response) if settings.logarithmic else response
 
 
 @inline
-def _experience(memory: Memory, rule: Rule, levels: Floats, past: Floats, returns: bool) -> Experience:
-    block, least = memory.block, _own_least(memory, rule, levels, past, returns)
+def _own_least(block: Floats, rule: Rule, levels: Floats, past: Floats, ratio: float) -> float:
+    """A patient's latest dose, as far as its reading implies half the threshold."""
+    own, half = past_of(past), dose_within(rule, 2.0 * ratio)
+    if own.fallback == 0.0:
+        return half
+    # Readings under the floor teach nothing, so nothing else would raise the dose.
+    rises = own.visits >= EARNS_A_RISE and read_under_floor(block, past)
+    return min(half, _step_from(own.fallback, settings_of(block), levels) if rises else own.fallback)
+
+
+@inline
+def _experience(block: Floats, rule: Rule, levels: Floats, past: Floats, returns: bool, ratio: float) -> Experience:
+    least = 0.0 if math.isnan(ratio) else _own_least(block, rule, levels, past, ratio)
     if returns:
         own = past_of(past)
         return Experience(own.tolerated, own.highest_read, own.fallback, least)
@@ -150,7 +157,8 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
     returns = goes_by_past(memory.block, patient.past)
     scores = forecaster_of(memory, returns).scores
     outlook = look(memory, patient.x, patient.past, returns)[0]
-    seen, start = _experience(memory, rule, levels, patient.past, returns), progress.start_dose
+    own_ratio, start = _own_ratio(memory, patient), progress.start_dose
+    seen = _experience(memory.block, rule, levels, patient.past, returns, own_ratio)
     offer = _capped(Offer(rule.maximum, Reason.FULL_DOSE), settings, levels, seen, start)
     frontier, predicts = max(seen.tolerated, start), is_ready(scores.tally) and not nothing_read(progress)
     # While learning is held up, one fit doses many patients, and its errors do not average out.
@@ -173,7 +181,9 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
     offer = _lesser(offer, safe.dose, safe.reason)
 
     if settings.aim < rule.threshold:
-        median = bound_for(outlook, settings.logarithmic, 0.0, settings.aim) if predicts else progress.worst_ratio
+        median = progress.worst_ratio if math.isnan(own_ratio) else own_ratio
+        if predicts:
+            median = bound_for(as_they_read(outlook), settings.logarithmic, 0.0, settings.aim)
         wanted = dose_within(rule, median * rule.threshold / settings.aim)
         offer = _lesser(offer, max(wanted, levels[0]) if len(levels) > 0 else wanted, Reason.TARGET)
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from ...kernels.backend.compile import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason, Status
+from ...kernels.guards import limits_of
 from ...kernels.messages import Bounds, Patient, Report
 from ...kernels.rule import Rule, check_context, effect_at, refused
-from .curve import reading_at
+from .curve import as_they_read, reading_at
 from .dosing import nothing_read, propose
 from .groups import MOST_DEBT, charge, has_room, level_for, standing_of
 from .layout import Memory, forecaster_of, groups_of, progress_of, settings_of
@@ -50,13 +51,14 @@ class CalibratedKernel(NamedTuple):
         memory, settings = Memory(self.block, self.scratch), settings_of(self.block)
         returns = goes_by_past(self.block, patient.past)
         scores = forecaster_of(memory, returns).scores
-        if not is_ready(scores.tally) or nothing_read(progress_of(self.block)):
+        is_stale = len(patient.limits) > 0 and limits_of(patient.limits).hold > 0.0  # their last reading is not learnt
+        if is_stale or not is_ready(scores.tally) or nothing_read(progress_of(self.block)):
             return math.nan, math.nan
         outlook, effect = look(memory, patient.x, patient.past, returns)[0], effect_at(rule, dose)
         level = _level(standing_of(groups_of(self.block), patient).debt, settings.delta)
         z = outlook.spread * margin(scores, settings.delta, level, settings.early_quantile)
         is_log = settings.logarithmic
-        return reading_at(outlook, is_log, 0.0, effect), reading_at(outlook, is_log, z, effect)
+        return reading_at(as_they_read(outlook), is_log, 0.0, effect), reading_at(outlook, is_log, z, effect)
 
     def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
         settings, status = settings_of(self.block), _check_patient(self.block, patient.x, report.own)

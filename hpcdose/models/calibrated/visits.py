@@ -62,19 +62,34 @@ def surprise_of(first: Regression, bend: float, past: Floats) -> float:
 
 
 @inline
+def _change(first: Regression, bend: float, before: Floats, x: Floats) -> float:
+    change = 0.0
+    for j in range(first.dim):
+        if x[j] != before[j]:
+            column = column_at(first.columns, j)
+            change += net_slope(first.slopes, j, bend) * (
+                held_to_range(column, x[j]) - held_to_range(column, before[j])
+            )
+    return change
+
+
+@inline
+def response_now(first: Regression, bend: float, past: Floats, x: Floats) -> float:
+    """A patient's latest response, raised if their covariates have since changed for the worse."""
+    latest = part(past, PAST_SIZE + first.dim, first.dim)
+    return past_of(past).latest_response + max(_change(first, bend, latest, x), 0.0)
+
+
+@inline
 def describe_return(first: Regression, bend: float, past: Floats, x: Floats, covariates: Floats) -> float:
     """Write the covariates of a return visit. Returns the change in response that they would bring at a first one."""
     own, means, (usual, latest) = past_of(past), part(past, PAST_SIZE, first.dim), _residuals(first, bend, past)
     covariates[OWN_RECORD] = usual / own.visits
     covariates[LATEST_SURPRISE] = latest - usual
     covariates[NEWNESS] = 1.0 / own.visits
-    change = 0.0
     for j in range(first.dim):
         covariates[CHANGES + j] = x[j] - means[j]
-        if x[j] != means[j]:
-            column = column_at(first.columns, j)
-            change += net_slope(first.slopes, j, bend) * (held_to_range(column, x[j]) - held_to_range(column, means[j]))
-    return change
+    return _change(first, bend, means, x)
 
 
 @inline
