@@ -160,3 +160,26 @@ def test_a_dose_above_the_bound_says_so():
     advice = hd.recommend(trial.state.config, trial.record, np.empty((1, 0)))
     assert advice.upper_toxicity[0] > 1
     assert advice.decisions[0].reason is hd.Reason.FALLBACK
+
+
+def advice_for(who, rows, **options):
+    record = dict(zip(("id", "dose", "toxicity"), map(list, zip(*rows, strict=True)), strict=True))
+    return hd.recommend(design(0, patient="id", **options), record, {"id": [who]})
+
+
+@pytest.mark.parametrize("options", [{}, {"doses": hd.DoseLevels([0.1, 0.2, 0.4])}, {"target": 0.5}])
+def test_a_low_reader_keeps_their_dose_when_others_read_high(options):
+    advice = advice_for("A", [("A", 0.1, 0.17), ("B", 0.1, 0.73), ("C", 0.1, 0.4), ("D", 0.1, 0.87)], **options)
+    assert (advice.decisions.dose[0], advice.expected_toxicity[0]) == (0.1, pytest.approx(0.17, rel=0.05))
+
+
+def test_no_forecast_is_shown_from_before_a_patients_last_reading():
+    rows = [(who, 0.1, 0.2 + who / 100) for who in range(10)]
+    assert advice_for(1, [*rows, (1, 0.1, 0.9)]).upper_toxicity[0] > 0
+    assert np.isnan(advice_for(1, [*rows, (2, 0.1, np.nan), (1, 0.1, 0.9)]).upper_toxicity[0])
+
+
+def test_an_earlier_low_reading_earns_no_rise_past_the_latest(clinic):
+    for dose, reading in (0.02, 0.01), (0.02, 0.01), (0.02, 0.95):
+        clinic.report(clinic.decide([], patient="new"), dose=dose, toxicity=reading)
+    assert clinic.decide([], patient="new").dose <= 0.02 / 0.95

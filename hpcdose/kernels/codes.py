@@ -48,7 +48,7 @@ _EXPLANATIONS = {
         "start a new state with the patients so far as history (rows whose source is external)."
     ),
     Reason.START_DOSE: "This is the starting dose: too few outcomes are known to go higher.",
-    Reason.STEP_LIMITED: "The dose is capped at one step above the highest dose tolerated so far.",
+    Reason.STEP_LIMITED: "The dose is capped at one step above those tolerated, or by this patient's last reading.",
     Reason.WITHHELD: (
         "No dose: overdoses have run ahead of delta. Keep reporting every patient, and dosing will resume."
     ),

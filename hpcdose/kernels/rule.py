@@ -119,6 +119,11 @@ def safe_effect(threshold: float, toxicity_bound: float) -> float:
 
 
 @inline
+def dose_within(rule: Rule, bound: float) -> float:
+    return dose_for(rule, safe_effect(rule.threshold, bound))
+
+
+@inline
 def _effect_with_assay_noise(rule: Rule, toxicity_bound: float) -> float:
     """The effect at which `upper_reading` reaches τ: the root of a quadratic, in a form that does not cancel."""
     fixed, mean = _assay_margin(rule), toxicity_bound * ROUNDING_GUARD - rule.margin
@@ -170,6 +175,12 @@ def round_down(dose: float, levels: Floats) -> float:
         return dose
     below = count_up_to(levels, dose)
     return levels[below - 1] if below > 0 else 0.0
+
+
+@inline
+def next_level(dose: float, levels: Floats) -> float:
+    above = count_up_to(levels, dose)
+    return levels[above] if above < len(levels) else 0.0
 
 
 @inline

@@ -7,16 +7,15 @@ from ...kernels.backend.compile import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason, Status
 from ...kernels.messages import NO_CAUSE, Bounds, Patient
-from ...kernels.rule import Rule, count_up_to, dose_for, effect_at, safe_effect
-from .curve import Outlook, as_they_read, at_face_value, bound_for, bounded_exp, exponent_of
-from .forecaster import PRIOR_BEND
+from ...kernels.rule import Rule, dose_within, effect_at, next_level
+from .curve import Outlook, as_they_read, at_face_value, bound_for, exponent_of
 from .layout import Memory, Progress, Settings, forecaster_of, progress_of, settings_of, tally_in
-from .predicting import bend_in, efficacy_bound, goes_by_past, look
+from .own_limits import own_least, own_most, own_ratio_of, step_from
+from .predicting import efficacy_bound, goes_by_past, look
 from .scores import Scores, is_ready, is_settled, margin, plain_margin
-from .visits import has_past, past_of, response_now
+from .visits import past_of
 
 MOST_RESTARTS = 3
-EARNS_A_RISE = 3  # a patient's readings under the floor, in a row at one dose
 # With no detection limit, readings of zero take the dose to at most this many starting doses.
 ZEROS_ALLOW = 4.0
 # Early on, no step is taken while the outcomes that wait their turn number this share of the scores.
@@ -49,43 +48,8 @@ def nothing_read(progress: Progress) -> bool:
 
 
 @inline
-def dose_within(rule: Rule, bound: float) -> float:
-    return dose_for(rule, safe_effect(rule.threshold, bound))
-
-
-@inline
-def read_under_floor(block: Floats, past: Floats) -> bool:
-    """Whether this is a returning patient whose own readings were too low to measure."""
-    if not (has_past(past) and settings_of(block).logarithmic):
-        return False
-    return bounded_exp(past_of(past).dose + past_of(past).response) <= progress_of(block).floor * (1.0 + 1e-9)
-
-
-@inline
-def _own_ratio(memory: Memory, patient: Patient) -> float:
-    """A returning patient's latest reading over its effect, while return visits are too few to trust. Else NaN."""
-    settings = settings_of(memory.block)
-    if not has_past(patient.past) or is_settled(tally_in(memory.block, True), settings.delta):
-        return math.nan
-    bend = bend_in(memory, False, PRIOR_BEND)[0]
-    response = response_now(forecaster_of(memory, False).fit, bend, patient.past, patient.x)
-    return bounded_exp(response) if settings.logarithmic else response
-
-
-@inline
-def _own_least(block: Floats, rule: Rule, levels: Floats, past: Floats, ratio: float) -> float:
-    """A patient's latest dose, as far as its reading implies half the threshold."""
-    own, half = past_of(past), dose_within(rule, 2.0 * ratio)
-    if own.fallback == 0.0:
-        return half
-    # Readings under the floor teach nothing, so nothing else would raise the dose.
-    rises = own.visits >= EARNS_A_RISE and read_under_floor(block, past)
-    return min(half, _step_from(own.fallback, settings_of(block), levels) if rises else own.fallback)
-
-
-@inline
 def _experience(block: Floats, rule: Rule, levels: Floats, past: Floats, returns: bool, ratio: float) -> Experience:
-    least = 0.0 if math.isnan(ratio) else _own_least(block, rule, levels, past, ratio)
+    least = 0.0 if math.isnan(ratio) else own_least(block, rule, levels, past, ratio)
     if returns:
         own = past_of(past)
         return Experience(own.tolerated, own.highest_read, own.fallback, least)
@@ -130,22 +94,11 @@ def _pulled_back(outlook: Outlook, dose: float, frontier: float) -> float:
 
 
 @inline
-def _next_level(dose: float, levels: Floats) -> float:
-    above = count_up_to(levels, dose)
-    return levels[above] if above < len(levels) else 0.0
-
-
-@inline
-def _step_from(dose: float, settings: Settings, levels: Floats) -> float:
-    return max(settings.max_step * dose, _next_level(dose, levels))
-
-
-@inline
 def _capped(offer: Offer, settings: Settings, levels: Floats, seen: Experience, start: float) -> Offer:
-    step = _step_from(seen.tolerated, settings, levels)
+    step = step_from(seen.tolerated, settings, levels)
     offer = _lesser(offer, max(step, start), Reason.STEP_LIMITED if step > start else Reason.START_DOSE)
     if seen.highest_read < seen.tolerated:
-        allowed = max(ZEROS_ALLOW * start, _step_from(seen.highest_read, settings, levels))
+        allowed = max(ZEROS_ALLOW * start, step_from(seen.highest_read, settings, levels))
         return _lesser(offer, allowed, Reason.ZERO_READINGS)
     return offer
 
@@ -157,7 +110,7 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
     returns = goes_by_past(memory.block, patient.past)
     scores = forecaster_of(memory, returns).scores
     outlook = look(memory, patient.x, patient.past, returns)[0]
-    own_ratio, start = _own_ratio(memory, patient), progress.start_dose
+    own_ratio, start = own_ratio_of(memory, patient), progress.start_dose
     seen = _experience(memory.block, rule, levels, patient.past, returns, own_ratio)
     offer = _capped(Offer(rule.maximum, Reason.FULL_DOSE), settings, levels, seen, start)
     frontier, predicts = max(seen.tolerated, start), is_ready(scores.tally) and not nothing_read(progress)
@@ -173,12 +126,13 @@ def propose(memory: Memory, rule: Rule, levels: Floats, patient: Patient, level:
         if settings.learns_curve:
             pulled = _pulled_back(outlook, rule.maximum * rule.threshold / bound, frontier)
             if returns:  # or a patient whose curve really is flat would never leave their level
-                pulled = max(pulled, _next_level(frontier, levels))
+                pulled = max(pulled, next_level(frontier, levels))
             offer = _lesser(offer, pulled, Reason.STEP_LIMITED)
     else:
         safe = _at_least(dose_within(rule, progress.worst_ratio), seen.least)
         bound = max(progress.worst_ratio, rule.threshold / effect_at(rule, offer.dose))
     offer = _lesser(offer, safe.dose, safe.reason)
+    offer = _lesser(offer, own_most(settings, rule, patient.past), Reason.STEP_LIMITED)
 
     if settings.aim < rule.threshold:
         median = progress.worst_ratio if math.isnan(own_ratio) else own_ratio

@@ -5,8 +5,8 @@ import math
 from ...kernels.backend.compile import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.messages import Patient, Report
-from ...kernels.rule import Rule
-from .dosing import MOST_RESTARTS, dose_within, fallback_dose, nothing_read, propose, read_under_floor
+from ...kernels.rule import Rule, dose_within
+from .dosing import MOST_RESTARTS, fallback_dose, nothing_read, propose
 from .forecaster import Reading, grade
 from .layout import (
     Memory,
@@ -19,6 +19,7 @@ from .layout import (
     settings_of,
     tally_in,
 )
+from .own_limits import read_under_floor
 from .predicting import expected_efficacy, goes_by_past, look
 from .regression import include
 from .scores import FEWEST_SCORES, drop_largest, is_settled
