@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import functools
 import re
+import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -12,28 +13,50 @@ from ..kernels.backend.compile import Flags, Floats, Ints
 from .cells import BLANKS, TEXT, Column, bare, distinct, is_number, key
 from .table import Table
 
-_CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$")
+_CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?(?: utc| [a-z]{2,3}t)?$")
+_HALVES = {"am": "8:00", "morning": "8:00", "pm": "20:00", "evening": "20:00"}
+_DAY = 86_400  # seconds
 _NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y")
 # The ways to read a date such as 01/02/03. One column is read in one way.
 _READINGS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
 _FIRST_SERIAL = 10_000  # a smaller number is a count of days within a study
 
 
-def date_ranks(table: Table, name: str) -> Floats:
-    """Numbers that sort as a column's dates do, and NaN for blanks. Refused if the order is in doubt."""
+def dates_in(table: Table, name: str, excused: Flags) -> Floats:
+    """Numbers that sort as a column's dates do, and NaN for blanks. Refused if the order is in doubt.
+
+    An `excused` row may hold something else, which counts as a blank.
+    """
     readings, blank, index = _read(table, name)
     unread = np.isnan(readings) & ~blank
-    if unread.any(axis=1).all():
+    needed = unread & (np.bincount(index[~excused], minlength=len(blank)) > 0)
+    if needed.any(axis=1).all():
         remedy = "not a date; write dates as 2026-03-31, or rename the column if it is not the date of dosing"
-        table.refuse(name, unread[unread.sum(axis=1).argmin()][index], remedy)
-    first, *others = (
-        np.where(blank, np.nan, np.unique(times, return_inverse=True)[1]) for times in readings[~unread.any(axis=1)]
-    )
+        table.refuse(name, needed[needed.sum(axis=1).argmin()][index] & ~excused, remedy)
+    misses = np.where(needed.any(axis=1), np.inf, unread.sum(axis=1))
+    first, *others = readings[misses == misses.min()]
     for other in others:
-        if (differs := (first != other) & ~blank).any():
+        if (differs := _ranks(first) != _ranks(other)).any():
             remedy = "the rows' order depends on whether the day or the month comes first; write dates as 2026-03-31"
             table.refuse(name, differs[index], remedy)
-    return first[index]
+    return first[index]  # type: ignore[no-any-return]
+
+
+def _ranks(dates: Floats) -> Ints:
+    return np.where(np.isnan(dates), -1, np.unique(dates, return_inverse=True)[1])
+
+
+def whole_days(dates: Floats) -> Floats:
+    """The dates, without the times of any day on which one has none: it may have been given at any hour."""
+    days = np.floor(dates)
+    return np.where(np.isin(days, dates[days == dates]), days, dates) if (days < dates).any() else dates
+
+
+def times_of_day(table: Table, name: str) -> Floats:
+    """The seconds since midnight in cells such as 20:00, 8 pm or PM. Other cells are NaN."""
+    cells, index = distinct(table.column(name))
+    texts = (re.sub(r"^(\d+) ?(?=[ap]m$)", r"\1:00", _HALVES.get(text, text)) for text in map(key, cells))
+    return np.array([_time(clock) if (clock := _CLOCK.search(f" {text}")) else np.nan for text in texts])[index]
 
 
 def date_readings(table: Table, name: str) -> Floats:
@@ -60,11 +83,12 @@ def holds_dates(table: Table, name: str, *, serials: bool) -> bool:
 
 
 def _read(table: Table, name: str) -> tuple[Floats, Flags, Ints]:
-    """The column's different cells under each reading, which of them are blank, and each row's index among them."""
+    """The column's different cells in days under each reading, which are blank, and each row's index among them."""
     column = _if_iso(table.column(name))
     if column.dtype.kind in "mM":
         moments, index = np.unique(column, return_inverse=True)
-        return np.where(np.isnat(moments), np.nan, np.arange(len(moments)))[None], np.isnat(moments), index
+        ticks = moments.astype(f"{column.dtype.kind}8[us]").astype(np.int64)
+        return np.where(np.isnat(moments), np.nan, ticks / (1e6 * _DAY))[None], np.isnat(moments), index
     cells, index = distinct(column)
     blank = np.array([key(cell) in BLANKS for cell in cells], dtype=bool)
     if all(skip or is_number(cell) for cell, skip in zip(cells, blank, strict=True)):
@@ -75,18 +99,19 @@ def _read(table: Table, name: str) -> tuple[Floats, Flags, Ints]:
         cells = [cell.removesuffix(".0") for cell in cells]
 
     day = functools.cache(_day)
-    return np.array([_seconds(cell, day) for cell in cells]).T, blank, index
+    return np.array([_seconds(cell, day) for cell in cells]).T / _DAY, blank, index
 
 
 def _if_iso(column: Column) -> Column:
-    """The column as NumPy's dates, if that is quick and safe: all are blank or as in 2026-03-31 14:30, with no zone."""
+    """The column as NumPy's dates, if that is quick and safe: all are blank or as in 2026-03-31 14:30, or in UTC."""
     if column.dtype.kind in "TUO":
-        texts = column.astype(TEXT)
+        texts = np.strings.rstrip(column.astype(TEXT), " UTC")
         plain = (np.strings.find(texts, "-") == 4) & (np.strings.rfind(texts, "-") == 7)
-        zoned = np.strings.endswith(texts, "Z") | (np.strings.find(texts, "+") >= 0)
-        with contextlib.suppress(ValueError):
-            if ((plain & ~zoned & (np.strings.str_len(texts) <= 26)) | (texts == "")).all():
-                return np.strings.strip(texts).astype("datetime64[us]")
+        if ((plain & (np.strings.str_len(texts) <= 26)) | (texts == "")).all():
+            # NumPy takes whatever follows a time for a zone, and only warns.
+            with contextlib.suppress(ValueError, Warning), warnings.catch_warnings():
+                warnings.simplefilter("error")
+                return texts.astype("datetime64[us]")
     return column
 
 
@@ -97,9 +122,13 @@ def _seconds(cell: str, day: Callable[[str], list[float]]) -> list[float]:
         return [moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()] * len(_READINGS)
     text, time = key(cell), 0.0
     if clock := _CLOCK.search(text):
-        hour = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[1])
-        text, time = text[: clock.start()], 3600 * hour + 60 * int(clock[2]) + float(clock[3] or 0)
+        text, time = text[: clock.start()], _time(clock)
     return [midnight + time for midnight in day(text)]
+
+
+def _time(clock: re.Match[str]) -> float:
+    hour = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[1])
+    return 3600 * hour + 60 * int(clock[2]) + float(clock[3] or 0)
 
 
 def _day(text: str) -> list[float]:

@@ -9,9 +9,9 @@ import numpy as np
 from ..errors import TableError, shown
 from ..kernels.backend.compile import Flags, Floats, Ints
 from ..tables.cells import BLANKS, Column, category_key, distinct, key, labels
-from ..tables.dates import date_ranks
+from ..tables.dates import date_readings, dates_in, whole_days
 from ..tables.table import SOURCES, Table
-from .clues import backwards, by_patient, dosing_dates, refuse_disorder, refuse_rows
+from .clues import by_patient, dosing_dates, first_fall, is_the_patients, refuse_disorder, refuse_rows, within_days
 from .roster import NAMELESS, NEEDS_ID, Roster, is_no_id, too_alike
 
 # Without spaces or marks. A name or a "study id" is left out, since two patients may share one.
@@ -19,7 +19,10 @@ _ID = re.compile(
     r"(unique)?(patient|subject|participant)(id|identifier|code|no|nr|num|number)?|(pt|pat|u?subj)(id|no|nr|num|number)"
     r"|id(no|nr|number)?|(p|person|record)id|subj|mrn|(medicalrecord|hospital|nhs)(no|number)"
 )
+_UNIQUE = re.compile(r"usubj|unique")
+_LIFELONG = re.compile(r"mrn|medical|hospital|nhs")
 _DATE = re.compile(r"((dose|dosing|visit)[ _]?)?date([ _]?time)?")
+_UNPLACED = "the row's place in the dosing order is unknown; fill it in"
 
 
 class Patients(NamedTuple):
@@ -37,6 +40,20 @@ def names_an_id(folded: str) -> bool:
 def id_columns(table: Table) -> list[str]:
     """The columns whose names say that they identify a patient. `id` is last, since it may only number visits."""
     return sorted((name for name in table.names if names_an_id(key(name))), key=lambda name: key(name) == "id")
+
+
+def is_unique(name: str) -> bool:
+    """Whether an id's name says that no two sites share it."""
+    return bool(_UNIQUE.match(key(name)))
+
+
+def telling_ids(table: Table) -> list[str]:
+    """The `id_columns`, without those that may start again at each site if a unique one names every row."""
+    names = id_columns(table)
+    named = {name: labels(table.column(name))[1] >= 0 for name in names if is_unique(name) and len(names) > 1}
+    unique = [name for name in named if named[name].any()]
+    complete = any(named[name].all() for name in unique)
+    return unique + [name for name in names if name not in unique and (not complete or _LIFELONG.match(key(name)))]
 
 
 def patients_in(table: Table, name: str) -> Patients:
@@ -66,7 +83,7 @@ def refuse_unnamed(table: Table, name: str, patients: Patients) -> None:
     if (blank := patients.index < 0).any():
         cells, index = distinct(table.column(name))
         blank &= np.array([key(cell) != NAMELESS for cell in cells])[index]
-        if (blank <= (history := _from_before(table))).all() and (patients.index[history] < 0).all():
+        if (blank <= (history := _from(table, "history", "external"))).all() and (patients.index[history] < 0).all():
             blank[:] = False  # history that names nobody
     if (marks | blank).any():
         table.refuse(name, marks | blank, NEEDS_ID)
@@ -93,8 +110,8 @@ def unexpected_return(name: str) -> str:
     """The two remedies for a patient who appears twice, when the design expects each once."""
     return (
         f'the patient appears more than once; for repeat visits, put patient = "{name}" in the design '
-        f"(in Python, Config(patient={shown(name)})), and otherwise give each patient their own id, "
-        "or rename the column if it only numbers the rows"
+        f"(in Python, Config(patient={shown(name)})), and otherwise give each patient their own id "
+        "(one that includes the site, if sites share numbers), or rename the column if it only numbers the rows"
     )
 
 
@@ -113,57 +130,105 @@ def _is_filled(table: Table, name: str) -> bool:
 
 def checked_order(table: Table, own: Flags, patients: Ints | None) -> Ints:
     """The `dosing_order`, unless another column shows that it is not the order of dosing."""
-    names, order = order_columns(table), dosing_order(table, own)
-    if not names or not _is_filled(table, names[0]):
-        refuse_disorder(table, own, patients)
-    elif len(names) > 1:  # numbers filled in after a sort; history may rightly be numbered as it was found
+    order, numbers, dates = _placed(table, own)
+    numbered, dated, outside = ~np.isnan(numbers), ~np.isnan(dates), _outside(table, own, "history", "external")
+    courses = None if patients is None else np.where(patients < 0, -1, 2 * patients + outside)
+    if not (numbered | dated).any():
+        refuse_disorder(table, own, courses)
+    if patients is None or courses is None:
+        return order
+    history = _outside(table, own, "history")
+    if dated.any():
+        courses = np.where(patients < 0, -1, 2 * patients + history)  # a `Trial` writes its overrides as external
+        order = within_days(table, order, courses, dates, numbered)
+    if dated.any() and numbered.any():
+        # A cohort is dosed in any order, but a patient's own visits are decided one at a time.
         remedy = (
-            "'sequence' has these rows in the opposite order to their dates; correct a date, or number the rows in "
-            "the order of their dates, or rename the column that is not the dosing order"
+            "'sequence' has a patient's visits in the opposite order to their dates or times; correct the one that is "
+            "wrong, or rename the column that is not the dosing order"
         )
-        refuse_rows(table, names[1], backwards(table, names[1], order[own[order]]), remedy)
-        if patients is not None and not own.all():
-            refuse_rows(table, names[1], backwards(table, names[1], by_patient(order, patients), patients), remedy)
+        name = order_columns(table)[1]
+        refuse_rows(table, name, first_fall(numbers, by_patient(order, courses), courses), remedy)
+        if len(moved := first_fall(numbers, order[~history[order]])) and is_the_patients(dates, courses):
+            remedy = (
+                "these dates contradict 'sequence', and no patient's date changes between visits; rename the column "
+                "if it is not the date of each dose, or else number the rows in the order of their dates"
+            )
+            refuse_rows(table, name, moved, remedy)
+    if outside.any():  # taken for a patient's latest visits, old ones would lift the limit that an overdose set
+        ranked = numbered | dated
+        if (loose := outside & ~history & ~ranked & np.logical_or.accumulate(ranked) & repeated(patients)).any():
+            table.refuse(order_columns(table)[-1], loose, f"{_UNPLACED}, or mark the row 'history' if it came first")
+        stages = np.where(history & ~dated, 0, np.where(outside, np.nan, 1))
+        remedy = (
+            "history comes after the patient's visit in the trial; move it, and any 'sequence' number, before that "
+            "visit, or mark it 'external' if it was given later"
+        )
+        refuse_rows(table, "source", first_fall(stages, by_patient(order, patients), patients), remedy)
     return order
 
 
 def dosing_order(table: Table, own: Flags) -> Ints:
-    """The rows in the order of their sequence numbers or else their dates. Ties keep the table's order."""
-    names, order = order_columns(table), np.arange(len(table))
-    if not names:
-        return order
-    if names[0] != "sequence":
-        # Under a name of the user's own, dates need not be well written unless the rows have to be moved.
-        if not _DATE.fullmatch(key(names[0])) and not len(backwards(table, names[0], order)):
-            return order
-        return _by_rank(table, names[0], date_ranks(table, names[0]), own)
-    numbers = _sequence(table)
-    if len(names) > 1 and np.isnan(numbers).any():  # the dates place the rows that have no number
-        dates = date_ranks(table, names[1])
-        if not np.isnan(dates).any():
-            return np.lexsort((np.nan_to_num(numbers, nan=-np.inf), dates))
-        order = _by_rank(table, names[1], dates, own)
-    return order[_by_rank(table.take(order), "sequence", numbers[order], own[order])]
+    """The rows in the order of their dates, then of their sequence numbers, and then of the table."""
+    return _placed(table, own)[0]
 
 
-def _by_rank(table: Table, name: str, ranks: Floats, own: Flags) -> Ints:
-    blank = np.isnan(ranks)
-    if (np.diff(ranks[~blank]) >= 0).all():
-        # Rows from before the numbering began come first. Lower down, they may be where a sort left its blanks.
-        unplaced = blank & own & np.logical_or.accumulate(~blank) & (name == "sequence")
-        order = np.arange(len(table))
-    else:  # the table has been sorted, so a row's place in it says nothing; history is taken to come first
-        unplaced = blank & (own if own[blank].all() else ~_from_before(table))
-        order = np.argsort(np.where(blank, -np.inf, ranks), kind="stable")
-    if unplaced.any():
-        table.refuse(name, unplaced, "the row's place in the dosing order is unknown; fill it in")
-    return order
+def _placed(table: Table, own: Flags) -> tuple[Ints, Floats, Floats]:
+    """The dosing order, and each row's sequence number and date, or NaN."""
+    names, order, unknown = order_columns(table), np.arange(len(table)), np.full(len(table), np.nan)
+    history, outside = _outside(table, own, "history"), _outside(table, own, "history", "external")
+    numbers = _sequence(table) if "sequence" in names else unknown
+    numbered = ~np.isnan(numbers)
+    # Rows from before the numbering began come first. Lower down, they may be where a sort left its blanks.
+    unplaced = ~numbered & own & np.logical_or.accumulate(numbered)
+    if len(first_fall(numbers, order)):  # the table has been sorted, so a row's place in it says nothing
+        unplaced, order = ~numbered & ~outside, np.argsort(np.where(numbered, numbers, -np.inf), kind="stable")
+    if numbered.any():
+        order = _put_first(order, history & ~numbered, outside)
+
+    dates = unknown if names in ([], ["sequence"]) else _dates(table, names[-1], order, numbered, history)
+    undated = np.isnan(dates)
+    if unplaced.any() and (undated & ~outside).any():
+        table.refuse("sequence", unplaced, _UNPLACED)
+    if not undated.all():
+        order = _put_first(order, history & undated, outside)
+    if len(first_fall(dates, order)):
+        early = (history | (outside & ~numbered))[order] & undated[order]
+        latest, next_ = np.fmax.accumulate(dates[order]), np.fmin.accumulate(dates[order][::-1])[::-1]
+        # Among numbered rows, one with no date keeps its place, unless the dates move another past it.
+        if (loose := undated[order] & ~early & ((latest > next_) | ~numbered.any())).any():
+            refuse_rows(table, names[-1], order[loose], _UNPLACED)
+        ranks = np.where(undated[order], latest, dates[order])
+        order = order[np.argsort(np.where(early | np.isnan(ranks), -np.inf, ranks), kind="stable")]
+    return order, numbers, dates
 
 
-def _from_before(table: Table) -> Flags:
-    """The rows from outside the trial. An override is not: it has its place among the policy's doses."""
-    sources = table.categories("source", SOURCES, blank=0) if "source" in table else np.zeros(len(table))
-    return np.isin(sources, [SOURCES.index("history"), SOURCES.index("external")])
+def _dates(table: Table, name: str, order: Ints, numbered: Flags, history: Flags) -> Floats:
+    def rounded(dates: Floats) -> Floats:
+        return whole_days(dates) if numbered.any() else dates
+
+    # Beside a sequence, or under a name of the user's own, dates need not be well written unless they move rows.
+    if (numbered.any() and (numbered | history).all()) or not _DATE.fullmatch(key(name)):
+        for dates in map(rounded, date_readings(table, name)):
+            if not len(first_fall(dates, order)):
+                return dates
+    return rounded(dates_in(table, name, numbered | history))
+
+
+def _put_first(order: Ints, rows: Flags, outside: Flags) -> Ints:
+    """The order, with any of these rows that come after one of the trial's moved to the front."""
+    late = rows[order] & np.logical_or.accumulate(~outside[order])
+    return np.concatenate([order[late], order[~late]])
+
+
+def _outside(table: Table, own: Flags, *sources: str) -> Flags:
+    """The rows from these sources. A table whose doses are all its `own` may mean something else by `source`."""
+    return ~own if own.all() else _from(table, *sources)
+
+
+def _from(table: Table, *sources: str) -> Flags:
+    found = table.categories("source", SOURCES, blank=0) if "source" in table else np.zeros(len(table))
+    return np.isin(found, [*map(SOURCES.index, sources)])
 
 
 def _sequence(table: Table) -> Floats:
