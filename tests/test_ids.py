@@ -99,3 +99,16 @@ def test_a_repeat_under_any_usual_heading_is_refused(column):
 @pytest.mark.parametrize("column", ["STUDYID", "Site No", "PT", "Patient age"])
 def test_other_columns_may_repeat(column):
     hd.recommend(ONCE, record("A", "A", column=column), {column: ["A"], "age": [60]})
+
+
+def test_sites_may_share_numbers_beside_a_unique_id():
+    sites = record(1, 2, 1, column="patient_no") | {"usubjid": ["a-1", "a-2", "b-1"]}
+    hd.recommend(ONCE, sites, {"patient_no": [2], "usubjid": ["b-2"], "age": [60]})
+    trial = hd.Trial(ONCE)
+    for site in "ab":
+        trial.decide({"patient_no": 1, "usubjid": f"{site}-1", "age": 60})
+    with pytest.raises(hd.TableError, match='patient = "usubjid"'):
+        hd.recommend(ONCE, sites, {"patient_no": [1], "usubjid": ["b-1"], "age": [60]})
+    for doubt in ({"usubjid": ["a-1", "a-2", ""]}, {"MRN": [5, 6, 5]}):
+        with pytest.raises(hd.TableError, match="more than once"):
+            hd.Trial(ONCE, sites | doubt)

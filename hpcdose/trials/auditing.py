@@ -18,7 +18,7 @@ from .findings import Audit as Audit
 from .findings import Finding as Finding
 from .findings import Verdict as Verdict
 from .findings import finding
-from .identity import dosing_order, id_columns, patients_in, repeated
+from .identity import dosing_order, patients_in, repeated, telling_ids
 from .proportionality import Proportionality, proportionality, unknown
 from .record import TrialLog, patient_column, read_log, refuse_yes_or_no, table_of
 
@@ -125,7 +125,7 @@ def _patients(table: Table, config: Config | None, dose: Floats) -> Ints:
     """Each row's patient, or -1. A log from elsewhere may hold repeat visits without a design that says so."""
     if (stated := patient_column(table, config)) is not None:
         return patients_in(table, stated).index
-    found = {name: patients_in(table, name).index for name in id_columns(table)}
+    found = {name: patients_in(table, name).index for name in telling_ids(table)}
     name = max(found, key=lambda name: repeated(found[name]).sum(), default=None)
     if name is None:
         return np.full(len(table), -1)

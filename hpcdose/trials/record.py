@@ -17,12 +17,12 @@ from ..tables.table import Table, as_table
 from .identity import (
     Patients,
     checked_order,
-    id_columns,
     order_columns,
     patients_in,
     refuse_lookalikes,
     refuse_unnamed,
     repeated,
+    telling_ids,
     unexpected_return,
 )
 from .roster import Roster
@@ -169,7 +169,7 @@ def read_patients(
 def unexplained_ids(table: Table, config: Config | None) -> list[str]:
     """The columns of ids that are no covariates."""
     explained = set() if config is None else set(map(key, context_columns(config)))
-    return [name for name in id_columns(table) if key(name) not in explained]
+    return [name for name in telling_ids(table) if key(name) not in explained]
 
 
 def _patients(table: Table, config: Config, stated: str | None) -> Patients | None:

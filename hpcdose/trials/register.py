@@ -16,7 +16,7 @@ from ..settings.encoding import Encoding
 from ..tables.cells import TEXT, UNKNOWNS, Column, category_key, key, with_point
 from ..tables.table import SOURCES, Table, as_row, as_table
 from .book import Book
-from .identity import names_an_id, patients_in, refuse_lookalikes, unexpected_return
+from .identity import is_unique, names_an_id, patients_in, refuse_lookalikes, unexpected_return
 from .record import Record, patient_column, unexplained_ids
 from .roster import NAMELESS, NEEDS_ID, Roster, is_no_id, too_alike
 from .visit import PatientId
@@ -80,7 +80,7 @@ class Register:
         places, cells = self.config._kit.encoding.named_cells(context)
         name = self._id_key if self._id_key in places else None
         if name is None and (names := [name for name in filter(names_an_id, places) if name not in self._covariates]):
-            name = names[0] if len(names) == 1 else min(names, key=lambda n: (n != key(self.id_column), n == "id"))
+            name = names[0] if len(names) == 1 else min(names, key=self._preference)
         if name is None:
             if places and self._id_key is not None:  # taken for a stranger, they could be overdosed again
                 raise ContextError(f"the context has no {shown(self.config.patient)}; add it, or pass patient=")
@@ -99,6 +99,9 @@ class Register:
         if self._id_key is None and not self.ids:
             self.id_column = name
         return cast(PatientId, cell)
+
+    def _preference(self, name: str) -> tuple[bool, ...]:
+        return name != key(self.id_column), not is_unique(name), name == "id"
 
     def with_ids(self, record: Record) -> Record:
         """The record, with any column of ids taken to name its patients, who may yet come back."""
