@@ -73,7 +73,8 @@ class Register:
     def unseat(self) -> None:
         """Forget the latest newcomer, whose visit was refused, so that their id stands in nobody's way."""
         self.roster.remove(category_key(self.ids.pop()))
-        self.seats = {patient: seat for patient, seat in self.seats.items() if seat < len(self.ids)}
+        while self.seats and next(reversed(self.seats.values())) == len(self.ids):
+            self.seats.popitem()
 
     def identify(self, context: object, has_come: Callable[[int], bool]) -> PatientId | None:
         """Who a named row is about. Unless the design names its column of ids, each id may come only once."""
