@@ -96,15 +96,17 @@ def _machine(
         @stateful.precondition(lambda self: not self.has_overdosed)
         @stateful.rule(
             victim=st.tuples(_contexts, _ids),
-            others=st.none() | st.tuples(_contexts, st.sampled_from([None, "P3"])),
+            others=st.tuples(_contexts, st.sampled_from([None, "P3"])),
             size=st.sampled_from([1.01, 3.0, 30.0]),
         )
         def every_dose_overdoses(
-            self, victim: tuple[_Context, str | None], others: tuple[_Context, str | None] | None, size: float
+            self, victim: tuple[_Context, str | None], others: tuple[_Context, str | None], size: float
         ) -> None:
-            """In a trial of its own, and then in one that starts with overrides."""
+            """In trials of their own: alone, among the others, and after overrides."""
             self.has_overdosed, who = True, (np.array(victim[0]), victim[1])
-            self._new_trial().overdose(who, others and (np.array(others[0]), others[1]), size)
+            self._new_trial().overdose(who, None, size)
+            if self.config.guarantee.counts_groups:
+                self._new_trial().overdose(who, (np.array(others[0]), others[1]), size)
             if isinstance(policy, Policy):  # a trial is never told a source, and a careful one may have allowed more
                 self._new_trial().overdose(who, None, size, overrides=20)
 
