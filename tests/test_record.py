@@ -9,6 +9,7 @@ from helpers import config, linear
 
 import hpcdose as hd
 from hpcdose.trials.record import read_patients, read_record
+from hpcdose.trials.roster import Roster
 
 DESIGN = hd.Config(
     model=hd.Calibrated(dim=1, start_dose=7), threshold=1.2, delta=0.05, doses=hd.DoseRange(35), covariates=["age"]
@@ -97,7 +98,7 @@ def test_readings_below_a_limit():
 
 def test_a_new_patient_who_is_in_the_record_is_not_taken_for_a_stranger():
     with pytest.raises(hd.TableError, match=r"row 1.*counting the record"):
-        read_patients({"id": ["D", "b"], "age": [40, 60]}, DESIGN, read_record(RECORD, DESIGN))
+        read_patients({"id": ["D", "b"], "age": [40, 60]}, DESIGN, read_record(RECORD, DESIGN), Roster())
 
 
 def test_a_saved_table_reads_back_the_same(tmp_path):

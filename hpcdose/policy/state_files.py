@@ -58,11 +58,11 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
         raise FileError(f"{file} was built on your own functions, which no file holds; use load(path, config=config)")
     if config is not None:
         changed = difference(saved, one_of(config, "config", Config), "config")
-        if (
-            changed and config.curve is None
-        ):  # a state from format 1 keeps its curve as known, however often it is saved
+        if changed and config.curve is None:
+            # A state from format 1 keeps its curve as known, however often it is saved.
             known = attrs.evolve(config, curve=Proportional())
-            config, changed = (config, changed) if difference(saved, known, "config") else (known, "")
+            if not difference(saved, known, "config"):
+                config, changed = known, ""
         if changed or not np.isclose(_margin(config), content["margin"], rtol=1e-9, atol=0):  # type: ignore[arg-type]
             raise ConfigError(
                 f"{changed or 'the noise quantile'} differs from {file}; pass the config that it was saved with"

@@ -65,6 +65,11 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(bare(cell)))
 
 
+def as_number(cell: str) -> float:
+    """One cell's number, taking its mark as decimal, or NaN. `Table.numbers` also refuses a doubtful mark."""
+    return float(with_point(bare(cell))) if is_number(cell) else np.nan
+
+
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The marks that some cell shows to be decimal."""
     marks: set[str] = set()

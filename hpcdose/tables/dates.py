@@ -4,13 +4,13 @@ import contextlib
 import datetime
 import functools
 import re
-import warnings
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..kernels.backend.compile import Flags, Floats, Ints
-from .cells import BLANKS, TEXT, Column, bare, distinct, is_number, key
+from .cells import BLANKS, TEXT, Column, as_number, distinct, is_number, key
 from .table import Table
 
 _CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?(?: utc| [a-z]{2,3}t)?$")
@@ -74,9 +74,7 @@ def holds_dates(table: Table, name: str, *, serials: bool) -> bool:
     filled = column[column != ""] if column.dtype.kind in "TU" else column
     cells = [cell for cell in distinct(filled[:: len(filled) // 50 + 1])[0] if key(cell) not in BLANKS]
     dates = sum(
-        serials and float(bare(cell).replace(",", ".")) >= _FIRST_SERIAL
-        if is_number(cell)
-        else not np.isnan(_seconds(cell, _day)).all()
+        serials and as_number(cell) >= _FIRST_SERIAL if is_number(cell) else not np.isnan(_seconds(cell, _day)).all()
         for cell in cells
     )
     return 2 * dates >= len(cells) > 0
@@ -107,12 +105,20 @@ def _if_iso(column: Column) -> Column:
     if column.dtype.kind in "TUO":
         texts = np.strings.rstrip(column.astype(TEXT), " UTC")
         plain = (np.strings.find(texts, "-") == 4) & (np.strings.rfind(texts, "-") == 7)
-        if ((plain & (np.strings.str_len(texts) <= 26)) | (texts == "")).all():
-            # NumPy takes whatever follows a time for a zone, and only warns.
-            with contextlib.suppress(ValueError, Warning), warnings.catch_warnings():
-                warnings.simplefilter("error")
+        if (plain | (texts == "")).all() and _are_unzoned(texts):
+            with contextlib.suppress(ValueError):
                 return texts.astype("datetime64[us]")
     return column
+
+
+def _are_unzoned(texts: NDArray[np.str_]) -> bool:
+    """NumPy takes whatever follows a time for a zone, and only warns. Warning filters are the host's, not ours."""
+    timed = texts[np.strings.str_len(texts) > len("2026-03-31")]
+    clocks = np.strings.lstrip(timed, "0123456789-")  # such as " 14:30" or "T14:30:05.5"
+    lengths, rest = np.strings.str_len(clocks), np.strings.strip(np.strings.lstrip(clocks, " T"), "0123456789:.")
+    last_colon = np.select([lengths == 3, lengths == 6], [-1, 3], 6)
+    fits = np.isin(lengths, [3, 6, 9, *range(11, 17)]) & (np.strings.rfind(clocks, ":") == last_colon)
+    return bool((fits & (rest == "")).all())
 
 
 def _seconds(cell: str, day: Callable[[str], list[float]]) -> list[float]:

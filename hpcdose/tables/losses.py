@@ -10,7 +10,8 @@ import numpy as np
 from ..errors import DosingError, shown
 from ..files import read_text
 from ..kernels.backend.compile import Floats
-from .cells import NO, UNKNOWNS, YES, bare, category_key, distinct, is_number, key, with_point
+from ..kernels.rule import PRINTING_ERROR
+from .cells import NO, UNKNOWNS, YES, as_number, category_key, distinct, is_number, key, with_point
 from .delimited import parse_delimited
 from .reading import LARGEST_CSV
 from .table import Table
@@ -86,7 +87,7 @@ def _values(old: Table, new: Table, name: str) -> tuple[Floats, Floats]:
     def coded(table: Table) -> Floats:
         cells, index = distinct(table.column(name))
         words = (_SYNONYMS.get(name, {}).get(folded, folded) for folded in map(category_key, cells))
-        meanings = (float(with_point(bare(word))) if is_number(word) else with_point(word) for word in words)
+        meanings = (as_number(word) if is_number(word) else with_point(word) for word in words)
         return np.array([codes.setdefault(meaning, len(codes)) for meaning in meanings], np.float64)[index]
 
     return coded(old), coded(new)
@@ -95,5 +96,5 @@ def _values(old: Table, new: Table, name: str) -> tuple[Floats, Floats]:
 def _as_saved(doses: Floats, saved: Floats) -> Floats:
     """A dose as printed is saved as its level."""
     levels = np.append(np.unique(saved), np.nan)
-    near = levels[np.searchsorted(levels, doses * (1 - 1e-5))]
-    return np.where(np.isin(doses, levels) | ~(near <= doses * (1 + 1e-5)), doses, near)
+    near = levels[np.searchsorted(levels, doses * (1 - PRINTING_ERROR))]
+    return np.where(np.isin(doses, levels) | ~(near <= doses * (1 + PRINTING_ERROR)), doses, near)

@@ -11,7 +11,7 @@ from ..kernels.backend.compile import Flags, Floats
 from ..kernels.rule import PRINTING_ERROR
 from ..policy.config import Config, context_columns
 from ..policy.inputs import Contexts, Tabular, opened
-from ..tables.cells import NO, YES, bare, distinct, is_number, key
+from ..tables.cells import NO, YES, as_number, distinct, is_number, key
 from ..tables.layout import refuse_summaries
 from ..tables.table import Table, as_table
 from .identity import (
@@ -30,7 +30,7 @@ from .roster import Roster
 _BELOW_LIMIT = re.compile(r"(?:<=?|≤) ?(?P<limit>.+)|blq|bql|bloq|blod|bdl|below (?:the )?(?:l?loq|lod|limit)")
 _LIMIT_NAMES = ("loq", "lloq", "lod", "llod", "dl")
 _RECOMMENDED = ("recommended_dose", "recommended dose", "recommended-dose", "recommendeddose")
-_OWN_COLUMNS = ("dose", "efficacy", "toxicity", "source", "lost", "reported", *_RECOMMENDED)
+_ALWAYS_READ = ("dose", "efficacy", "toxicity", "source", "lost", "reported", *_RECOMMENDED)
 
 
 class TrialLog(NamedTuple):
@@ -70,7 +70,7 @@ class Record(NamedTuple):
     def unused_columns(self, config: Config) -> tuple[str, ...]:
         """The columns that have no bearing on the doses, apart from any that a workbook hides."""
         read = [*context_columns(config), *order_columns(self.table), patient_column(self.table, config)]
-        keys = {*map(key, filter(None, read)), *_OWN_COLUMNS}
+        keys = {*map(key, filter(None, read)), *_ALWAYS_READ}
         return tuple(n for n in self.table.names if key(n) not in keys and n not in self.table.hidden_names)
 
 
@@ -133,7 +133,7 @@ def read_record(record: Tabular, config: Config) -> Record:
 
 
 def read_patients(
-    patients: Tabular, config: Config, record: Record, roster: Roster | None = None
+    patients: Tabular, config: Config, record: Record, roster: Roster
 ) -> tuple[Contexts, Patients | None]:
     """The new patients, without any that a workbook hides, and who they are if the config names their column.
 
@@ -154,7 +154,7 @@ def read_patients(
     if name is not None and who is not None:
         if (twice := repeated(who.index)).any():
             table.refuse(name, twice, "the patient is listed twice; ask for one dose at a time")
-        refuse_lookalikes(table, name, who, roster or Roster())
+        refuse_lookalikes(table, name, who, roster)
         return table, who
     for column in unexplained_ids(table, config):
         if column in record.table:
@@ -226,7 +226,7 @@ def _recommended(table: Table, name: str) -> Floats:
         return table.numbers(name, may_be_blank=True)
     except TableError:
         cells, index = distinct(table.column(name))
-        return np.array([float(bare(cell).replace(",", ".")) if is_number(cell) else np.nan for cell in cells])[index]
+        return np.array([*map(as_number, cells)])[index]
 
 
 def _zero_if_undosed(outcomes: Floats, dose: Floats) -> Floats:

@@ -72,7 +72,7 @@ def bounded_exp(power: float) -> float:
 
 @inline
 def reading_at(outlook: Outlook, logarithmic: bool, margin: float, effect: float) -> float:
-    """The bound on the reading at a dose. With no margin, it is the median."""
+    """The bound on the reading at a dose. With no margin and no surprise, it is the median."""
     margin = _widened(outlook, margin)
     if not logarithmic or effect == 0.0:
         return effect * (outlook.response + margin * width_at(outlook, 0.0))

@@ -78,12 +78,12 @@ def _safe_dose(
     """The dose that the bound allows, or the fallback; and the bound."""
     z = outlook.spread * margin(scores, settings.delta, level, settings.early_quantile)
     bound = bound_for(outlook, settings.logarithmic, z, rule.threshold)
-    least = seen.least
-    if max(dose_within(rule, bound), least) < seen.fallback:
+    safe, least = dose_within(rule, bound), seen.least
+    if max(safe, least) < seen.fallback:
         z = outlook.spread * plain_margin(scores, settings.delta, level, settings.normal_quantile)
         plain = dose_within(rule, bound_for(at_face_value(outlook), settings.logarithmic, z, rule.threshold))
         least = max(least, min(seen.fallback, plain))
-    return _at_least(dose_within(rule, bound), least), bound
+    return _at_least(safe, least), bound
 
 
 @inline
