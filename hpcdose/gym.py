@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .arrays import Floats
 from .errors import ConfigError, OutcomeError, refusal
 from .extras import needs
-from .kernels.backend.compile import Floats
 from .kernels.codes import Status
 from .kernels.rule import LARGEST_COVARIATE
 from .settings.checks import count, floats, positive

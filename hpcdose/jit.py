@@ -17,9 +17,10 @@ import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
+from .arrays import Floats
 from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
-from .kernels.backend.compile import BUILD, Floats, borrowing
+from .kernels.backend.compile import BUILD, borrowing
 from .kernels.backend.inlining import inline
 from .kernels.backend.records import part
 from .kernels.backend.simd import compiles_to

@@ -8,8 +8,9 @@ from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from .arrays import Floats
 from .errors import ConfigError
-from .kernels.backend.compile import Floats, cached
+from .kernels.backend.compile import cached
 from .kernels.codes import Source
 from .policy.config import Config, for_encoded_contexts
 from .settings.checks import function, one_of

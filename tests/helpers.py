@@ -9,6 +9,7 @@ import numpy as np
 
 import hpcdose as hd
 
+ROOT = Path(__file__).parents[1]
 DIM = 3
 SLOPES = np.random.default_rng(7).uniform(-0.5, 0.5, (12, DIM))
 

@@ -11,7 +11,7 @@ import hpcdose
 ROOT = Path(hpcdose.__file__).parent
 # Each may import from its own row, and from those before it.
 ORDER = [
-    "version kernels",
+    "version arrays kernels",
     "errors extras files settings tables",
     "models",
     "policy jit",

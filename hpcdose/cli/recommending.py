@@ -9,9 +9,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from ..arrays import Floats
 from ..errors import DosingError
 from ..files import marked, refuse_to_overwrite
-from ..kernels.backend.compile import Floats
 from ..policy.config import covariate_columns
 from ..policy.design_files import read_design
 from ..reports.wording import DISCLAIMER, promise

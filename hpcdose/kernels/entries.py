@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..arrays import Codes, Flags, Floats, Ints
 from . import step
-from .backend.compile import Codes, Flags, Floats, Ints, borrowing, exactly
+from .backend.compile import borrowing, exactly
 from .backend.inlining import allocating, inline
 from .codes import Status
 from .messages import Choice

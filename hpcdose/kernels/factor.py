@@ -4,7 +4,7 @@ W is stored by rows, with zeros that pad it to whole tiles of 4 rows by one vect
 time keep the sums in registers for a small W, and stream a large one through the cache once.
 """
 
-from .backend.compile import Floats
+from ..arrays import Floats
 from .backend.inlining import inline
 from .backend.lanes import LANES, Lanes, fma, fold, load, repeat, splat, store, total
 

@@ -2,7 +2,7 @@
 
 import math
 
-from .backend.compile import Floats
+from ..arrays import Floats
 from .backend.inlining import inline
 from .backend.records import record
 from .codes import Status

@@ -7,8 +7,8 @@ of the dosing order is not. This is the one place that keeps that order, for `Tr
 import math
 from typing import NamedTuple
 
+from ..arrays import Floats
 from . import step
-from .backend.compile import Floats
 from .backend.inlining import called, inline
 from .backend.records import part, record
 from .codes import Status

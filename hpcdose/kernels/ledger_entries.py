@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
+from ..arrays import Flags, Floats, Ints
 from . import step
-from .backend.compile import Flags, Floats, Ints, borrowing, exactly
+from .backend.compile import borrowing, exactly
 from .backend.inlining import inline
 from .codes import Status
 from .entries import Choices, Decided, Entries, RowsDone, learner_of, plainly, write_choice

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .backend.compile import Floats
+from ..arrays import Floats
 from .codes import Reason, Status
 
 # What stopped a dose. BY_ENTRY + j is the group that entry j of the context puts the patient in.

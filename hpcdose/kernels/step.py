@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .backend.compile import Floats
+from ..arrays import Floats
 from .backend.inlining import inline, method
 from .backend.lanes import padded
 from .backend.records import part, unwritable

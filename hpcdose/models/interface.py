@@ -5,8 +5,8 @@ from typing import ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import ContextError, FileError
-from ..kernels.backend.compile import Floats
 from ..kernels.step import KernelType
 from ..settings.checks import floats
 from ..settings.doses import Shape

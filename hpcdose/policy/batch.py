@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import Floats, read_only
 from ..errors import ContextError, refusal
-from ..kernels.backend.compile import Floats, read_only
 from ..kernels.backend.lanes import aligned_zeros
 from ..kernels.codes import Source
 from ..kernels.entries import Choices

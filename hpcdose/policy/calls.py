@@ -5,8 +5,8 @@ import weakref
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import DosingError, refusal
-from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source, Status
 from ..kernels.entries import Decided
 from ..kernels.rule import rule_of

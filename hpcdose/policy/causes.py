@@ -2,7 +2,7 @@
 
 import bisect
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..kernels.messages import BY_ENTRY, EVERYONE, FIRST_VISITS, RETURN_VISITS, STOPPED
 from ..kernels.rule import rule_of
 from ..settings.covariates import Categorical, Numeric, width

@@ -8,8 +8,8 @@ from typing import cast
 import attrs
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import ConfigError, shown
-from ..kernels.backend.compile import Floats
 from ..kernels.backend.lanes import padded
 from ..kernels.rule import RULE_SIZE, rule_of
 from ..models import Model, storage_for

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 
-from ..kernels.backend.compile import Codes, Floats
+from ..arrays import Codes, Floats
 from ..kernels.codes import Reason
 
 _REASONS = tuple(Reason)

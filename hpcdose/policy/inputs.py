@@ -8,9 +8,9 @@ from typing import NamedTuple, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import Flags, Floats
 from ..errors import ConfigError, ContextError, OutcomeError, TableError, refusal, shown
 from ..files import PathLike
-from ..kernels.backend.compile import Flags, Floats
 from ..kernels.codes import Source, Status
 from ..models.interface import Growing
 from ..settings.checks import floats

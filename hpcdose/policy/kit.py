@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..kernels.entries import entries_for
 from ..models import Model, storage_for
 from ..models.interface import Batching, Grouping, Growing

@@ -6,7 +6,7 @@ from typing import Self, cast
 import attrs
 import numpy as np
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..kernels.guards import braked
 from ..kernels.rule import rule_of
 from ..models import Fit

@@ -7,9 +7,9 @@ from pathlib import Path
 import attrs
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import ConfigError, FileError, shown
 from ..files import PathLike, as_path, reading, replacing
-from ..kernels.backend.compile import Floats
 from ..settings.checks import one_of
 from ..settings.doses import Proportional
 from ..settings.plain import Plain, build, describe, difference, holds_code

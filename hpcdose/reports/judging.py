@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.backend.compile import Floats, Ints
+from ..arrays import Floats, Ints
 from ..settings.noise import normal_quantile
 from ..simulation.designs import FixedDose, Oracle, config_of
 from ..simulation.results import Estimate, Result

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from .checks import Numbers, checked, each, not_negative, number, parsed, positive, probability
 from .noise import Noise
 

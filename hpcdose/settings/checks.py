@@ -11,8 +11,8 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from ..arrays import Floats
 from ..errors import ConfigError, DosingError, LimitError, shown
-from ..kernels.backend.compile import Floats
 
 T = TypeVar("T")
 Real: TypeAlias = float | np.floating | np.integer

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, assert_never
 import attrs
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import ConfigError, LimitError
-from ..kernels.backend.compile import Floats
 from ..kernels.rule import PRINTING_ERROR, as_given, effect_of
 from .checks import Numbers, between, checked, each, parsed, positive
 

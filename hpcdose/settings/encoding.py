@@ -10,8 +10,8 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import TableError
-from ..kernels.backend.compile import Floats
 from ..tables.cells import BLANKS, TEXT, Column, category_key, distinct, key
 from ..tables.table import Table, as_row
 from .covariates import Categorical, Covariate, Intercept, Numeric, width

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import attrs
 import numpy as np
 
+from ..arrays import Floats, Ints, read_only
 from ..errors import ConfigError, shown
-from ..kernels.backend.compile import Floats, Ints, read_only
 from ..policy.config import Config
 from ..settings.seeds import generator
 from .noise_laws import noise_from

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..kernels.backend.compile import Floats, Ints
+from ..arrays import Floats, Ints
 
 FEWEST = 10
 

@@ -7,8 +7,8 @@ from typing import cast
 
 import numpy as np
 
+from ..arrays import Floats, read_only
 from ..errors import OutcomeError, shown
-from ..kernels.backend.compile import Floats, read_only
 from ..kernels.codes import Reason, Source
 from ..kernels.ledger import UNNAMED
 from ..policy.batch import NO_DRAWS

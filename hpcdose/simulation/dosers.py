@@ -6,8 +6,8 @@ from typing import Protocol, assert_never
 
 import numpy as np
 
+from ..arrays import Floats, read_only
 from ..errors import OutcomeError, refusal
-from ..kernels.backend.compile import Floats, read_only
 from ..kernels.entries import RowsDone
 from ..kernels.ledger import rewind
 from ..policy.batch import NO_DRAWS, pieces

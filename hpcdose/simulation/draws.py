@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..kernels.backend.compile import Floats, Ints, kernel
+from ..arrays import Floats, Ints
+from ..kernels.backend.compile import kernel
 
 # Fewer normals than this do not repay the start of a thread.
 _FEWEST_IN_KERNEL = 30_000

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.backend.compile import Flags, Floats, Ints, kernel
+from ..arrays import Flags, Floats, Ints
+from ..kernels.backend.compile import kernel
 from ..policy.config import Config, cuts_of
 from ..settings.covariates import Categorical, Numeric
 from ..tables.table import key

@@ -10,8 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..arrays import Codes, Floats, Ints, read_only
 from ..kernels import ledger, step
-from ..kernels.backend.compile import Codes, Floats, Ints, borrowing, read_only
+from ..kernels.backend.compile import borrowing
 from ..kernels.backend.inlining import inline, method
 from ..kernels.codes import Status
 from ..kernels.entries import RowsDone, learner_of

@@ -6,7 +6,7 @@ from typing import TypeAlias, assert_never
 import attrs
 import numpy as np
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..settings.checks import between, checked, parsed, positive
 from ..settings.noise import Gaussian, normal_quantile
 

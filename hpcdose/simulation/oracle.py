@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Floats, read_only
 from ..errors import OutcomeError
-from ..kernels.backend.compile import Floats, kernel, read_only
+from ..kernels.backend.compile import kernel
 from ..kernels.rule import ROUNDING_GUARD, fraction_for, round_down
 from ..policy.config import Config
 from .blocks import bound_of

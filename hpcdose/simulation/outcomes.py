@@ -5,8 +5,9 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import OutcomeError, shown
-from ..kernels.backend.compile import Floats, kernel
+from ..kernels.backend.compile import kernel
 from ..kernels.backend.inlining import inline, method
 from ..kernels.rule import count_up_to, effect_of
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
+from ..arrays import Ints
 from ..errors import ConfigError, LimitError
-from ..kernels.backend.compile import Ints
 from ..settings.checks import checked, count, number, one_of, parsed, text, up_to
 from ..settings.plain import Plain, describe
 from ..settings.seeds import parse_seed

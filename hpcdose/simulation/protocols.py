@@ -10,8 +10,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..arrays import Flags, Floats, Ints, read_only
 from ..errors import ConfigError, ContextError, LimitError, OutcomeError, shown
-from ..kernels.backend.compile import Flags, Floats, Ints, read_only
 from ..kernels.codes import Source
 from ..policy.config import Config
 from ..settings.checks import LARGEST, between, checked, each, floats, function, number, one_of, parsed, positive

@@ -7,8 +7,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import Floats
 from ..errors import ConfigError
-from ..kernels.backend.compile import Floats
 from ..models.linear.ellipsoid import paper_radius
 from ..models.linear.model import Linear
 from ..policy.config import Config

@@ -10,8 +10,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import Flags, Floats, Ints
 from ..errors import ConfigError, OutcomeError, TableError, shown
-from ..kernels.backend.compile import Flags, Floats, Ints
 from ..policy.config import Config, context_columns, context_length, covariate_columns, cuts_of
 from ..policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
 from ..settings.checks import floats, one_of

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
-from ..kernels.backend.compile import Codes, Floats, Ints
+from ..arrays import Codes, Floats, Ints
 from ..settings.checks import count
 from ..settings.plain import Plain
 from .designs import Design

@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import Flags, Floats, Ints, read_only
 from ..errors import ConfigError
-from ..kernels.backend.compile import Flags, Floats, Ints, read_only
 from ..models import Model
 from ..policy.config import Config
 from ..settings.checks import between, checked, count, one_of, parsed, positive, up_to

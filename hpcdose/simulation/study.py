@@ -11,9 +11,9 @@ from typing import TypeVar
 import attrs
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import ConfigError
 from ..files import PathLike, as_path, make_folder, replacing
-from ..kernels.backend.compile import Floats
 from ..policy.state_files import checksum
 from ..settings.checks import checked, each, one_of, parsed, text, up_to
 from ..settings.plain import describe

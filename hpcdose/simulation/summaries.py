@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..kernels.backend.compile import Floats, Ints
+from ..arrays import Floats, Ints
 from ..settings.plain import describe
 from . import tally
 from .designs import Custom, Design, FixedDose, config_of

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.backend.compile import Flags, Floats, Ints, kernel
+from ..arrays import Flags, Floats, Ints
+from ..kernels.backend.compile import kernel
 from ..kernels.backend.inlining import inline
 from ..kernels.codes import Reason
 from ..settings.doses import Doses

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
+from ..arrays import Flags, Floats
 from ..errors import ConfigError, DosingError, shown
-from ..kernels.backend.compile import Flags, Floats
 from ..policy.config import context_length, for_encoded_contexts
 from ..settings.seeds import generator
 from . import tally

@@ -7,8 +7,9 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..arrays import Floats, Ints, read_only
 from ..errors import ConfigError, LimitError, shown
-from ..kernels.backend.compile import Floats, Ints, kernel, read_only
+from ..kernels.backend.compile import kernel
 from ..settings.checks import between, checked, parsed, up_to
 from ..settings.noise import normal_quantile
 from .blocks import drawn, form_of, join, spans, take

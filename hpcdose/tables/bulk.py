@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..kernels.backend.compile import Flags
+from ..arrays import Flags
 from .cells import TEXT, Column
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.backend.compile import Ints
+from ..arrays import Ints
 
 TEXT = np.dtypes.StringDType()
 Column: TypeAlias = NDArray[np.generic]

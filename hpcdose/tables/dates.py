@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.backend.compile import Flags, Floats, Ints
+from ..arrays import Flags, Floats, Ints
 from .cells import BLANKS, TEXT, Column, as_number, distinct, is_number, key
 from .table import Table
 

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..arrays import Ints
 from ..errors import LimitError, shown
-from ..kernels.backend.compile import Ints
 from ..settings.checks import each, number, text
 from .cells import category_key, labels
 from .table import Table

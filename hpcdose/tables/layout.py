@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import LimitError, TableError, shown
-from ..kernels.backend.compile import Floats
 from .cells import BLANKS, bare, is_number, key
 from .table import MOST_ROWS, Table
 

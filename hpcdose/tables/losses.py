@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import DosingError, shown
 from ..files import read_text
-from ..kernels.backend.compile import Floats
 from ..kernels.rule import PRINTING_ERROR
 from .cells import NO, UNKNOWNS, YES, as_number, category_key, distinct, is_number, key, with_point
 from .delimited import parse_delimited

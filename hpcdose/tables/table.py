@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 from numpy.typing import NDArray
 
+from ..arrays import Flags, Floats, Ints
 from ..errors import FileError, LimitError, TableError, shown, suggestion
 from ..files import PathLike, as_path
-from ..kernels.backend.compile import Flags, Floats, Ints
 from .cells import BLANKS, GROUPED, NUMBER, TEXT, UNKNOWNS, Column, bare, decimal_marks, distinct, is_number
 from .cells import category_key as category_key
 from .cells import key as key

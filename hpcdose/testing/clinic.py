@@ -9,8 +9,8 @@ from typing import assert_never
 import attrs
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import DosingError
-from ..kernels.backend.compile import Floats
 from ..kernels.codes import Source
 from ..kernels.guards import braked, watch
 from ..kernels.rule import rule_of

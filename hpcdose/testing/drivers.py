@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..kernels.codes import Source
 from ..policy import calls
 from ..policy.config import Config

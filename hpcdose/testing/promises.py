@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..kernels.codes import Source
 from ..models.guarantees import EachRisk
 from ..policy.config import Config, shape

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from scipy.special import betaincinv, logsumexp
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..settings.checks import count, probability
 
 # The shares of their wealth that the bettors stake, and the wealth that each starts with.

@@ -10,7 +10,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.vendor.pretty import RepresentationPrinter
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..models import Model
 from ..models.calibrated.model import Calibrated
 from ..models.finite.model import Candidates, Finite

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..arrays import Flags, Floats, Ints
 from ..errors import ConfigError, TableError, shown
-from ..kernels.backend.compile import Flags, Floats, Ints
 from ..policy.config import Config
 from ..policy.inputs import Tabular, opened
 from ..settings.checks import one_of, positive, probability

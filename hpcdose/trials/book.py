@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..kernels.backend.compile import Floats
+from ..arrays import Floats
 from ..kernels.backend.records import dtype_of
 from ..kernels.guards import LIMITS_SIZE, limits_of
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of

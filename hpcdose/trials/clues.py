@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from ..kernels.backend.compile import Flags, Floats, Ints
+from ..arrays import Flags, Floats, Ints
 from ..tables.cells import distinct, key
 from ..tables.dates import date_readings, holds_dates, times_of_day
 from ..tables.table import Table

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arrays import Flags, Floats, Ints
 from ..errors import TableError, shown
-from ..kernels.backend.compile import Flags, Floats, Ints
 from ..tables.cells import BLANKS, Column, category_key, distinct, key, labels
 from ..tables.dates import date_readings, dates_in, whole_days
 from ..tables.table import SOURCES, Table

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..arrays import Floats
 from ..errors import shown
-from ..kernels.backend.compile import Floats
 from ..policy.config import Config
 from ..policy.inputs import Rows
 from ..tables.table import listed

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
+from ..arrays import Floats, Ints
 from ..errors import refusal
-from ..kernels.backend.compile import Floats, Ints
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
 from ..kernels.rule import rule_of

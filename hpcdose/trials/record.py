@@ -6,8 +6,8 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
+from ..arrays import Flags, Floats
 from ..errors import TableError, shown
-from ..kernels.backend.compile import Flags, Floats
 from ..kernels.rule import PRINTING_ERROR
 from ..policy.config import Config, context_columns
 from ..policy.inputs import Contexts, Tabular, opened

@@ -6,8 +6,8 @@ from typing import cast
 
 import numpy as np
 
+from ..arrays import Floats, Ints
 from ..errors import ConfigError, ContextError, TableError, shown
-from ..kernels.backend.compile import Floats, Ints
 from ..kernels.ledger import LOST, UNNAMED
 from ..policy.config import Config, context_columns
 from ..policy.inputs import Rows, parse_rows

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..arrays import Floats, Ints
 from ..errors import ContextError, LimitError, OutcomeError, refusal, shown
-from ..kernels.backend.compile import Floats, Ints
 from ..kernels.codes import Reason, Status
 from ..kernels.guards import is_placebo
 from ..kernels.ledger import PENDING, UNNAMED

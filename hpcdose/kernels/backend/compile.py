@@ -10,23 +10,15 @@ import hashlib
 from collections.abc import Callable, Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
-from typing import ParamSpec, TypeAlias, TypeVar, cast, get_args, get_origin
+from typing import ParamSpec, TypeVar, cast, get_args, get_origin
 
 import numba
-import numpy as np
 from numba import types
 from numba.core import codegen, config
 from numba.core.caching import FunctionCache
-from numpy.typing import NDArray
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Scalar = TypeVar("Scalar", bound=np.generic)
-
-Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
-Codes: TypeAlias = NDArray[np.int8]
 
 _STRICT = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -114,10 +106,3 @@ def exactly(function: Callable[P, R], variant: str) -> Callable[P, R]:
 def _keep(owner: object, entry_point: object) -> object:
     """Hold on to the dispatcher, which owns the machine code."""
     return entry_point
-
-
-def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
-    """A read-only view: one flavour of array, so one compilation, whatever the caller passed."""
-    view = array.view()
-    view.setflags(write=False)
-    return view

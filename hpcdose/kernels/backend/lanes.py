@@ -10,8 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...arrays import Floats
 from . import simd
-from .compile import Floats, has_feature
+from .compile import has_feature
 from .inlining import inline
 
 LANES = 8

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .compile import Floats
+from ...arrays import Floats
 from .lanes import padded
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 import numpy as np
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from .forecaster import PRIOR_BEND
 from .groups import BY_SIDE, BY_VISIT, Groups, Table, level_for, tables_in
 from .layout import Memory, forecaster_of, groups_of, progress_of, settings_of

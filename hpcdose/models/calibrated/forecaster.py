@@ -6,7 +6,7 @@ One forecaster serves first visits, and another serves return visits.
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part
 from .curve import Outlook, descent_for, width_at

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from ...arrays import Floats
 from ...errors import FileError
-from ...kernels.backend.compile import Floats
 from ...kernels.factor import tiled
 from ..interface import Learnt, field
 from .groups import MOST_DEBT, level_for

@@ -7,7 +7,7 @@ and those of the config's groupings.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
 from ...kernels.messages import BY_ENTRY, EVERYONE, FIRST_VISITS, RETURN_VISITS, Patient

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason, Status
 from ...kernels.guards import limits_of

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
 from .forecaster import Forecaster, forecaster_at, forecaster_size

@@ -6,8 +6,8 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
+from ...arrays import Floats
 from ...errors import ConfigError
-from ...kernels.backend.compile import Floats
 from ...settings.checks import LARGEST, between, checked, parsed, positive, up_to
 from ..guarantees import OverdoseCount
 from ..interface import Truth

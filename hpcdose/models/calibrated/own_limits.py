@@ -2,7 +2,7 @@
 
 import math
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.messages import Patient
 from ...kernels.rule import Rule, dose_within, next_level

@@ -2,7 +2,7 @@
 
 import math
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.records import part
 from .curve import Outlook

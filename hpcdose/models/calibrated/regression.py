@@ -7,7 +7,7 @@ their units do not matter. A change of ridge is a rank-one update of the factor,
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import LANES, add_scaled, padded
 from ...kernels.backend.records import part, record

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ...arrays import Floats
 from ...errors import FileError
-from ...kernels.backend.compile import Floats
 from ...kernels.factor import tiled
 from ..interface import Fields, Learnt, field
 from .format_one import migrate

@@ -6,7 +6,7 @@ Only the largest are kept, so the space is the same whatever the risk.
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
 

@@ -7,8 +7,8 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
+from ...arrays import Floats
 from ...errors import ConfigError
-from ...kernels.backend.compile import Floats
 from ...kernels.step import KernelType, block_of
 from ...settings.noise import normal_quantile
 from ..interface import Grouping, Learnt, Start, Terms

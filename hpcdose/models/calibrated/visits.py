@@ -1,6 +1,6 @@
 """What is remembered of a named patient, and how a return visit differs from their past."""
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
 from .regression import Regression, column_at, held_to_range, net_slope, responses_of

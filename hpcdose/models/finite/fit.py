@@ -4,8 +4,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...arrays import Ints
 from ...errors import refusal
-from ...kernels.backend.compile import Ints
 from ...kernels.codes import Status
 from ..interface import vector
 from .model import Candidates

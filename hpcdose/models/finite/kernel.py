@@ -6,7 +6,8 @@ Here x holds the candidates' values at the context: efficacy's, then toxicity's.
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats, borrowing
+from ...arrays import Floats
+from ...kernels.backend.compile import borrowing
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Status

@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...arrays import Floats, read_only
 from ...errors import ContextError, refusal
-from ...kernels.backend.compile import Floats, read_only
 from ...kernels.codes import Status
 from ...kernels.rule import LARGEST_COVARIATE
 from ...settings.assumptions import Confidence, Tight

@@ -5,8 +5,8 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
+from ...arrays import Floats
 from ...errors import ConfigError, LimitError, refusal
-from ...kernels.backend.compile import Floats
 from ...kernels.codes import Status
 from ...kernels.step import KernelType, block_of, resized
 from ...settings.assumptions import Tight

@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.rule import rule_of
 from ...kernels.step import block_of
 from ...settings.assumptions import Signal, prior_of

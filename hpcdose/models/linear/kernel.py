@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import LANES, add_scaled, dot, equal, fma, load, load_rest, padded, splat, store, total
 from ...kernels.backend.records import part, record

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from ...arrays import Floats
 from ...errors import ConfigError
-from ...kernels.backend.compile import Floats
 from ...settings.assumptions import Confidence, Paper, Signal, Tight, prior_of
 from ...settings.checks import checked, parsed, up_to
 from ..guarantees import EachRisk, each_risk

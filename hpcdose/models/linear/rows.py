@@ -6,7 +6,8 @@ This is far quicker than the single patient's projection, which has the covariat
 import math
 from typing import TypeAlias
 
-from ...kernels.backend.compile import Floats, borrowing
+from ...arrays import Floats
+from ...kernels.backend.compile import borrowing
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import (
     WIDE,

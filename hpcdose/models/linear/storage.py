@@ -6,7 +6,7 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
-from ...kernels.backend.compile import Floats
+from ...arrays import Floats
 from ...kernels.backend.lanes import aligned_zeros, padded
 from ...kernels.factor import tiled
 from ...kernels.step import KernelType, block_of

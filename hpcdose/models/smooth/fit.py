@@ -6,8 +6,8 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...arrays import Floats
 from ...errors import refusal
-from ...kernels.backend.compile import Floats
 from ...kernels.rule import rule_of
 from ...kernels.step import block_of
 from ..interface import vector

@@ -8,7 +8,8 @@ A row holds the context, both outcomes, their weight, both entries of L⁻¹y, a
 import math
 from typing import NamedTuple
 
-from ...kernels.backend.compile import Floats, borrowing
+from ...arrays import Floats
+from ...kernels.backend.compile import borrowing
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.lanes import dot, padded
 from ...kernels.backend.records import part, record

@@ -7,8 +7,8 @@ from typing import ClassVar, TypeAlias
 import attrs
 import numpy as np
 
+from ...arrays import Floats
 from ...errors import ConfigError
-from ...kernels.backend.compile import Floats
 from ...settings.assumptions import Signal, Tight
 from ...settings.checks import Numbers, checked, each, number, parsed, positive, up_to
 from ..guarantees import EachRisk, each_risk

@@ -9,7 +9,8 @@ import weakref
 
 import numpy as np
 
-from ...kernels.backend.compile import Floats, borrowing
+from ...arrays import Floats
+from ...kernels.backend.compile import borrowing
 from ...kernels.backend.inlining import inline
 from ...kernels.rule import rule_of
 from ...kernels.step import block_of, block_start

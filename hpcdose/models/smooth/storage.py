@@ -5,8 +5,8 @@ from typing import ClassVar
 import attrs
 import numpy as np
 
+from ...arrays import Floats, Ints
 from ...errors import ConfigError, FileError
-from ...kernels.backend.compile import Floats, Ints
 from ...kernels.rule import LARGEST_COVARIATE, LARGEST_OUTCOME, rule_of
 from ...kernels.step import KernelType, block_of
 from ...settings.checks import count

@@ -3,11 +3,11 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import attrs
 import numpy as np
 import pytest
+from helpers import ROOT
 
 import hpcdose as hd
 
@@ -91,7 +91,7 @@ def test_propofol_with_each_patients_own_curve(data, noise, limit, least):
 
 
 def test_the_comparison_of_designs_runs(data, tmp_path):
-    script = Path(__file__).parents[1] / "scripts" / "compare_designs.py"
+    script = ROOT / "scripts" / "compare_designs.py"
     command = [sys.executable, script, "--data", data, "--figures", tmp_path, "--trials", "100"]
     rows = [line.split(" | ") for line in subprocess.check_output(command, encoding="utf-8").splitlines()]
     (boin,) = (row for row in rows if row[:2] == ["| 36", "BOIN"])

@@ -3,12 +3,11 @@
 import json
 import pickle
 import subprocess
-from pathlib import Path
 
 import attrs
 import numpy as np
 import pytest
-from helpers import MODELS, config, linear, patients, play, python_command, run_python, trained
+from helpers import MODELS, ROOT, config, linear, patients, play, python_command, run_python, trained
 
 import hpcdose as hd
 from hpcdose.policy.state_files import FORMAT_VERSION, checksum
@@ -41,7 +40,7 @@ def test_a_fresh_state_and_every_option_survive(model, tmp_path):
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", MODELS)
 def test_a_file_of_every_format_version_still_opens(version, name):
-    folder = Path(__file__).parent / "data" / f"format-{version}"
+    folder = ROOT / "tests" / "data" / f"format-{version}"
     state = hd.load(folder / f"{name}.json", config=config(MODELS[name]) if "finite" in name else None)
     curve = hd.Proportional() if version == 1 else None  # no curve was learnt then
     assert (state.config, state.counts.patients) == (config(MODELS[name], curve=curve), 12)
@@ -49,7 +48,7 @@ def test_a_file_of_every_format_version_still_opens(version, name):
     assert hd.decide(state, [0.6, 0, 0.8], rng=np.random.default_rng(0)).toxicity_bound == pytest.approx(bounds[name])
 
 
-CALIBRATED_1 = Path(__file__).parent / "data" / "format-1" / "calibrated.json"
+CALIBRATED_1 = ROOT / "tests" / "data" / "format-1" / "calibrated.json"
 
 
 def test_the_config_of_a_migrated_state_loads_it_after_every_save(tmp_path):

@@ -4,12 +4,11 @@ import ast
 import math
 import runpy
 import types
-from pathlib import Path
 
 import attrs
 import numpy as np
 import pytest
-from helpers import MODELS, config, linear, signal
+from helpers import MODELS, ROOT, config, linear, signal
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -252,5 +251,5 @@ def test_the_binomial_interval_is_exact():
 
 
 def test_every_planted_fault_still_fits_the_code():
-    script = runpy.run_path(str(Path(__file__).parents[1] / "scripts" / "plant_faults.py"))
+    script = runpy.run_path(str(ROOT / "scripts" / "plant_faults.py"))
     assert all(ast.parse(script["planted"](fault)).body for fault in script["FAULTS"].values())
