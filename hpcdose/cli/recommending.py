@@ -109,7 +109,7 @@ def _texts(numbers: Floats, form: Callable[[float], str], mark: str = ".") -> li
 
 def _figures(advice: Recommendation, rows: slice = slice(None), mark: str = ".") -> dict[str, list[str]]:
     figures = {"recommended_dose": _texts(advice.decisions.dose[rows], rounded_down, mark)}
-    for name in _READINGS[: 2 if advice.state.config.patient is None else 4]:
+    for name in _READINGS[: 2 if not advice.state.config.patient else 4]:
         figures[name] = _texts(getattr(advice, name)[rows], ("{:.6g}" if "last" in name else "{:.3g}").format, mark)
     return figures
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Literal, cast
 
 import attrs
 import numpy as np
@@ -55,6 +55,10 @@ def _groups(given: object, name: str) -> dict[str, tuple[float, ...]]:
     return groups
 
 
+def _column_or_false(given: object, name: str) -> str | Literal[False]:
+    return False if given is False else text(given, f"{name}, unless it is False,")
+
+
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Config:
     """A design: what to promise, and what to assume. Its `guarantee` says exactly what is promised.
@@ -70,7 +74,10 @@ class Config:
         covariates: The columns that make up a context. With them, every call takes named rows and tables.
         groups: More groups to protect: columns whose values are the groups, or a dict from each column to the
             points at which to cut it. Each category of a covariate, and each side of a 0/1 one, already is one.
-        patient: The column that says who each row is about, if patients can come back.
+        patient: The column that says who each row is about, if patients can come back. False says that nobody does.
+        order: The column of dates or numbers that gives a record's dosing order, or `"rows"` if its rows are
+            already in that order. By default it is `sequence` or `date`.
+        day_first: Whether a date such as 01/02/2026 has its day first. It is needed only where the dates do not show.
 
     Example:
         >>> config = hd.Config(
@@ -92,7 +99,9 @@ class Config:
     brake: Brake | None = attrs.field(factory=Brake)
     covariates: Sequence[Covariate | str] = attrs.field(default=(), metadata=parsed(parse_covariates))
     groups: By = attrs.field(default=(), hash=False, metadata=parsed(_groups))
-    patient: str | None = attrs.field(default=None, metadata=parsed(text))
+    patient: str | Literal[False] | None = attrs.field(default=None, metadata=parsed(_column_or_false))
+    order: str | None = attrs.field(default=None, metadata=parsed(text))
+    day_first: bool | None = None
 
     def __attrs_post_init__(self) -> None:
         storage, covariates = storage_for(self.model), named_covariates(self)
@@ -104,7 +113,7 @@ class Config:
             )
         if storage.needs_intercept and covariates and all(map(can_be_zero, covariates)):
             raise ConfigError(f"every covariate is centred or categorical, so {NEEDS_INTERCEPT}")
-        if self.patient is not None and key(self.patient) in map(key, context_columns(self)):
+        if self.patient and key(self.patient) in map(key, context_columns(self)):
             raise ConfigError(f"{shown(self.patient)} names the patient, so it is no covariate or group; remove it")
         fresh_buffer(self)  # the model refuses terms that it cannot keep
 

@@ -99,7 +99,7 @@ def build_any(annotation: object, data: object, where: str) -> object:
     kinds = {kind_of(option): option for option in options if attrs.has(option)}
     if kinds and isinstance(data, str) and str not in options:
         data = {"kind": data}
-    if data is False and type(None) in options:  # TOML has no null
+    if data is False and type(None) in options and not {bool, typing.Literal[False]} & {*options}:  # TOML has no null
         return None
     if isinstance(data, int | float | list) and not {int, str} & {*options}:
         data = _shorthand(kinds, data)

@@ -76,7 +76,7 @@ class Record(NamedTuple):
 
 def patient_column(table: Table, config: Config | None) -> str | None:
     """The column that says who is who: the design's, or else the one in a `Trial`'s own record."""
-    stated = None if config is None else config.patient
+    stated = None if config is None else config.patient or None
     return stated or (next(iter(unexplained_ids(table, config)), None) if _is_a_trials(table) else None)
 
 
@@ -140,7 +140,7 @@ def read_patients(
     They join the `roster` of the record's patients.
     """
     given = opened(patients, config)
-    table, name = as_table(given), config.patient
+    table, name = as_table(given), config.patient or None
     if table is None:
         if name is not None and np.size(given):  # type: ignore[arg-type]
             raise TableError(f"the design has returning patients, so pass the new ones as a table with {shown(name)}")
@@ -175,7 +175,7 @@ def unexplained_ids(table: Table, config: Config | None) -> list[str]:
 def _patients(table: Table, config: Config, stated: str | None) -> Patients | None:
     if stated is not None:
         patients = patients_in(table, stated)
-        if config.patient is not None:
+        if config.patient:
             refuse_unnamed(table, stated, patients)
         return patients
     for name in unexplained_ids(table, config):

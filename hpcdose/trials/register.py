@@ -40,7 +40,7 @@ class Register:
         self.labels: dict[float, str] = {}
         self.carried: dict[str, Column] = {}  # other columns of the record that it began with
         self._as_written: dict[str, tuple[Ints, Column]] = {}  # its cells that say more than the ledger keeps
-        self._id_key = None if config.patient is None else key(config.patient)
+        self._id_key = None if not config.patient else key(config.patient)
         self._covariates = {key(name) for name in context_columns(config)}
 
     def seat_of(self, patient: object) -> int:
@@ -106,7 +106,7 @@ class Register:
 
     def with_ids(self, record: Record) -> Record:
         """The record, with any column of ids taken to name its patients, who may yet come back."""
-        if self.config.patient is not None or not (names := unexplained_ids(record.table, self.config)):
+        if self.config.patient or not (names := unexplained_ids(record.table, self.config)):
             return record
         self.id_column = names[0]
         return record._replace(patients=record.patients or patients_in(record.table, names[0]))
@@ -153,8 +153,8 @@ class Register:
     def write(self, book: Book) -> Table:
         entries, count = book.entries, book.clock.count
         columns: dict[str, Column] = {}
-        if self.config.patient is not None or (entries["patient"] != UNNAMED).any():
-            nobody = "" if self.config.patient is None else NAMELESS
+        if self.config.patient or (entries["patient"] != UNNAMED).any():
+            nobody = "" if not self.config.patient else NAMELESS
             columns[self.id_column] = np.array([*map(str, self.ids), nobody], TEXT)[entries["patient"]]
         columns["sequence"] = np.arange(1, count + 1)
         raw = np.frombuffer(self.contexts[: count * self.row_size]).reshape(count, self.row_size // 8)
