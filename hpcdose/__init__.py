@@ -39,18 +39,16 @@ from .settings.assumptions import Paper, Signal, Tight
 from .settings.covariates import Categorical, Intercept, Numeric
 from .settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
 from .settings.noise import Bounded, Gaussian, KnownNoise, SubGaussian
-from .simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle
-from .simulation.noise_laws import TwoPoint, Uniform
+from .simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle, Policy, regret_bound
 from .simulation.plan import Delay
-from .simulation.protocols import Patients, Policy, Response, Scenario
-from .simulation.regret import regret_bound
-from .simulation.replaying import replay, replay_scenario
 from .simulation.results import Estimate, Result
-from .simulation.scenarios import Assumed, Bump, LogNormal, Replay, Sphere
-from .simulation.simulating import simulate
-from .simulation.study import Study, StudyResults, run_study
-from .simulation.study_files import read_study
-from .simulation.visits import Visits
+from .simulation.scenarios.outcomes import TwoPoint, Uniform
+from .simulation.scenarios.patients import Patients, Response, Scenario
+from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Sphere
+from .simulation.scenarios.tables import Replay, replay_scenario
+from .simulation.scenarios.visits import Visits
+from .simulation.simulating import replay, simulate
+from .simulation.studies.study import Study, StudyResults, read_study, run_study
 from .tables.reading import read_table
 from .tables.table import Table
 from .trials.auditing import Audit, Finding, Verdict, audit

@@ -16,13 +16,13 @@ from .kernels.rule import LARGEST_COVARIATE
 from .settings.checks import count, floats, positive
 from .settings.noise import Gaussian
 from .settings.seeds import generator
-from .simulation.blocks import drawn, with_noise
-from .simulation.outcomes import TrueOutcomes
 from .simulation.plan import MOST_ROUNDS
-from .simulation.protocols import Patients, Scenario
-from .simulation.scenarios import Assumed, Bump, LogNormal, Replay, Sphere
+from .simulation.scenarios.outcomes import TrueOutcomes
+from .simulation.scenarios.patients import Patients, Scenario, drawn, parse_scenario, with_noise
+from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Sphere
+from .simulation.scenarios.tables import Replay
+from .simulation.scenarios.visits import Visits
 from .simulation.simulating import rows_in
-from .simulation.visits import Visits, parse_scenario
 
 with needs("gym"):
     import gymnasium

@@ -14,11 +14,10 @@ from .kernels.backend.compile import cached
 from .kernels.codes import Source
 from .policy.config import Config, for_encoded_contexts
 from .settings.checks import function, one_of
-from .simulation.custom import id_of
-from .simulation.designs import Custom
+from .simulation.designs import Custom, HasDose, Policy, TrialLike, id_of, parse_policy
 from .simulation.plan import tells_ids
-from .simulation.protocols import HasDose, Policy, Scenario, TrialLike, parse_policy
 from .simulation.results import Result
+from .simulation.scenarios.patients import Scenario
 from .simulation.simulating import simulate
 
 __all__ = ["Benchmark", "yardsticks"]

@@ -13,8 +13,8 @@ from ..policy.design_files import design_from
 from ..settings.doses import Power
 from ..settings.noise import Gaussian
 from ..simulation.designs import Design, FixedDose, InExpectation, Oracle
-from ..simulation.protocols import Response, Scenario
-from ..simulation.scenarios import Bump, LogNormal, Sphere
+from ..simulation.scenarios.patients import Response, Scenario
+from ..simulation.scenarios.synthetic import Bump, LogNormal, Sphere
 from ..simulation.simulating import Options, simulate
 from .options import ModelName, ScenarioName, flags, numbers
 

@@ -18,13 +18,12 @@ from ..policy.design_files import design_from, read_design, read_toml
 from ..reports import plots
 from ..reports.report import check_folder, write_report
 from ..settings.doses import Proportional
-from ..simulation.protocols import Scenario, stated_dose
-from ..simulation.replaying import replay_scenario
+from ..simulation.scenarios.patients import Scenario, stated_dose
+from ..simulation.scenarios.tables import replay_scenario
+from ..simulation.scenarios.visits import Visits
 from ..simulation.simulating import Options
 from ..simulation.simulating import simulate as run_trials
-from ..simulation.study import Study, run_study
-from ..simulation.study_files import study_from
-from ..simulation.visits import Visits
+from ..simulation.studies.study import Study, run_study, study_from
 from ..tables.reading import file_and_sheet, read_table
 from ..tables.table import Table, key
 from ..trials.identity import id_columns, order_columns

@@ -13,9 +13,8 @@ from ..files import PathLike, as_path, replacing
 from ..policy.config import Config
 from ..settings.checks import one_of
 from ..settings.plain import describe
-from ..simulation.designs import config_of
+from ..simulation.designs import config_of, has_regret_bound, regret_bound
 from ..simulation.plan import Delay
-from ..simulation.regret import has_regret_bound, regret_bound
 from ..simulation.results import Result, Series
 from .wording import printable
 

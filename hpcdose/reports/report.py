@@ -14,9 +14,9 @@ from ..files import PathLike, as_path, make_folder, marked, refuse_to_overwrite,
 from ..settings.checks import one_of
 from ..simulation.designs import config_of
 from ..simulation.plan import parse_delay
-from ..simulation.pooling import table_of
 from ..simulation.results import DOSE_SHARES, Estimate, Result, visit_rows
-from ..simulation.study import Study, StudyResults
+from ..simulation.studies.pooling import table_of
+from ..simulation.studies.study import Study, StudyResults
 from ..tables.writing import write_csv
 from ..version import __version__
 from . import judging

@@ -9,9 +9,9 @@ from ..policy.config import Config
 from ..settings.plain import FUNCTION, Plain, describe
 from ..simulation.designs import Design, InExpectation, config_of
 from ..simulation.plan import Delay
-from ..simulation.protocols import Scenario
-from ..simulation.scenarios import Replay
-from ..simulation.visits import Visits
+from ..simulation.scenarios.patients import Scenario
+from ..simulation.scenarios.tables import Replay
+from ..simulation.scenarios.visits import Visits
 
 # A kind or a field that is not listed here is shown under its own name.
 _KINDS = {

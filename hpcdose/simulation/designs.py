@@ -3,18 +3,87 @@
 Each takes a config for its threshold, delta and doses, so that all are judged alike.
 """
 
+import inspect
 import math
-from typing import TypeAlias, assert_never, cast
+from collections.abc import Callable, Mapping
+from typing import Protocol, TypeAlias, TypeVar, assert_never, cast, runtime_checkable
 
 import attrs
+import numpy as np
+from numpy.typing import ArrayLike
 
-from ..errors import ConfigError
+from ..arrays import Floats
+from ..errors import ConfigError, shown
+from ..kernels.codes import Source
+from ..kernels.ledger import UNNAMED
 from ..models.guarantees import EachRisk
+from ..models.linear.ellipsoid import paper_radius
 from ..models.linear.model import Linear
 from ..policy.config import Config
-from ..settings.checks import LARGEST, between, checked, parsed
+from ..settings.assumptions import Paper
+from ..settings.checks import LARGEST, between, checked, floats, one_of, parsed, text
 from ..settings.noise import KnownNoise
-from .protocols import parse_policy
+
+S = TypeVar("S")
+
+
+class HasDose(Protocol):
+    @property
+    def dose(self) -> float: ...
+
+
+V = TypeVar("V", bound=HasDose)
+
+
+@runtime_checkable
+class Policy(Protocol[S]):
+    """Anything with hpcdose's three calls: a class, or a module. The `hpcdose` module itself is one.
+
+    `decide` returns anything with a `dose`. `update` returns the next state, and may change the old one.
+    """
+
+    def init(self, config: Config, /) -> S:
+        """The state at the start of a trial under this `config`."""
+
+    def decide(self, state: S, context: Floats, /, *, rng: np.random.Generator | None) -> HasDose:
+        """The dose for the patient with this `context`, from this `state`. Use no randomness but `rng`."""
+
+    def update(
+        self, state: S, context: Floats, /, *, dose: float, efficacy: float, toxicity: float, source: Source
+    ) -> S:
+        """The next `state`, given a patient's `context`, `dose`, its `source`, and their `efficacy` and `toxicity`."""
+
+
+class TrialLike(Protocol[V]):
+    """Anything with the three calls of a `Trial`. `rng` is passed only for Thompson sampling."""
+
+    def decide(self, context: Floats, /, *, patient: str | None, rng: np.random.Generator | None = ...) -> V: ...
+    def report(self, visit: V, /, *, toxicity: float, efficacy: float, dose: float | None = ...) -> None: ...
+    def lose(self, visit: V, /) -> None: ...
+
+
+def parse_policy(given: object, name: str) -> object:
+    """A `Policy`, or else what makes a `TrialLike` from a config."""
+    if isinstance(given, type) and isinstance(given, Policy):
+        if any(inspect.isfunction(inspect.getattr_static(given, call, None)) for call in ("init", "decide", "update")):
+            raise ConfigError(f"{name} is the class {given.__name__}; pass an instance, such as {given.__name__}()")
+    elif not (isinstance(given, Policy) or callable(given)):
+        raise ConfigError(
+            f"{name} must have init, decide and update, or make a trial from a config, as the class Trial does; "
+            f"got {shown(given)}"
+        )
+    return given
+
+
+def start_trial(start: Callable[[Config], TrialLike[V]], config: Config) -> TrialLike[V]:
+    trial = start(config)
+    if not (hasattr(trial, "decide") and hasattr(trial, "report")):
+        raise ConfigError(f"given a config, the policy must return a trial with decide and report, not {shown(trial)}")
+    return trial
+
+
+def id_of(who: int) -> str | None:
+    return None if who == UNNAMED else f"P{who + 1}"
 
 
 @attrs.frozen(field_transformer=checked)
@@ -107,3 +176,46 @@ def config_of(design: Design) -> Config:
             return design.config
         case _:
             assert_never(design)
+
+
+def parse_designs(given: object, name: str) -> dict[str, Design]:
+    if not isinstance(given, Mapping) or not given:
+        raise ConfigError("designs must map at least one name to a design")
+    return {text(label, "a design's name"): one_of(design, "a design", Design) for label, design in given.items()}
+
+
+def has_regret_bound(config: Config) -> bool:
+    model = config.model
+    return (
+        isinstance(model, Linear)
+        and isinstance(model.confidence, Paper)
+        and not (model.is_random or config.doses.levels or model.efficacy.assay_noise or model.toxicity.assay_noise)
+    )
+
+
+def regret_bound(config: Config, rounds: ArrayLike) -> Floats:
+    """A bound on the regret after each number of rounds, which holds while both confidence sets hold the truth.
+
+    It does not cover cohorts, delays, overrides or a brake that has fired.
+
+    Args:
+        config: `Linear` with `Paper` confidence, and no Thompson sampling, dose levels or assay noise.
+        rounds: A number of rounds, or an array of them.
+    """
+    model = one_of(config, "config", Config).model
+    if not isinstance(model, Linear) or not has_regret_bound(config):
+        raise ConfigError(
+            "the regret bound needs Linear with Paper confidence, and no Thompson sampling, dose levels or assay noise"
+        )
+    n, assumed = floats(rounds, "rounds", ConfigError), model.guarantee(config.threshold, config.delta)
+    if not np.all(np.isfinite(n) & (n >= 0)):
+        raise ConfigError("rounds must be finite, and 0 or more")
+    length, growth = assumed.context_bound, assumed.context_bound**2 / model.ridge
+    radius = paper_radius(model.dim, n, growth, assumed.log_inverse_risk)
+    efficacy, toxicity = (
+        signal.noise.scale * radius + math.sqrt(model.ridge) * signal.norm_bound
+        for signal in (model.efficacy, model.toxicity)
+    )
+    largest_benefit = length * (model.efficacy.norm_bound + math.hypot(*model.efficacy.prior or ()))
+    potential = 2 * max(1.0, growth) * n * model.dim * np.log1p(n * growth / model.dim)
+    return np.asarray(2 * (efficacy + largest_benefit * toxicity / config.threshold) * np.sqrt(potential))

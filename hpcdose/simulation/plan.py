@@ -8,15 +8,14 @@ import attrs
 import numpy as np
 
 from ..arrays import Ints
-from ..errors import ConfigError, LimitError
-from ..settings.checks import checked, count, number, one_of, parsed, text, up_to
+from ..errors import LimitError
+from ..settings.checks import checked, count, number, parsed, up_to
 from ..settings.plain import Plain, describe
 from ..settings.seeds import parse_seed
 from ..version import __version__
-from .designs import Custom, Design, config_of
-from .protocols import Policy, Scenario
-from .scenarios import Replay
-from .visits import parse_scenario
+from .designs import Custom, Design, Policy, config_of, parse_designs
+from .scenarios.patients import Scenario, parse_scenario
+from .scenarios.tables import Replay
 
 MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 500_000_000
 MOST_POINTS = 1000
@@ -40,12 +39,6 @@ class Delay:
 
 def parse_delay(given: object, name: str) -> Delay:
     return given if isinstance(given, Delay) else Delay(count(given, name, MOST_WAITING, least=0))
-
-
-def parse_designs(given: object, name: str) -> dict[str, Design]:
-    if not isinstance(given, Mapping) or not given:
-        raise ConfigError("designs must map at least one name to a design")
-    return {text(label, "a design's name"): one_of(design, "a design", Design) for label, design in given.items()}
 
 
 class Points(NamedTuple):

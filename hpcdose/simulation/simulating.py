@@ -7,16 +7,19 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import TypedDict, Unpack, overload
 
+from numpy.typing import ArrayLike
+
 from ..errors import ConfigError
+from ..policy.inputs import Tabular
+from ..tables.groups import By
 from .designs import Design
+from .engine.tasks import Kept, Progress, Sums, execute
 from .plan import Delay, Plan
-from .protocols import Scenario
 from .results import Result
-from .scenarios import Replay
-from .summaries import results_of
-from .tasks import Kept, Sums
-from .visits import Visits
-from .workers import Progress, execute
+from .results.summaries import results_of
+from .scenarios.patients import PROPORTIONAL, Response, Scenario
+from .scenarios.tables import Replay, Stated, replay_scenario
+from .scenarios.visits import Visits
 
 
 class Options(TypedDict, total=False):
@@ -107,3 +110,56 @@ def simulate(
     assert sums is not None
     results = results_of(plan, sums, kept)
     return results if isinstance(designs, Mapping) else results["design"]
+
+
+class ReplayOptions(Options, total=False):
+    toxicity: Stated
+    efficacy: Stated | None
+    dose: ArrayLike | str | None
+    shuffle: bool
+    apart: int
+    by: By
+    response: Response
+
+
+@overload
+def replay(designs: Design, table: Tabular, **options: Unpack[ReplayOptions]) -> Result: ...
+@overload
+def replay(designs: Mapping[str, Design], table: Tabular, **options: Unpack[ReplayOptions]) -> dict[str, Result]: ...
+def replay(
+    designs: Design | Mapping[str, Design],
+    table: Tabular,
+    *,
+    toxicity: Stated = "toxicity",
+    efficacy: Stated | None = None,
+    dose: ArrayLike | str | None = None,
+    shuffle: bool = False,
+    apart: int = 0,
+    by: By = (),
+    response: Response = PROPORTIONAL,
+    **options: Unpack[Options],
+) -> Result | dict[str, Result]:
+    """`simulate` on real patients.
+
+    Args:
+        designs: One design, or a mapping of names to them. If their `patient` names a column, each row is a visit.
+        table: The patients' covariates and outcomes: a file, a data frame, columns by name, or an array of contexts.
+        toxicity: A column's name or an array, at the full dose. For each patient's own curve, a pattern for several
+            columns, such as "drop_{dose}"; an array over `response.doses`; or a function of row index and dose.
+        efficacy: The same for efficacy. By default, the column "efficacy", if there is one.
+        dose: The dose at which each row's outcomes were seen, if it varies. `response` scales them to other doses.
+        shuffle: Whether each trial draws the patients in a new order. Each patient's own visits keep theirs.
+        apart: How many new patients start between one patient's visits.
+        by: More groups to report on, beside the designs' own `groups`, and in the same form.
+        response: How outcomes grow with the dose, and any noise in the reading.
+        **options: Those of `simulate`.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=3, delta=0.05, covariates=["age"])
+        >>> table = {"age": [30, 70], "drop_0.5": [1, 3], "drop_1": [2, 4]}
+        >>> hd.replay(hd.FixedDose(config, dose=0.75), table, toxicity="drop_{dose}").overdose_rate.mean
+        0.5
+    """
+    columns = {"toxicity": toxicity, "efficacy": efficacy, "dose": dose}
+    scenario = replay_scenario(designs, table, shuffle=shuffle, apart=apart, by=by, response=response, **columns)  # type: ignore[arg-type]
+    return simulate(designs, scenario, **options)

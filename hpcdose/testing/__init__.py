@@ -1,7 +1,7 @@
 """Checks for a policy that wraps, embeds or replaces hpcdose's own. Needs the 'testing' extra."""
 
 from ..extras import needs
-from ..simulation.protocols import Policy
+from ..simulation.designs import Policy
 from .adversary import Coverage, adversarial_coverage
 from .guarantee import Conclusion, GuaranteeReport, Rate, check_guarantee, overdose_rate
 

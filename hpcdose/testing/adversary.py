@@ -12,7 +12,7 @@ from ..policy.config import Config, shape
 from ..policy.state import init
 from ..settings.checks import count, one_of
 from ..settings.seeds import generator, parse_seed
-from ..simulation.noise_laws import NoiseLaw, noise_from
+from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
 from .guarantee import Rate, hardest_noise, overdose_rate
 from .promises import upper_quantile
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ..policy.config import Config, for_encoded_contexts
 from ..settings.checks import count
-from ..simulation.protocols import Policy, parse_policy
+from ..simulation.designs import Policy, parse_policy
 from . import strategies
 from .clinic import Clinic, Comparison
 from .drivers import S, Subject, V, driver_of

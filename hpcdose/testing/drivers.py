@@ -13,7 +13,7 @@ from ..kernels.codes import Source
 from ..policy import calls
 from ..policy.config import Config
 from ..policy.state import init
-from ..simulation.protocols import HasDose, Policy, TrialLike, start_trial
+from ..simulation.designs import HasDose, Policy, TrialLike, start_trial
 from ..trials.trial import Trial
 
 S = TypeVar("S")

@@ -15,13 +15,13 @@ from ..settings.checks import count, one_of, probability
 from ..settings.covariates import Categorical, Intercept, width
 from ..settings.noise import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
 from ..simulation.designs import Custom, Design, FixedDose, Oracle, config_of, stating_noise
-from ..simulation.headroom import Tightest
-from ..simulation.noise_laws import NoiseLaw, TwoPoint, Uniform
+from ..simulation.engine.tasks import execute
 from ..simulation.plan import Delay, Plan
-from ..simulation.protocols import Patients, Response, Scenario
-from ..simulation.scenarios import Assumed, LogNormal
+from ..simulation.results.group_counts import Tightest
+from ..simulation.scenarios.outcomes import NoiseLaw, TwoPoint, Uniform
+from ..simulation.scenarios.patients import Patients, Response, Scenario
+from ..simulation.scenarios.synthetic import Assumed, LogNormal
 from ..simulation.simulating import rows_in
-from ..simulation.workers import execute
 from .rates import Conclusion, Rate, overdose_rate, rate_over_trials
 
 __all__ = ["Conclusion", "GuaranteeReport", "Rate", "check_guarantee", "hardest_noise", "overdose_rate"]

@@ -13,7 +13,7 @@ from ..kernels.codes import Source
 from ..models.guarantees import EachRisk
 from ..policy.config import Config, shape
 from ..policy.decision import Decision
-from ..simulation.protocols import HasDose
+from ..simulation.designs import HasDose
 from .drivers import ROUNDING, ContractViolation, Outcome
 
 

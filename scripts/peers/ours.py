@@ -5,7 +5,7 @@ import numpy as np
 
 import hpcdose as hd
 from hpcdose import jit
-from hpcdose.simulation.dosers import doser_for
+from hpcdose.simulation.engine.dosers import doser_for
 from hpcdose.simulation.plan import Plan
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload

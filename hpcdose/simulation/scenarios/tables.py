@@ -3,32 +3,147 @@
 from __future__ import annotations  # keeps the signatures in help() short
 
 import re
-from collections.abc import Mapping
-from typing import TypeAlias, Unpack, overload
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Flags, Floats, Ints
-from ..errors import ConfigError, OutcomeError, TableError, shown
-from ..policy.config import Config, context_columns, context_length, covariate_columns, cuts_of
-from ..policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
-from ..settings.checks import floats, one_of
-from ..settings.doses import Curve, shape_of
-from ..tables.cells import key
-from ..tables.groups import By, named_groups
-from ..tables.layout import refuse_summaries
-from ..tables.table import Table
-from ..trials.identity import dosing_order, patients_in
-from .blocks import rows_of
-from .designs import Design, config_of
+from ...arrays import Flags, Floats, Ints, read_only
+from ...errors import ConfigError, OutcomeError, TableError, shown
+from ...policy.config import Config, context_columns, context_length, covariate_columns, cuts_of
+from ...policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
+from ...settings.checks import count, floats, one_of
+from ...settings.doses import Curve, shape_of
+from ...tables.cells import key
+from ...tables.groups import By, named_groups
+from ...tables.layout import refuse_summaries
+from ...tables.table import Table
+from ...trials.identity import dosing_order, patients_in
+from ..designs import Design, config_of, parse_designs
 from .outcomes import OfDose, Outcomes
-from .plan import parse_designs
-from .protocols import PROPORTIONAL, Response, stated_dose
-from .results import Result
-from .scenarios import Replay
-from .simulating import Options, simulate
+from .patients import (
+    PROPORTIONAL,
+    Patients,
+    Replayed,
+    Response,
+    comparable,
+    parse_contexts,
+    parse_groups,
+    parse_outcomes,
+    rows_of,
+    spans,
+    stated_dose,
+)
+from .synthetic import pick_rows
+from .visits import MOST_APART, by_first_appearance, staggered
+
+
+def _own_contexts(given: ArrayLike) -> Floats:
+    return read_only(parse_contexts(given).copy())
+
+
+def _own_outcomes(given: ArrayLike | OfDose) -> Outcomes:
+    outcomes = parse_outcomes(given)
+    return outcomes if callable(outcomes) else read_only(outcomes.copy())
+
+
+def _own_efficacy(given: ArrayLike | OfDose | None) -> Outcomes | None:
+    return None if given is None else _own_outcomes(given)
+
+
+def _apart(given: int) -> int:
+    return count(given, "apart", MOST_APART, least=0)
+
+
+@attrs.frozen(kw_only=True)
+class Replay:
+    """Real patients, with the outcomes that each would have. `replay` builds one from a table.
+
+    The oracle has hindsight: it gives each patient the dose that takes their own toxicity to the threshold, less a
+    margin for any assay noise.
+
+    Args:
+        contexts: A row of covariates for each patient, or for each visit.
+        toxicity: A value for each row, at the full dose; a row of values, over `response.doses`; or a function of the
+            row's index and the dose, which gives the same answer each time.
+        efficacy: The same for efficacy. Without it, results count the share of the full dose as the benefit.
+        shuffle: Whether each trial draws the patients in a new order. Each patient's own visits keep theirs.
+        groups: For each group to report on, True or False for each row.
+        response: How outcomes grow with the dose, and any noise in the reading.
+        patient: If patients return, who each row is about: any numbers or names.
+        apart: How many new patients start between one patient's visits. With 0, and no shuffle, rows keep their order.
+        id_column: The column that `patient` was read from, if any. A design with no `Config.patient` is then not told.
+
+    Example:
+        >>> table = hd.Replay(contexts=[[0], [1]], toxicity=lambda row, dose: (1 + row) * dose**2)
+        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
+        >>> hd.simulate(hd.FixedDose(config, dose=0.8), table).overdose_rate.mean
+        0.5
+    """
+
+    contexts: Floats = attrs.field(converter=_own_contexts, eq=comparable)
+    toxicity: Outcomes = attrs.field(converter=_own_outcomes, eq=comparable)
+    efficacy: Outcomes | None = attrs.field(default=None, converter=_own_efficacy, eq=comparable)
+    shuffle: bool = False
+    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
+    response: Response = PROPORTIONAL
+    patient: Ints | None = attrs.field(default=None, converter=by_first_appearance, eq=comparable)
+    apart: int = attrs.field(default=0, converter=_apart)
+    id_column: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        one_of(self.shuffle, "Replay.shuffle", bool)
+        one_of(self.id_column, "Replay.id_column", str | None)
+        if len(self.contexts) == 0:
+            raise ConfigError("there are no patients to replay; pass at least one row")
+        if self.apart and self.patient is None:
+            raise ConfigError("`apart` spaces a patient's visits; say who each row is, with Config(patient=...)")
+        efficacy = np.ones(len(self.contexts)) if self.efficacy is None else self.efficacy
+        shared = {name: getattr(self, name) for name in ("contexts", "toxicity", "groups", "response", "patient")}
+        Patients(efficacy=efficacy, **shared)  # checks the shapes
+
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+        """Yield the patients of `trials` trials of `rounds` rounds, drawn with `rng`."""
+        if rounds > len(self.contexts):
+            raise ConfigError(f"the table has {len(self.contexts):,} rows, so a trial cannot have {rounds:,} rounds")
+        dim = self.contexts.shape[1]
+        if self.patient is not None and (self.shuffle or self.apart):
+            for rows, who in self._staggered(rng, self.patient, trials, rounds):
+                for span in spans(rounds, dim):
+                    yield self._patients(rows[span.start : span.stop], who[span.start : span.stop])
+            return
+        order = np.arange(len(self.contexts) if self.shuffle else 0)
+        for span in spans(trials * rounds, dim):
+            rows = np.arange(span.start, span.stop) % rounds
+            if self.shuffle:
+                pick_rows(rng.random(len(span)), order, rows, (span.start % rounds, rounds))
+            yield self._patients(rows, None if self.patient is None else self.patient[rows])
+
+    def _staggered(
+        self, rng: np.random.Generator, patient: Ints, trials: int, rounds: int
+    ) -> Iterator[tuple[Ints, Ints]]:
+        """For each trial, the table's rows in dosing order, and each one's patient as the trial numbers them."""
+        visits, by_patient = np.bincount(patient), np.argsort(patient, kind="stable")
+        firsts, most = np.cumsum(visits) - visits, min(len(visits), rounds)
+        for _ in range(trials):
+            chosen = rng.choice(len(visits), most, replace=False) if self.shuffle else np.arange(most)
+            who, visit = staggered(visits[chosen], self.apart, rounds)
+            yield by_patient[firsts[chosen[who]] + visit], who
+
+    def _patients(self, rows: Ints, who: Ints | None) -> Patients:
+        return Replayed(
+            contexts=self.contexts.take(rows, axis=0),
+            efficacy=np.ones(len(rows)) if self.efficacy is None else rows_of(self.efficacy, rows),
+            toxicity=rows_of(self.toxicity, rows),
+            groups={name: members[rows] for name, members in self.groups.items()},
+            response=self.response,
+            patient=who,
+            person=rows if self.patient is None else self.patient[rows],
+            has_efficacy=self.efficacy is not None,
+        )
+
 
 Stated: TypeAlias = ArrayLike | str | OfDose
 _DOSE = "{dose}"
@@ -176,56 +291,3 @@ def _groups(configs: list[Config], table: Table | None, by: By) -> dict[str, Fla
     wanted = [*(config.groups for config in configs), by]
     columns = (column for each in wanted for column in named_groups(table, each))
     return {name: np.equal(index, place) for names, index in columns for place, name in enumerate(names)}
-
-
-class ReplayOptions(Options, total=False):
-    toxicity: Stated
-    efficacy: Stated | None
-    dose: ArrayLike | str | None
-    shuffle: bool
-    apart: int
-    by: By
-    response: Response
-
-
-@overload
-def replay(designs: Design, table: Tabular, **options: Unpack[ReplayOptions]) -> Result: ...
-@overload
-def replay(designs: Mapping[str, Design], table: Tabular, **options: Unpack[ReplayOptions]) -> dict[str, Result]: ...
-def replay(
-    designs: Design | Mapping[str, Design],
-    table: Tabular,
-    *,
-    toxicity: Stated = "toxicity",
-    efficacy: Stated | None = None,
-    dose: ArrayLike | str | None = None,
-    shuffle: bool = False,
-    apart: int = 0,
-    by: By = (),
-    response: Response = PROPORTIONAL,
-    **options: Unpack[Options],
-) -> Result | dict[str, Result]:
-    """`simulate` on real patients.
-
-    Args:
-        designs: One design, or a mapping of names to them. If their `patient` names a column, each row is a visit.
-        table: The patients' covariates and outcomes: a file, a data frame, columns by name, or an array of contexts.
-        toxicity: A column's name or an array, at the full dose. For each patient's own curve, a pattern for several
-            columns, such as "drop_{dose}"; an array over `response.doses`; or a function of row index and dose.
-        efficacy: The same for efficacy. By default, the column "efficacy", if there is one.
-        dose: The dose at which each row's outcomes were seen, if it varies. `response` scales them to other doses.
-        shuffle: Whether each trial draws the patients in a new order. Each patient's own visits keep theirs.
-        apart: How many new patients start between one patient's visits.
-        by: More groups to report on, beside the designs' own `groups`, and in the same form.
-        response: How outcomes grow with the dose, and any noise in the reading.
-        **options: Those of `simulate`.
-
-    Example:
-        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=3, delta=0.05, covariates=["age"])
-        >>> table = {"age": [30, 70], "drop_0.5": [1, 3], "drop_1": [2, 4]}
-        >>> hd.replay(hd.FixedDose(config, dose=0.75), table, toxicity="drop_{dose}").overdose_rate.mean
-        0.5
-    """
-    columns = {"toxicity": toxicity, "efficacy": efficacy, "dose": dose}
-    scenario = replay_scenario(designs, table, shuffle=shuffle, apart=apart, by=by, response=response, **columns)  # type: ignore[arg-type]
-    return simulate(designs, scenario, **options)

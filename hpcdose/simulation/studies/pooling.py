@@ -9,13 +9,12 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
-from .blocks import Replayed
-from .census import FEWEST, Census
-from .plan import Plan, Points
-from .protocols import Scenario
-from .scenarios import Replay
-from .tasks import KINDS_OF_VISIT, blocks_of
-from .visits import Visits
+from ..engine.tasks import KINDS_OF_VISIT, blocks_of
+from ..plan import Plan, Points
+from ..results.people import FEWEST, Census
+from ..scenarios.patients import Replayed, Scenario
+from ..scenarios.tables import Replay
+from ..scenarios.visits import Visits
 
 _MOST_DRAWN = 2**18
 

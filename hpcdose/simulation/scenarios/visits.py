@@ -7,22 +7,15 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, read_only
-from ..errors import ConfigError, LimitError, shown
-from ..kernels.backend.compile import kernel
-from ..settings.checks import between, checked, parsed, up_to
-from ..settings.noise import normal_quantile
-from .blocks import drawn, form_of, join, spans, take
+from ...arrays import Floats, Ints, read_only
+from ...errors import ConfigError, LimitError
+from ...kernels.backend.compile import kernel
+from ...settings.checks import between, checked, parsed, up_to
+from ...settings.noise import normal_quantile
 from .outcomes import Outcomes
-from .protocols import Patients, Scenario
+from .patients import Patients, Scenario, drawn, form_of, join, parse_scenario, spans, take
 
 MOST_APART, MOST_VISITS = 10**6, 10**7
-
-
-def parse_scenario(given: object, name: str) -> Scenario:
-    if not isinstance(given, Scenario) or isinstance(given, type):
-        raise ConfigError(f"a scenario needs a draw(rng, trials, rounds) method, and {shown(given)} has none")
-    return given
 
 
 def by_first_appearance(given: "ArrayLike | None") -> Ints | None:

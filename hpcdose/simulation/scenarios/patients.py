@@ -1,86 +1,30 @@
 """How your own policy, or your own patients, plug in."""
 
+import bisect
 import functools
-import inspect
+import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..arrays import Flags, Floats, Ints, read_only
-from ..errors import ConfigError, ContextError, LimitError, OutcomeError, shown
-from ..kernels.codes import Source
-from ..policy.config import Config
-from ..settings.checks import LARGEST, between, checked, each, floats, function, number, one_of, parsed, positive
-from ..settings.doses import Curve, Proportional, shape_of
-from ..settings.noise import Gaussian
-from .noise_laws import NoiseLaw
-from .outcomes import Computed, Gain, OfDose, Outcomes, Tabulated
+from ...arrays import Flags, Floats, Ints, read_only
+from ...errors import ConfigError, ContextError, LimitError, OutcomeError, shown
+from ...policy.config import Config
+from ...settings.checks import LARGEST, between, checked, each, floats, function, number, one_of, parsed, positive
+from ...settings.doses import Curve, Proportional, shape_of
+from ...settings.noise import Gaussian
+from ...settings.seeds import generator
+from .outcomes import Computed, Gain, NoiseLaw, OfDose, Outcomes, Tabulated, noise_from
 
-S = TypeVar("S")
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 MOST_GROUPS = 1000  # each has a flag for every patient
 SMALL_BLOCK = 2048  # a smaller block is held back, to be joined with the next
 NO_NOISE = read_only(np.empty(0))
-
-
-class HasDose(Protocol):
-    @property
-    def dose(self) -> float: ...
-
-
-V = TypeVar("V", bound=HasDose)
-
-
-@runtime_checkable
-class Policy(Protocol[S]):
-    """Anything with hpcdose's three calls: a class, or a module. The `hpcdose` module itself is one.
-
-    `decide` returns anything with a `dose`. `update` returns the next state, and may change the old one.
-    """
-
-    def init(self, config: Config, /) -> S:
-        """The state at the start of a trial under this `config`."""
-
-    def decide(self, state: S, context: Floats, /, *, rng: np.random.Generator | None) -> HasDose:
-        """The dose for the patient with this `context`, from this `state`. Use no randomness but `rng`."""
-
-    def update(
-        self, state: S, context: Floats, /, *, dose: float, efficacy: float, toxicity: float, source: Source
-    ) -> S:
-        """The next `state`, given a patient's `context`, `dose`, its `source`, and their `efficacy` and `toxicity`."""
-
-
-class TrialLike(Protocol[V]):
-    """Anything with the three calls of a `Trial`. `rng` is passed only for Thompson sampling."""
-
-    def decide(self, context: Floats, /, *, patient: str | None, rng: np.random.Generator | None = ...) -> V: ...
-    def report(self, visit: V, /, *, toxicity: float, efficacy: float, dose: float | None = ...) -> None: ...
-    def lose(self, visit: V, /) -> None: ...
-
-
-def parse_policy(given: object, name: str) -> object:
-    """A `Policy`, or else what makes a `TrialLike` from a config."""
-    if isinstance(given, type) and isinstance(given, Policy):
-        if any(inspect.isfunction(inspect.getattr_static(given, call, None)) for call in ("init", "decide", "update")):
-            raise ConfigError(f"{name} is the class {given.__name__}; pass an instance, such as {given.__name__}()")
-    elif not (isinstance(given, Policy) or callable(given)):
-        raise ConfigError(
-            f"{name} must have init, decide and update, or make a trial from a config, as the class Trial does; "
-            f"got {shown(given)}"
-        )
-    return given
-
-
-def start_trial(start: Callable[[Config], TrialLike[V]], config: Config) -> TrialLike[V]:
-    trial = start(config)
-    if not (hasattr(trial, "decide") and hasattr(trial, "report")):
-        raise ConfigError(f"given a config, the policy must return a trial with decide and report, not {shown(trial)}")
-    return trial
 
 
 def _grid(given: object, name: str) -> tuple[float, ...]:
@@ -298,3 +242,180 @@ class Scenario(Protocol):
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int, /) -> Iterable[Patients]:
         """Yield `trials` × `rounds` patients, trial after trial, in blocks of any size. Use no randomness but `rng`."""
+
+
+def parse_scenario(given: object, name: str) -> Scenario:
+    if not isinstance(given, Scenario) or isinstance(given, type):
+        raise ConfigError(f"a scenario needs a draw(rng, trials, rounds) method, and {shown(given)} has none")
+    return given
+
+
+_FUNCTION = -1  # in place of an array's number of axes
+
+
+@attrs.frozen(kw_only=True)
+class Replayed(Patients):
+    """Patients from a real table. `person` says which of its people each row is, in whichever trial."""
+
+    person: Ints = attrs.field(eq=False)
+    has_efficacy: bool
+
+    def _efficacy_dose(self) -> float | None:
+        """Without an efficacy, benefit is the share of the full dose, however far a grid of toxicities goes."""
+        return super()._efficacy_dose() if self.has_efficacy else self.response.full_dose
+
+
+def spans(rows: int, dim: int) -> Iterator[range]:
+    """These rows in blocks that are small enough to stay in the cache."""
+    size = min(16_384, max(2**17 // max(dim, 1), 512))
+    return (range(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def _columns(kind: type[Patients]) -> tuple[str, ...]:
+    """The fields that hold something for each patient."""
+    shared = "true_bound", "groups", "response", "has_efficacy"
+    return tuple(name for name in attrs.fields_dict(kind) if name not in shared)
+
+
+def rows_of(outcomes: Outcomes, rows: Ints) -> Outcomes:
+    if callable(outcomes):
+        return lambda row, dose: outcomes(int(rows[row]), dose)
+    return outcomes.take(rows, axis=0)
+
+
+def take(patients: Patients, rows: Ints) -> Patients:
+    """Some rows, in any order and with repeats. The oracle's bound is left behind."""
+    columns = {name: getattr(patients, name) for name in _columns(type(patients))}
+    taken = {name: rows_of(column, rows) for name, column in columns.items() if column is not None}
+    groups = {name: members[rows] for name, members in patients.groups.items()}
+    return attrs.evolve(patients, true_bound=None, groups=groups, **taken)  # type: ignore[arg-type]
+
+
+def _end_to_end(parts: Sequence[Outcomes], blocks: Sequence[Patients]) -> Outcomes:
+    if not callable(parts[0]):
+        return np.concatenate(parts)  # type: ignore[arg-type]
+    functions: list[OfDose] = [part for part in parts if callable(part)]
+    starts = [0, *itertools.accumulate(len(block.contexts) for block in blocks)]
+
+    def outcome(row: int, dose: float) -> float:
+        block = bisect.bisect(starts, row) - 1
+        return functions[block](row - starts[block], dose)
+
+    return outcome
+
+
+def join(blocks: Sequence[Patients], true_bound: Callable[[Config], Outcomes] | None = None) -> Patients:
+    """Blocks of one form, end to end."""
+    first = blocks[0]
+    names = [name for name in _columns(type(first)) if getattr(first, name) is not None]
+    columns = {name: _end_to_end([getattr(block, name) for block in blocks], blocks) for name in names}
+    groups = {name: np.concatenate([block.groups[name] for block in blocks]) for name in first.groups}
+    return attrs.evolve(first, true_bound=true_bound, groups=groups, **columns)  # type: ignore[arg-type]
+
+
+def _axes(outcomes: Outcomes | None) -> int:
+    return 0 if outcomes is None else getattr(outcomes, "ndim", _FUNCTION)
+
+
+def form_of(patients: Patients) -> tuple[object, ...]:
+    """What two blocks must share to be joined. The first item says whether an outcome is a function."""
+    axes = (
+        getattr(patients.efficacy, "ndim", _FUNCTION),
+        getattr(patients.toxicity, "ndim", _FUNCTION),
+        _axes(patients.mean_efficacy),
+        _axes(patients.mean_toxicity),
+    )
+    return (
+        _FUNCTION in axes,
+        axes,
+        type(patients),
+        patients.contexts.shape[1],
+        patients.response,
+        not patients.true_bound,
+    )
+
+
+def bound_of(patients: Patients, config: Config) -> Outcomes:
+    """The toxicity that the oracle plans for."""
+    if patients.true_bound is None:
+        return patients.toxicity
+    bound = parse_outcomes(patients.true_bound(config))
+    if not callable(bound):
+        check_shape(bound, patients)
+    return bound
+
+
+def drawn(scenario: Scenario, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+    """The scenario's blocks, checked."""
+    left, first = trials * rounds, None
+    for patients in scenario.draw(rng, trials, rounds):
+        if not isinstance(patients, Patients):
+            raise ConfigError(f"a scenario's draw must yield Patients, not {shown(patients)}")
+        size = len(patients.contexts)
+        left -= size
+        if left < 0:
+            break
+        if size:
+            first = first or patients
+            if patients.groups.keys() != first.groups.keys() or (patients.patient is None) != (first.patient is None):
+                raise changed_groups()
+            yield patients
+    if left:
+        raise ConfigError(
+            f"the scenario drew too {'few' if left > 0 else 'many'} patients; it must yield trials × rounds"
+        )
+
+
+def changed_groups() -> ConfigError:
+    return ConfigError(
+        "the scenario's groups changed between blocks; name the same groups every time, "
+        "and give `patient` always or never"
+    )
+
+
+def enlarged(blocks: Iterable[Patients], configs: Sequence[Config]) -> Iterator[Patients]:
+    """The same patients with small blocks joined, since each block has a fixed cost.
+
+    A user's functions may read variables that the scenario's next step changes. So `true_bound` is called at once, for
+    each of `configs`, and a block with any other function is passed straight on.
+    """
+    held: list[Patients] = []
+    bounds: list[list[Outcomes]] = []
+    size, held_form = 0, None
+
+    def release() -> Patients:
+        joined = [_end_to_end(parts, held) for parts in zip(*bounds, strict=True)]
+        by_config = dict(zip(map(id, configs), joined, strict=False))
+        bound = (lambda config: by_config[id(config)]) if joined else None
+        block = held[0] if len(held) == 1 and bound is None else join(held, bound)
+        held.clear()
+        bounds.clear()
+        return block
+
+    for patients in blocks:
+        rows, form = len(patients.contexts), form_of(patients)
+        small, planned = rows < SMALL_BLOCK and not form[0], []
+        if small and patients.true_bound:
+            planned = [bound_of(patients, config) for config in configs]
+            form, small = (*form, *map(_axes, planned)), not any(map(callable, planned))
+        if held and (not small or form != held_form or size >= 4 * SMALL_BLOCK):
+            yield release()
+        if small:
+            size, held_form = rows + (size if held else 0), form
+            held.append(patients)
+            bounds.append(planned)
+        else:
+            yield patients
+    if held:
+        yield release()
+
+
+def with_noise(blocks: Iterable[Patients], seed: int, task: int) -> Iterator[tuple[Patients, Floats]]:
+    """Each block, and the noise in its readings. That has a stream of its own, so it leaves the patients unchanged."""
+    rng = None
+    for patients in blocks:
+        if (law := assay_law(patients.response)) is None:
+            yield patients, NO_NOISE
+        else:
+            rng = rng or generator(seed, task, 2)
+            yield patients, read_only(noise_from(law, rng.standard_normal(len(patients.contexts))))

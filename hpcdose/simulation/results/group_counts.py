@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints
-from ..kernels.backend.compile import kernel
-from ..policy.config import Config, cuts_of
-from ..settings.covariates import Categorical, Numeric
-from ..tables.table import key
-from .protocols import Patients
+from ...arrays import Flags, Floats, Ints
+from ...kernels.backend.compile import kernel
+from ...policy.config import Config, cuts_of
+from ...settings.covariates import Categorical, Numeric
+from ...tables.cells import key
+from ..scenarios.patients import Patients
 
 
 class Tightest(NamedTuple):

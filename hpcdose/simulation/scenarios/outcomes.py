@@ -1,15 +1,19 @@
 """What really happens to a simulated patient at any dose."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, assert_never
 
+import attrs
 import numpy as np
 
-from ..arrays import Floats
-from ..errors import OutcomeError, shown
-from ..kernels.backend.compile import kernel
-from ..kernels.backend.inlining import inline, method
-from ..kernels.rule import count_up_to, effect_of
+from ...arrays import Floats
+from ...errors import OutcomeError, shown
+from ...kernels.backend.compile import kernel
+from ...kernels.backend.inlining import inline, method
+from ...kernels.rule import count_up_to, effect_of
+from ...settings.checks import between, checked, parsed, positive
+from ...settings.noise import Gaussian, normal_quantile
 
 OfDose: TypeAlias = Callable[[int, float], float]
 # Each patient's outcome: a value at full dose, a row of values over a grid of doses, or a function of row and dose.
@@ -140,3 +144,65 @@ def give(truth: Tabulated | Computed, doses: Floats, efficacy: Floats, toxicity:
         _fill_compiled(truth, doses, efficacy, toxicity)
     else:
         _fill(truth, doses, efficacy, toxicity)
+
+
+@attrs.frozen(field_transformer=checked)
+class Uniform:
+    """Noise that is uniform between −half_width and half_width.
+
+    Args:
+        half_width: The largest that it can be.
+    """
+
+    half_width: float = attrs.field(metadata=parsed(positive))
+
+    @property
+    def scale(self) -> float:
+        """Its exact sub-Gaussian constant."""
+        return self.half_width / math.sqrt(3)
+
+    def margin(self, delta: float) -> float:
+        """What it exceeds with probability at most `delta`."""
+        return self.half_width * (1 - 2 * delta)
+
+
+@attrs.frozen(field_transformer=checked)
+class TwoPoint:
+    """Noise that jumps by `size` with a small `probability`, and has mean zero.
+
+    With a probability just above delta, it nearly attains the sub-Gaussian tail: the hardest test of a margin.
+
+    Args:
+        probability: The chance of the jump, under a half.
+        size: The distance between its two values.
+    """
+
+    probability: float = attrs.field(metadata=parsed(between(1e-12, 0.499)))
+    size: float = attrs.field(kw_only=True, default=1.0, metadata=parsed(positive))
+
+    @property
+    def scale(self) -> float:
+        """Its exact sub-Gaussian constant."""
+        p = self.probability
+        return self.size * math.sqrt((1 - 2 * p) / (2 * math.log((1 - p) / p)))
+
+    def margin(self, delta: float) -> float:
+        """What it exceeds with probability at most `delta`."""
+        return self.size * ((self.probability > delta) - self.probability)
+
+
+NoiseLaw: TypeAlias = Gaussian | Uniform | TwoPoint
+
+
+def noise_from(law: NoiseLaw, normals: Floats) -> Floats:
+    match law:
+        case Gaussian():
+            return law.scale * normals
+        case Uniform():
+            from scipy.special import erf  # slow to import
+
+            return np.asarray(law.half_width * erf(normals / math.sqrt(2)))
+        case TwoPoint():
+            return law.size * ((normals > normal_quantile(law.probability)) - law.probability)
+        case _:
+            assert_never(law)

@@ -1,25 +1,111 @@
 """Simulated patients. Each trial has its own truth, and every design meets the same patients."""
 
+import _thread
 import math
-from collections.abc import Iterator, Mapping
+import queue
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ..arrays import Flags, Floats, Ints, read_only
-from ..errors import ConfigError
-from ..models import Model
-from ..policy.config import Config
-from ..settings.checks import between, checked, count, one_of, parsed, positive, up_to
-from ..settings.noise import normal_quantile
-from .blocks import Replayed, rows_of, spans
-from .draws import pick_rows, project
-from .noise_laws import NoiseLaw, noise_from
-from .outcomes import OfDose, Outcomes
-from .protocols import PROPORTIONAL, Patients, Response, comparable, parse_contexts, parse_groups, parse_outcomes
-from .visits import MOST_APART, by_first_appearance, staggered
+from ...arrays import Flags, Floats, Ints
+from ...errors import ConfigError
+from ...kernels.backend.compile import kernel
+from ...models import Model
+from ...policy.config import Config
+from ...settings.checks import between, checked, parsed, positive, up_to
+from ...settings.noise import normal_quantile
+from .outcomes import NoiseLaw, noise_from
+from .patients import Patients, Response, spans
+
+# Fewer normals than this do not repay the start of a thread.
+_FEWEST_IN_KERNEL = 30_000
+
+
+def project(
+    rng: np.random.Generator, truths: Floats, contexts: Floats, out: Floats, clock: tuple[int, int], on_sphere: bool
+) -> None:
+    """Fill in normal contexts, and in `out`: their projections on two unit vectors, and two standard normals.
+
+    The unit vectors, `truths`, are drawn anew whenever a trial starts. `clock` is the rounds already
+    played in this trial, and the rounds in a trial.
+    """
+    (played, rounds), (rows, dim), work = clock, contexts.shape, (truths, contexts, out, clock, on_sphere)
+    normals = rows * (dim + 2) + len(range(-played % rounds, rows, rounds)) * 2 * dim
+    if normals < _FEWEST_IN_KERNEL:
+        _project(None, rng.standard_normal(normals), *work)
+    else:
+        _out_of_reach(lambda: _project(rng, np.empty(0), *work))
+
+
+def _out_of_reach(work: Callable[[], None]) -> None:
+    """Run work where Ctrl-C cannot land. Numba takes in a generator by calling Python, and crashes if that raises."""
+    if threading.current_thread() is not threading.main_thread():
+        work()
+        return
+    failures: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            work()
+            failures.put(None)
+        except BaseException as failure:
+            failures.put(failure)
+
+    _thread.start_new_thread(run, ())  # `Thread.start` itself can break on Ctrl-C
+    if (failure := failures.get()) is not None:
+        raise failure
+
+
+@kernel
+def _project(
+    rng: np.random.Generator | None,
+    drawn: Floats,
+    truths: Floats,
+    contexts: Floats,
+    out: Floats,
+    clock: tuple[int, int],
+    on_sphere: bool,
+) -> None:
+    """The normals come from `rng`, or else are already `drawn`."""
+    (played, rounds), dim, at = clock, contexts.shape[1], 0
+    for row in range(len(contexts)):
+        if played == 0:
+            for signal in range(2):
+                square = 0.0
+                for j in range(dim):
+                    truths[signal, j] = drawn[at + j] if rng is None else rng.standard_normal()
+                    square += truths[signal, j] ** 2
+                for j in range(dim):
+                    truths[signal, j] /= math.sqrt(square)
+                at += dim
+        square = efficacy = toxicity = 0.0
+        for j in range(dim):
+            contexts[row, j] = entry = drawn[at + j] if rng is None else rng.standard_normal()
+            square += entry * entry
+            efficacy += entry * truths[0, j]
+            toxicity += entry * truths[1, j]
+        shrink = 1.0 / math.sqrt(square) if on_sphere else 1.0
+        out[0, row], out[1, row] = shrink * efficacy, shrink * toxicity
+        for j in range(2):
+            out[2 + j, row] = drawn[at + dim + j] if rng is None else rng.standard_normal()
+        for j in range(dim):
+            contexts[row, j] *= shrink
+        at, played = at + dim + 2, played + 1 if played + 1 < rounds else 0
+
+
+@kernel
+def pick_rows(uniforms: Floats, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
+    """Pick rows of a table, without replacement within each trial, by Fisher and Yates's shuffle."""
+    played, rounds = clock
+    for row in range(len(picks)):
+        other = min(played + int(uniforms[row] * (len(order) - played)), len(order) - 1)
+        order[played], order[other] = order[other], order[played]
+        picks[row] = order[played]
+        played = played + 1 if played + 1 < rounds else 0
+
 
 _dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))
 
@@ -175,111 +261,6 @@ class LogNormal:
             mean_toxicity=medians,
             groups={"most sensitive fifth": sensitivity > normal_quantile(0.2)},
             response=self.response,
-        )
-
-
-def _own_contexts(given: "ArrayLike") -> Floats:
-    return read_only(parse_contexts(given).copy())
-
-
-def _own_outcomes(given: "ArrayLike | OfDose") -> Outcomes:
-    outcomes = parse_outcomes(given)
-    return outcomes if callable(outcomes) else read_only(outcomes.copy())
-
-
-def _own_efficacy(given: "ArrayLike | OfDose | None") -> Outcomes | None:
-    return None if given is None else _own_outcomes(given)
-
-
-def _apart(given: int) -> int:
-    return count(given, "apart", MOST_APART, least=0)
-
-
-@attrs.frozen(kw_only=True)
-class Replay:
-    """Real patients, with the outcomes that each would have. `replay` builds one from a table.
-
-    The oracle has hindsight: it gives each patient the dose that takes their own toxicity to the threshold, less a
-    margin for any assay noise.
-
-    Args:
-        contexts: A row of covariates for each patient, or for each visit.
-        toxicity: A value for each row, at the full dose; a row of values, over `response.doses`; or a function of the
-            row's index and the dose, which gives the same answer each time.
-        efficacy: The same for efficacy. Without it, results count the share of the full dose as the benefit.
-        shuffle: Whether each trial draws the patients in a new order. Each patient's own visits keep theirs.
-        groups: For each group to report on, True or False for each row.
-        response: How outcomes grow with the dose, and any noise in the reading.
-        patient: If patients return, who each row is about: any numbers or names.
-        apart: How many new patients start between one patient's visits. With 0, and no shuffle, rows keep their order.
-        id_column: The column that `patient` was read from, if any. A design with no `Config.patient` is then not told.
-
-    Example:
-        >>> table = hd.Replay(contexts=[[0], [1]], toxicity=lambda row, dose: (1 + row) * dose**2)
-        >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
-        >>> hd.simulate(hd.FixedDose(config, dose=0.8), table).overdose_rate.mean
-        0.5
-    """
-
-    contexts: Floats = attrs.field(converter=_own_contexts, eq=comparable)
-    toxicity: Outcomes = attrs.field(converter=_own_outcomes, eq=comparable)
-    efficacy: Outcomes | None = attrs.field(default=None, converter=_own_efficacy, eq=comparable)
-    shuffle: bool = False
-    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
-    response: Response = PROPORTIONAL
-    patient: Ints | None = attrs.field(default=None, converter=by_first_appearance, eq=comparable)
-    apart: int = attrs.field(default=0, converter=_apart)
-    id_column: str | None = None
-
-    def __attrs_post_init__(self) -> None:
-        one_of(self.shuffle, "Replay.shuffle", bool)
-        one_of(self.id_column, "Replay.id_column", str | None)
-        if len(self.contexts) == 0:
-            raise ConfigError("there are no patients to replay; pass at least one row")
-        if self.apart and self.patient is None:
-            raise ConfigError("`apart` spaces a patient's visits; say who each row is, with Config(patient=...)")
-        efficacy = np.ones(len(self.contexts)) if self.efficacy is None else self.efficacy
-        shared = {name: getattr(self, name) for name in ("contexts", "toxicity", "groups", "response", "patient")}
-        Patients(efficacy=efficacy, **shared)  # checks the shapes
-
-    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
-        """Yield the patients of `trials` trials of `rounds` rounds, drawn with `rng`."""
-        if rounds > len(self.contexts):
-            raise ConfigError(f"the table has {len(self.contexts):,} rows, so a trial cannot have {rounds:,} rounds")
-        dim = self.contexts.shape[1]
-        if self.patient is not None and (self.shuffle or self.apart):
-            for rows, who in self._staggered(rng, self.patient, trials, rounds):
-                for span in spans(rounds, dim):
-                    yield self._patients(rows[span.start : span.stop], who[span.start : span.stop])
-            return
-        order = np.arange(len(self.contexts) if self.shuffle else 0)
-        for span in spans(trials * rounds, dim):
-            rows = np.arange(span.start, span.stop) % rounds
-            if self.shuffle:
-                pick_rows(rng.random(len(span)), order, rows, (span.start % rounds, rounds))
-            yield self._patients(rows, None if self.patient is None else self.patient[rows])
-
-    def _staggered(
-        self, rng: np.random.Generator, patient: Ints, trials: int, rounds: int
-    ) -> Iterator[tuple[Ints, Ints]]:
-        """For each trial, the table's rows in dosing order, and each one's patient as the trial numbers them."""
-        visits, by_patient = np.bincount(patient), np.argsort(patient, kind="stable")
-        firsts, most = np.cumsum(visits) - visits, min(len(visits), rounds)
-        for _ in range(trials):
-            chosen = rng.choice(len(visits), most, replace=False) if self.shuffle else np.arange(most)
-            who, visit = staggered(visits[chosen], self.apart, rounds)
-            yield by_patient[firsts[chosen[who]] + visit], who
-
-    def _patients(self, rows: Ints, who: Ints | None) -> Patients:
-        return Replayed(
-            contexts=self.contexts.take(rows, axis=0),
-            efficacy=np.ones(len(rows)) if self.efficacy is None else rows_of(self.efficacy, rows),
-            toxicity=rows_of(self.toxicity, rows),
-            groups={name: members[rows] for name, members in self.groups.items()},
-            response=self.response,
-            patient=who,
-            person=rows if self.patient is None else self.patient[rows],
-            has_efficacy=self.efficacy is not None,
         )
 
 

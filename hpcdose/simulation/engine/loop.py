@@ -10,16 +10,16 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..arrays import Codes, Floats, Ints, read_only
-from ..kernels import ledger, step
-from ..kernels.backend.compile import borrowing
-from ..kernels.backend.inlining import inline, method
-from ..kernels.codes import Status
-from ..kernels.entries import RowsDone, learner_of
-from ..kernels.ledger import UNNAMED, Ledger, clock_of
-from ..kernels.ledger_entries import Arrays, ledger_of
-from ..kernels.step import KernelType, Learner
-from .outcomes import TrueOutcomes, outcome_at
+from ...arrays import Codes, Floats, Ints, read_only
+from ...kernels import ledger, step
+from ...kernels.backend.compile import borrowing
+from ...kernels.backend.inlining import inline, method
+from ...kernels.codes import Status
+from ...kernels.entries import RowsDone, learner_of
+from ...kernels.ledger import UNNAMED, Ledger, clock_of
+from ...kernels.ledger_entries import Arrays, ledger_of
+from ...kernels.step import KernelType, Learner
+from ..scenarios.outcomes import TrueOutcomes, outcome_at
 
 NO_REASON = -1
 NOBODY = read_only(np.empty(0, np.int64))

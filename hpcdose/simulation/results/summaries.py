@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..settings.plain import describe
-from . import tally
-from .designs import Custom, Design, FixedDose, config_of
-from .dosers import joined
-from .plan import Plan
-from .protocols import Scenario
-from .results import Course, DoseBand, Estimate, EveryRound, Result, Series
-from .scenarios import LogNormal, Replay
+from ...arrays import Floats, Ints
+from ...settings.plain import describe
+from ..designs import Custom, Design, FixedDose, config_of
+from ..engine.dosers import joined
+from ..engine.tasks import Kept, Sums
+from ..plan import Plan
+from ..scenarios.patients import Scenario
+from ..scenarios.synthetic import LogNormal
+from ..scenarios.tables import Replay
+from ..scenarios.visits import Visits
+from . import Course, DoseBand, Estimate, EveryRound, Result, Series, tally
 from .tally import METRIC_COUNT, METRICS, Tally
-from .tasks import Kept, Sums
-from .visits import Visits
 
 _BANDS = 10
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints
-from ..kernels.backend.compile import kernel
-from ..kernels.backend.inlining import inline
-from ..kernels.codes import Reason
-from ..settings.doses import Doses
-from .loop import Log
+from ...arrays import Flags, Floats, Ints
+from ...kernels.backend.compile import kernel
+from ...kernels.backend.inlining import inline
+from ...kernels.codes import Reason
+from ...settings.doses import Doses
+from ..engine.loop import Log
 
 METRICS = ("regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate")
 METRIC_COUNT = len(METRICS)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
-from ..arrays import Codes, Floats, Ints
-from ..settings.checks import count
-from ..settings.plain import Plain
-from .designs import Design
+from ...arrays import Codes, Floats, Ints
+from ...settings.checks import count
+from ...settings.plain import Plain
+from ..designs import Design
 
 DOSE_SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
 

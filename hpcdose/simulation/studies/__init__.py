@@ -1,0 +1,1 @@
+"""Every design under every scenario: resumable, and safe to share."""
