@@ -18,12 +18,9 @@ from .kernels.codes import Reason, Source
 from .models import Fit, Model
 from .models.calibrated.fit import CalibratedFit
 from .models.calibrated.model import Calibrated, Scale
-from .models.finite.fit import FiniteFit
-from .models.finite.model import Candidates, Finite
-from .models.linear.fit import LinearFit
-from .models.linear.model import Linear, Optimism, Thompson
-from .models.smooth.fit import SmoothFit
-from .models.smooth.model import RBF, Matern, Smooth
+from .models.finite import Candidates, Finite, FiniteFit
+from .models.linear import Linear, LinearFit, Optimism, Thompson
+from .models.smooth import RBF, Matern, Smooth, SmoothFit
 from .policy.batch import decide_many, update_many
 from .policy.calls import decide, update
 from .policy.config import Brake, Config
@@ -35,10 +32,9 @@ from .registration import register_environment
 from .registration import register_on_every_import as _register_on_every_import
 from .reports.plots import plot
 from .reports.report import write_report
-from .settings.assumptions import Paper, Signal, Tight
+from .settings.assumptions import Bounded, Gaussian, KnownNoise, Paper, Signal, SubGaussian, Tight
 from .settings.covariates import Categorical, Intercept, Numeric
 from .settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
-from .settings.noise import Bounded, Gaussian, KnownNoise, SubGaussian
 from .simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle, Policy, regret_bound
 from .simulation.plan import Delay
 from .simulation.results import Estimate, Result

@@ -13,9 +13,8 @@ from .errors import ConfigError, OutcomeError, refusal
 from .extras import needs
 from .kernels.codes import Status
 from .kernels.rule import LARGEST_COVARIATE
-from .settings.checks import count, floats, positive
-from .settings.noise import Gaussian
-from .settings.seeds import generator
+from .settings.assumptions import Gaussian
+from .settings.checks import count, floats, generator, positive
 from .simulation.plan import MOST_ROUNDS
 from .simulation.scenarios.outcomes import TrueOutcomes
 from .simulation.scenarios.patients import Patients, Scenario, drawn, parse_scenario, with_noise

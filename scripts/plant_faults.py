@@ -24,7 +24,7 @@ class Fault(NamedTuple):
 
 
 def bound(wrong: str) -> Fault:
-    return Fault("models/linear/ellipsoid.py", {"spans[1].high + rule.margin": wrong})
+    return Fault("models/linear_kernel.py", {"spans[1].high + rule.margin": wrong})
 
 
 FAULTS = {
@@ -37,7 +37,7 @@ FAULTS = {
     "half the confidence width": bound("(3 * spans[1].high + spans[1].low) / 4 + rule.margin"),
     "the optimistic bound for toxicity": bound("spans[1].low + rule.margin"),
     "zero doses counted in Σ": Fault(
-        "models/linear/kernel.py",
+        "models/linear_kernel.py",
         {
             "if report.dose > 0.0:\n": (
                 "if report.dose == 0.0:\n"
@@ -48,7 +48,7 @@ FAULTS = {
         },
     ),
     "outcomes not divided by the dose": Fault(
-        "models/linear/kernel.py", {"report.toxicity / report.effect": "report.toxicity"}
+        "models/linear_kernel.py", {"report.toxicity / report.effect": "report.toxicity"}
     ),
     "levels rounded to the nearest": Fault(
         "kernels/rule.py",

@@ -10,8 +10,8 @@ import numpy as np
 from ..errors import ConfigError
 from ..policy.config import Config
 from ..policy.design_files import design_from
+from ..settings.assumptions import Gaussian
 from ..settings.doses import Power
-from ..settings.noise import Gaussian
 from ..simulation.designs import Design, FixedDose, InExpectation, Oracle
 from ..simulation.scenarios.patients import Response, Scenario
 from ..simulation.scenarios.synthetic import Bump, LogNormal, Sphere

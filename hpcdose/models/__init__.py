@@ -5,16 +5,10 @@ from typing import TypeAlias, assert_never
 from .calibrated.fit import CalibratedFit
 from .calibrated.model import Calibrated
 from .calibrated.storage import CalibratedStorage
-from .finite.fit import FiniteFit
-from .finite.model import Finite
-from .finite.storage import FiniteStorage
+from .finite import Finite, FiniteFit, FiniteStorage
 from .interface import Storage
-from .linear.fit import LinearFit
-from .linear.model import Linear
-from .linear.storage import LinearStorage
-from .smooth.fit import SmoothFit
-from .smooth.model import Smooth
-from .smooth.storage import SmoothStorage
+from .linear import Linear, LinearFit, LinearStorage
+from .smooth import Smooth, SmoothFit, SmoothStorage
 
 Model: TypeAlias = Linear | Finite | Smooth | Calibrated
 Fit: TypeAlias = LinearFit | FiniteFit | SmoothFit | CalibratedFit

@@ -7,8 +7,7 @@ import attrs
 
 from ..errors import ConfigError
 from ..kernels.rule import Rule
-from ..settings.assumptions import Confidence, log_inverse_risk
-from ..settings.noise import Noise, tail_bound
+from ..settings.assumptions import Confidence, Noise, log_inverse_risk, tail_bound
 
 # The count bound's constant: δ/η overdoses use up the level, and one more may follow.
 SLACK = 11

@@ -14,9 +14,13 @@ from .guarantees import Guarantee
 
 Learnt: TypeAlias = Mapping[str, Floats]
 Truth: TypeAlias = Callable[[Floats], Floats]
+# Saved fields that start so only check the config on loading. Two states may differ in them and still be equal.
+CHECK_PREFIX = "check_"
 
 
 class ModelInterface(Protocol):
+    """The value that users build. mypy checks each model against this, as the `model` of its `Storage`."""
+
     @property
     def dim(self) -> int | None:
         """The number of covariates in a context, if the model knows it."""
@@ -66,13 +70,19 @@ class Start(NamedTuple):
 
 
 class Storage(Protocol):
-    """Built from the model. A buffer is a whole state's: `block_of` gives the model's part."""
+    """Built from the model. A buffer is a whole state's: `block_of` gives the model's part.
+
+    A storage that lists this as its base gets the defaults below.
+    """
 
     kernel_type: ClassVar[KernelType]
     # Whether it learns the curve when the config states none.
-    learns_curve: ClassVar[bool]
+    learns_curve: ClassVar[bool] = False
     # Whether it takes a context of zeros to have no toxicity.
-    needs_intercept: ClassVar[bool]
+    needs_intercept: ClassVar[bool] = False
+
+    @property
+    def model(self) -> ModelInterface: ...
 
     def start(self, terms: Terms) -> Start:
         """Refuse terms that the model cannot keep; else lay out its block."""
@@ -94,8 +104,8 @@ class Growing(Protocol):
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
         """A buffer that can learn from `room` more patients, and the kernel's x for these contexts."""
 
-    def branch(self, buffer: Floats, room: int) -> Floats:
-        """A buffer to write to, which can learn from `room` more patients and leaves a state's own as it is."""
+    def branch(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
+        """Like `prepare`, but the buffer is always one to write to, which leaves a state's own as it is."""
 
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
         """A buffer for `jit.thaw`, of the size that the user asked for."""

@@ -40,28 +40,32 @@ def owned(buffer: Floats) -> tuple[Floats, Floats]:
 
 
 def sized(config: Config, buffer: Floats, rows: Rows, room: int) -> Floats:
-    """A buffer that fits these rows, and can learn from `room` of them."""
-    model = growing(config)
-    return buffer if model is None or not len(rows.contexts) else model.prepare(buffer, rows.contexts[:1], room)[0]
+    """A buffer that fits these rows, and can learn from `room` of them. It is shown a few of those."""
+    if not (count := len(rows.contexts)):
+        return buffer
+    return _prepared(config, buffer, rows, slice(0, count, 1 + count // 8 if room else count), room)[0]
 
 
 def pieces(config: Config, buffer: Floats, rows: Rows, quick: int = 0) -> Iterator[tuple[slice, Floats]]:
     """The rows in short runs, each as the kernel's x. The first run also holds the leading `quick` rows."""
-    model, step = growing(config), rows_at_once(buffer)
+    step = rows_at_once(buffer)
     for start in range(quick, max(len(rows.contexts), quick + bool(quick)), step):
         span = slice(start if start > quick else 0, start + step)
-        x = rows.contexts[span]
-        if model is not None:
+        yield span, read_only(_prepared(config, buffer, rows, span, 0)[1])
+
+
+def _prepared(config: Config, buffer: Floats, rows: Rows, span: slice, room: int) -> tuple[Floats, Floats]:
+    if (model := growing(config)) is None:
+        return buffer, rows.contexts[span]
+    try:
+        return model.prepare(buffer, np.ascontiguousarray(rows.contexts[span]), room)
+    except ContextError:
+        for index in range(span.start, min(span.stop, len(rows.contexts))):  # find which row it was
             try:
-                x = model.prepare(buffer, x, 0)[1]
-            except ContextError:
-                for index in range(start, start + len(x)):  # find which row it was
-                    try:
-                        model.prepare(buffer, rows.contexts[index : index + 1], 0)
-                    except ContextError as error:
-                        raise ContextError(f"{rows.where(index)}: {error}") from None
-                raise
-        yield span, read_only(x)
+                buffer = model.prepare(buffer, rows.contexts[index : index + 1], 0)[0]
+            except ContextError as error:
+                raise ContextError(f"{rows.where(index)}: {error}") from None
+        raise
 
 
 def empty_choices(count: int) -> Choices:

@@ -124,10 +124,9 @@ def _update_growing(
     state: State, growing: Growing, x: Floats, outcome: tuple[float, float, float, bool, bool]
 ) -> tuple[int, Floats]:
     check_length(state.config, len(x))
-    buffer, (x,) = growing.prepare(state._buffer, x[None], 0)
-    successor = growing.branch(buffer, int(outcome[0] != 0.0))
+    successor, (x,) = growing.branch(state._buffer, x[None], int(outcome[0] != 0.0))
     scratch, work = np.zeros(rule_of(successor).scratch_size), state._kit.latest_work
-    if work is not None and work[0]() is buffer:  # the kernel sees whether it was for this context
+    if work is not None and work[0]() is state._buffer:  # the kernel sees whether it was for this context
         scratch[: len(work[1])] = work[1][: len(scratch)]
     status = state._kit.entries.update_in(successor, scratch, x, *outcome)
     return status, growing.trim(successor)

@@ -10,7 +10,7 @@ from ..arrays import Floats
 from ..kernels.guards import braked
 from ..kernels.rule import rule_of
 from ..models import Fit
-from ..models.interface import Fields, Learnt
+from ..models.interface import CHECK_PREFIX, Fields, Learnt
 from ..settings.checks import one_of
 from .config import Config, fresh_buffer
 from .kit import Kit
@@ -82,7 +82,7 @@ class State:
         if self.config != other.config:
             return False
         mine, theirs = learnt(self), learnt(other)
-        return all(np.array_equal(mine[name], theirs[name]) for name in mine)
+        return all(np.array_equal(mine[name], theirs[name]) for name in mine if not name.startswith(CHECK_PREFIX))
 
     def __hash__(self) -> int:
         return hash((self.config, self.counts))

@@ -49,7 +49,7 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
     Args:
         path: A file that `save` wrote, in this version or an earlier one.
         config: The design again, if it holds your own functions (`Finite`, `KnownNoise`), which no file does.
-            It is checked against the file, apart from the candidate functions themselves.
+            It is checked against the file.
     """
     file = as_path(path)
     version, content = _read(file)
@@ -73,6 +73,8 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
             fields = _from_format_1(fields)
         return restore(config or build(Config, saved), fields)
     except (ValueError, TypeError, AttributeError, KeyError) as error:
+        if config is not None and isinstance(error, ConfigError):  # the file is sound, but is not this config's
+            raise
         raise FileError(f"{file} is damaged: {error}") from None
 
 

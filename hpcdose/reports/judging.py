@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..settings.noise import normal_quantile
+from ..settings.assumptions import normal_quantile
 from ..simulation.designs import FixedDose, Oracle, config_of
 from ..simulation.results import Estimate, Result
 

@@ -17,12 +17,11 @@ from ..errors import ConfigError, shown
 from ..kernels.codes import Source
 from ..kernels.ledger import UNNAMED
 from ..models.guarantees import EachRisk
-from ..models.linear.ellipsoid import paper_radius
-from ..models.linear.model import Linear
+from ..models.linear import Linear
+from ..models.linear_kernel import paper_radius
 from ..policy.config import Config
-from ..settings.assumptions import Paper
+from ..settings.assumptions import KnownNoise, Paper
 from ..settings.checks import LARGEST, between, checked, floats, one_of, parsed, text
-from ..settings.noise import KnownNoise
 
 S = TypeVar("S")
 

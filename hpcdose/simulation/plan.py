@@ -9,9 +9,8 @@ import numpy as np
 
 from ..arrays import Ints
 from ..errors import LimitError
-from ..settings.checks import checked, count, number, parsed, up_to
+from ..settings.checks import checked, count, number, parse_seed, parsed, up_to
 from ..settings.plain import Plain, describe
-from ..settings.seeds import parse_seed
 from ..version import __version__
 from .designs import Custom, Design, Policy, config_of, parse_designs
 from .scenarios.patients import Scenario, parse_scenario

@@ -5,13 +5,11 @@ from typing import cast
 import attrs
 import numpy as np
 
-from ..models.linear.fit import LinearFit
-from ..models.linear.model import Linear
+from ..models.linear import Linear, LinearFit
 from ..policy.calls import decide, update
 from ..policy.config import Config, shape
 from ..policy.state import init
-from ..settings.checks import count, one_of
-from ..settings.seeds import generator, parse_seed
+from ..settings.checks import count, generator, one_of, parse_seed
 from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
 from .guarantee import Rate, hardest_noise, overdose_rate
 from .promises import upper_quantile

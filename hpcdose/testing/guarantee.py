@@ -11,9 +11,9 @@ import numpy as np
 from ..errors import ConfigError, DosingError
 from ..models.guarantees import EachRisk, OverdoseCount
 from ..policy.config import Config, context_length
+from ..settings.assumptions import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
 from ..settings.checks import count, one_of, probability
 from ..settings.covariates import Categorical, Intercept, width
-from ..settings.noise import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
 from ..simulation.designs import Custom, Design, FixedDose, Oracle, config_of, stating_noise
 from ..simulation.engine.tasks import execute
 from ..simulation.plan import Delay, Plan

@@ -13,16 +13,15 @@ from hypothesis.vendor.pretty import RepresentationPrinter
 from ..arrays import Floats
 from ..models import Model
 from ..models.calibrated.model import Calibrated
-from ..models.finite.model import Candidates, Finite
+from ..models.finite import Candidates, Finite
 from ..models.guarantees import EachRisk, OverdoseCount
-from ..models.linear.model import Linear, Optimism, Thompson
-from ..models.smooth.model import RBF, Matern, Smooth
+from ..models.linear import Linear, Optimism, Thompson
+from ..models.smooth import RBF, Matern, Smooth
 from ..policy.config import Config, context_length, shape
-from ..settings.assumptions import Paper, Signal, Tight
+from ..settings.assumptions import Bounded, Gaussian, Paper, Signal, SubGaussian, Tight
 from ..settings.covariates import Categorical, Covariate, Intercept, Numeric
 from ..settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
 from ..settings.encoding import Label
-from ..settings.noise import Bounded, Gaussian, SubGaussian
 
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
 _dims = st.integers(1, 4)

@@ -16,8 +16,7 @@ from ..policy.config import Config, fresh_buffer
 from ..policy.decision import Decisions
 from ..policy.inputs import Rows, Tabular
 from ..policy.state import State, settled
-from ..settings.checks import one_of
-from ..settings.seeds import Normals
+from ..settings.checks import Normals, one_of
 from ..tables.table import listed
 from .book import Book
 from .identity import Patients

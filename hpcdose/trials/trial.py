@@ -18,8 +18,7 @@ from ..policy.config import Config, fresh_buffer
 from ..policy.decision import decision_of
 from ..policy.inputs import Context, Tabular, check_length, draws_from, parse_number, parse_raw
 from ..policy.state import State, settled
-from ..settings.checks import Real, one_of
-from ..settings.seeds import Normals
+from ..settings.checks import Normals, Real, one_of
 from ..tables.table import MOST_ROWS, Table
 from .book import Book
 from .record import read_record

@@ -2,7 +2,7 @@ import attrs
 import numpy as np
 import pytest
 import reference
-from helpers import SLOPES, config, finite, patients, teach, trained, waves
+from helpers import SLOPES, config, finite, patients, play, teach, trained, waves
 
 import hpcdose as hd
 
@@ -97,3 +97,52 @@ def test_a_vectorised_evaluate_gives_the_same_decisions():
     one_row = attrs.evolve(rowwise, evaluate=lambda rows: [[1.0, 2.0]])
     with pytest.raises(hd.ContextError):
         hd.decide_many(hd.init(config(hd.Finite(efficacy=one_row, toxicity=one_row))), contexts)
+
+
+def steps(order):
+    """Candidates whose values are only ever 0.2 or 0.9, and which all agree at the first context below."""
+    return config(finite(lambda x: np.where(x[0] > np.array(order), 0.9, 0.2)))
+
+
+def one_by_one(design, contexts):
+    return play(hd.init(design), contexts, np.full(len(contexts), 0.5), np.full(len(contexts), 0.5))[0]
+
+
+def in_a_batch(design, contexts):
+    return teach(hd.init(design), contexts, 0.5, 0.5)
+
+
+def in_a_trial(design, contexts):
+    trial = hd.Trial(design)
+    for context in contexts:
+        visit = trial.decide(context)
+        trial.report(visit, efficacy=0.5 * visit.dose, toxicity=0.5 * visit.dose)
+    return trial.state
+
+
+@pytest.mark.parametrize("learn", [one_by_one, in_a_batch, in_a_trial])
+@pytest.mark.parametrize("other", [[3, 2, 1], [1, 3, 2], [1, 2, 30], [1, 2], [1, 2, 3, 4]])
+def test_a_saved_state_refuses_other_candidates(learn, other, tmp_path):
+    state = learn(steps([1, 2, 3]), np.repeat([[0.0], [1.5], [2.5], [3.5]], 20, axis=0))
+    hd.save(state, tmp_path / "state.json")
+    with pytest.raises(hd.ConfigError, match="same functions in the same order"):
+        hd.load(tmp_path / "state.json", config=steps(other))
+    loaded = hd.load(tmp_path / "state.json", config=state.config)
+    hd.save(loaded, tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_bytes() == (tmp_path / "state.json").read_bytes()
+
+
+def test_a_saved_state_allows_for_rounding_in_its_candidates(tmp_path):
+    state = trained(finite())
+    hd.save(state, tmp_path / "state.json")
+    rounded = config(finite(lambda x: waves(x).astype(np.float32)))
+    assert hd.load(tmp_path / "state.json", config=rounded).counts == state.counts
+
+
+def test_a_refused_context_does_not_spoil_the_check(tmp_path):
+    trial = hd.Trial(config(finite(lambda x: [0.5, x[0] or np.nan])))
+    trial.report(trial.decide([1.0]), efficacy=0.1, toxicity=0.1)
+    with pytest.raises(hd.ContextError):
+        trial.decide([0.0])
+    hd.save(trial.state, tmp_path / "state.json")
+    assert hd.load(tmp_path / "state.json", config=trial.state.config) == trial.state

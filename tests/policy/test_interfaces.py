@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import hpcdose as hd
 from hpcdose import jit, testing
-from hpcdose.settings.seeds import generator
+from hpcdose.settings.checks import generator
 
 
 @numba.njit
@@ -79,7 +79,7 @@ def test_a_batch_is_its_rows(model, size, seen):
 @pytest.mark.parametrize("name", ["tight", "paper"])
 @pytest.mark.parametrize("triangular", [False, True])
 def test_a_linear_batch_is_its_rows_at_any_width(name, dim, triangular, monkeypatch):
-    monkeypatch.setattr("hpcdose.models.linear.storage._REPAYS_A_TRIANGLE", 0 if triangular else np.inf)
+    monkeypatch.setattr("hpcdose.models.linear_batch._REPAYS_A_TRIANGLE", 0 if triangular else np.inf)
     model = attrs.evolve(MODELS[name], dim=dim)
     model = attrs.evolve(model, toxicity=attrs.evolve(model.toxicity, prior=np.linspace(-0.1, 0.1, dim)))
     state, contexts = play(hd.init(config(model)), *patients(200, dim))[0], patients(301, dim, seed=1)[0]

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Floats
 from ...errors import ConfigError
 from ...kernels.step import KernelType, block_of
-from ...settings.noise import normal_quantile
+from ...settings.assumptions import normal_quantile
 from ..interface import Grouping, Learnt, Start, Terms
 from . import saving
 from .fit import CalibratedFit, fit_of

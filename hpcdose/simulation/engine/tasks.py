@@ -15,9 +15,8 @@ from ...arrays import Flags, Floats
 from ...errors import ConfigError, DosingError, shown
 from ...kernels.backend.compile import digest
 from ...policy.config import context_length, for_encoded_contexts
-from ...settings.checks import count, function, one_of
+from ...settings.checks import count, function, generator, one_of
 from ...settings.plain import describe, holds_code
-from ...settings.seeds import generator
 from ..designs import Custom, Design, FixedDose, Oracle, config_of
 from ..plan import Plan, tells_ids
 from ..results import tally

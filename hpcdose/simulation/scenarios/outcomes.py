@@ -12,8 +12,8 @@ from ...errors import OutcomeError, shown
 from ...kernels.backend.compile import kernel
 from ...kernels.backend.inlining import inline, method
 from ...kernels.rule import count_up_to, effect_of
+from ...settings.assumptions import Gaussian, normal_quantile
 from ...settings.checks import between, checked, parsed, positive
-from ...settings.noise import Gaussian, normal_quantile
 
 OfDose: TypeAlias = Callable[[int, float], float]
 # Each patient's outcome: a value at full dose, a row of values over a grid of doses, or a function of row and dose.

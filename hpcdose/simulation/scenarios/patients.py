@@ -14,10 +14,21 @@ from numpy.typing import ArrayLike, NDArray
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, ContextError, LimitError, OutcomeError, shown
 from ...policy.config import Config
-from ...settings.checks import LARGEST, between, checked, each, floats, function, number, one_of, parsed, positive
+from ...settings.assumptions import Gaussian
+from ...settings.checks import (
+    LARGEST,
+    between,
+    checked,
+    each,
+    floats,
+    function,
+    generator,
+    number,
+    one_of,
+    parsed,
+    positive,
+)
 from ...settings.doses import Curve, Proportional, shape_of
-from ...settings.noise import Gaussian
-from ...settings.seeds import generator
 from .outcomes import Computed, Gain, NoiseLaw, OfDose, Outcomes, Tabulated, noise_from
 
 Scalar = TypeVar("Scalar", bound=np.generic)

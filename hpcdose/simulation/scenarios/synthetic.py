@@ -15,8 +15,8 @@ from ...errors import ConfigError
 from ...kernels.backend.compile import kernel
 from ...models import Model
 from ...policy.config import Config
+from ...settings.assumptions import normal_quantile
 from ...settings.checks import between, checked, parsed, positive, up_to
-from ...settings.noise import normal_quantile
 from .outcomes import NoiseLaw, noise_from
 from .patients import Patients, Response, spans
 

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from ...arrays import Floats, Ints, read_only
 from ...errors import ConfigError, LimitError
 from ...kernels.backend.compile import kernel
+from ...settings.assumptions import normal_quantile
 from ...settings.checks import between, checked, parsed, up_to
-from ...settings.noise import normal_quantile
 from .outcomes import Outcomes
 from .patients import Patients, Scenario, drawn, form_of, join, parse_scenario, spans, take
 

@@ -1,39 +1,61 @@
-"""The linear model (Algorithm 1): Sherman–Morrison updates of a factor, Σ⁻¹ = W Wᵀ.
+"""One round of `Linear`: project the context, bound both signals, and update.
 
-Updating the factor keeps q = ‖z‖², with z = Wᵀx, accurate and never negative.
+The symbols are those of docs/guarantee.md. Over the dosed patients, V = Σ x xᵀ and Σ = V + λI. We keep a factor W
+with Σ⁻¹ = W Wᵀ, because updating Σ⁻¹ itself loses accuracy on collinear covariates. For a context x,
+
+    z = Wᵀx      q = ‖z‖² = xᵀΣ⁻¹x      u = W z = Σ⁻¹x
 """
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ...arrays import Floats
-from ...kernels.backend.inlining import inline
-from ...kernels.backend.lanes import LANES, add_scaled, dot, equal, fma, load, load_rest, padded, splat, store, total
-from ...kernels.backend.records import part, record
-from ...kernels.codes import Status
-from ...kernels.factor import add_outer, project, pull_back, tiled
-from ...kernels.guards import IMPOSSIBLE, judge
-from ...kernels.messages import Bounds, Patient, Report, Span
-from ...kernels.rule import Rule, effect_at, on_curve, refused, shared_weight, upper_reading
-from .ellipsoid import (
-    HEADER_SIZE,
-    RUNG_SCALES,
-    Header,
-    Projected,
-    check_norm,
-    header_of,
-    nearest_rung,
-    paper_radius,
-    paper_spans,
-    rung_cost,
-    sampled_efficacy,
-    tight_spans,
-    upper_bounds,
-)
+import numpy as np
+
+from ..arrays import Floats
+from ..kernels.backend.inlining import inline
+from ..kernels.backend.lanes import LANES, add_scaled, dot, equal, fma, load, load_rest, padded, splat, store, total
+from ..kernels.backend.records import part, record
+from ..kernels.codes import Status
+from ..kernels.factor import add_outer, project, pull_back, tiled
+from ..kernels.guards import IMPOSSIBLE, judge
+from ..kernels.messages import Bounds, Patient, Report, Span
+from ..kernels.rule import LARGEST_COVARIATE, Rule, effect_at, on_curve, refused, shared_weight, upper_reading
 
 T = TypeVar("T")
 R = TypeVar("R")
+Count = TypeVar("Count", float, Floats)
+
+RUNGS = 32
+# Rung k has regulariser λ·4ᵏ, and spends a share 1/((k+1)(k+2)) of the estimation risk.
+RUNG_SCALES = 4.0 ** np.arange(RUNGS)
+RUNG_SHRINKS = 1.0 / RUNG_SCALES
+RUNG_RISKS = 2.0 * np.log(np.arange(1.0, RUNGS + 1) * np.arange(2.0, RUNGS + 2))
+# Rounding error grows like 1e-14·√(tr V/λ) of a bound's width.
+PRECISION_LIMIT = 1e26
+
+
+class Header:
+    dim: int
+    tight: bool
+    thompson: bool
+    has_prior: bool
+    ridge: float
+    root_ridge: float
+    context_bound: float
+    growth: float  # L²/λ
+    longest_square: float
+    efficacy_norm: float
+    toxicity_norm: float
+    thompson_scale: float
+    # Learnt:
+    count: int
+    total_square: float  # tr V
+    log_det: float  # for `Tight`
+    radius: float  # for `Paper`
+
+
+header_of, HEADER_SIZE = record(Header)
 
 
 class Latest:
@@ -93,6 +115,105 @@ def unpack(block: Floats, scratch: Floats, rows: int) -> Parts:
         part(scratch, LATEST_SIZE + width, width),
         part(scratch, LATEST_SIZE + 2 * width, width),
     )
+
+
+def parts_of(block: Floats) -> Parts:
+    """For Python, which needs no scratch space of its own."""
+    dim = header_of(block).dim
+    return unpack(block, np.zeros(sizes(dim)[1]), tiled(dim))
+
+
+def factor_of(block: Floats) -> Floats:
+    """A view of W without its padding, of shape (dim, dim)."""
+    dim = header_of(block).dim
+    return parts_of(block).factor.reshape(-1, padded(dim))[:dim, :dim]
+
+
+class Projected(NamedTuple):
+    """All that the bounds need to know of a context."""
+
+    x_square: float
+    q: float
+    u_square: float
+    efficacy: float
+    toxicity: float
+    efficacy_prior: float
+    toxicity_prior: float
+
+
+@inline
+def check_norm(header: Header, x_square: float) -> Status:
+    if not x_square <= LARGEST_COVARIATE * LARGEST_COVARIATE:
+        return Status.CONTEXT_VALUE
+    if x_square > header.longest_square:
+        return Status.CONTEXT_PAST_BOUND
+    if header.total_square + x_square > PRECISION_LIMIT * header.ridge:
+        return Status.CONTEXT_PAST_PRECISION
+    return Status.OK
+
+
+@inline
+def paper_radius(dim: int, count: Count, growth: float, log_inverse_risk: float) -> Count:
+    """√(d·ln((1 + nL²/λ)/δ′)), where `growth` is L²/λ: Abbasi-Yadkori, Pál and Szepesvári (2011), Theorem 2."""
+    return np.sqrt(max(dim, 2) * (np.log(1.0 + count * growth) + log_inverse_risk))  # type: ignore[no-any-return]
+
+
+@inline
+def paper_spans(rule: Rule, header: Header, at: Projected) -> tuple[Span, Span]:
+    """xᵀμ̂ ± β·√q, with β = γ·radius + √λ·S."""
+    root_q = math.sqrt(at.q)
+    efficacy = (rule.efficacy_noise * header.radius + header.efficacy_norm * header.root_ridge) * root_q
+    toxicity = (rule.toxicity_noise * header.radius + header.toxicity_norm * header.root_ridge) * root_q
+    initial = header.toxicity_norm * max(header.context_bound, math.sqrt(at.x_square))  # the paper's first safe dose
+    toxicity = initial if header.count == 0 else toxicity
+    return Span(at.efficacy - efficacy, at.efficacy + efficacy), Span(at.toxicity - toxicity, at.toxicity + toxicity)
+
+
+@inline
+def nearest_rung(header: Header, at: Projected) -> int:
+    """The rung nearest q / (6‖u‖²) on a log scale. Even 0/0 gives a rung, and every rung is valid."""
+    # Subtracting the bit patterns gives a ratio's binary exponent exactly, with no division.
+    bits = np.float64(at.q).view(np.int64) - np.float64(6.0 * header.ridge * at.u_square).view(np.int64)
+    return min(max(((int(bits) >> 52) + 1) >> 1, 0), RUNGS - 1)
+
+
+@inline
+def rung_cost(rule: Rule, header: Header, rung: int) -> float:
+    """Dₖ + 2 ln(1/δₖ), which bounds rung k's squared radius for unit noise: Abbasi-Yadkori et al., Theorem 1."""
+    by_trace = header.dim * math.log(1.0 + header.total_square / (header.dim * header.ridge) * RUNG_SHRINKS[rung])
+    return float(min(header.log_det, by_trace) + (2.0 * rule.log_inverse_risk + RUNG_RISKS[rung]))
+
+
+@inline
+def _tight_span(estimate: float, shrinkage: float, noise: float, prior: float, ball: float) -> Span:
+    return Span(max((estimate - shrinkage) - noise, prior - ball), min((estimate + shrinkage) + noise, prior + ball))
+
+
+@inline
+def tight_spans(rule: Rule, header: Header, at: Projected, scale: float, cost: float) -> tuple[Span, Span]:
+    """What three sets all allow: the first ellipsoid, the rung of this scale and cost, and the ball.
+
+    Rung k gives xᵀμ̂ ± (γ·√(cost·(q + (ρₖ − λ)‖u‖²)) + λS‖u‖), where ρₖ = λ·scale.
+    """
+    first = (header.log_det + (2.0 * rule.log_inverse_risk + RUNG_RISKS[0])) * at.q
+    noise = math.sqrt(min(first, cost * (at.q + header.ridge * (scale - 1.0) * at.u_square)))
+    shrinkage, length = header.ridge * math.sqrt(at.u_square), math.sqrt(at.x_square)
+    benefit, harm = header.efficacy_norm, header.toxicity_norm
+    return (
+        _tight_span(at.efficacy, benefit * shrinkage, rule.efficacy_noise * noise, at.efficacy_prior, benefit * length),
+        _tight_span(at.toxicity, harm * shrinkage, rule.toxicity_noise * noise, at.toxicity_prior, harm * length),
+    )
+
+
+@inline
+def upper_bounds(rule: Rule, spans: tuple[Span, Span]) -> tuple[float, float]:
+    return spans[0].high, spans[1].high + rule.margin
+
+
+@inline
+def sampled_efficacy(header: Header, at: Projected, draw: float) -> float:
+    """What Thompson sampling puts in place of efficacy's bound."""
+    return at.efficacy + draw * header.thompson_scale * math.sqrt(at.q)
 
 
 @inline
@@ -182,6 +303,7 @@ def _bounds(parts: Parts, rule: Rule, patient: Patient) -> tuple[Status, float, 
 
 @inline
 def _learn(parts: Parts, rule: Rule, report: Report) -> None:
+    """Sherman–Morrison, on the factor: W ← W − u zᵀ/(1 + q + √(1 + q)) and μ̂ ← μ̂ + u·(y − xᵀμ̂)/(1 + q)."""
     header, latest, weight = parts.header, parts.latest, shared_weight(rule, report)
     _find_step(parts, weight)
     add_outer(parts.factor, parts.rows, latest.shrink, parts.u, parts.z)
@@ -214,10 +336,8 @@ def _by_size(model: "LinearKernel", action: Callable[[Parts, Rule, T], R], rule:
 
 
 @inline
-def _is_near(
-    reading: float, effect: float, estimate: float, noise: float, from_prior: float, ball_square: float
-) -> bool:
-    return (abs(reading - effect * estimate) <= IMPOSSIBLE * noise * effect) & (from_prior * from_prior <= ball_square)
+def _is_near(error: float, noise: float, effect: float, from_prior: float, norm: float, x_square: float) -> bool:
+    return (abs(error) <= IMPOSSIBLE * noise * effect) & (from_prior * from_prior <= norm * norm * x_square)
 
 
 @inline
@@ -225,16 +345,11 @@ def _screen(parts: Parts, rule: Rule, arrival: tuple[Floats, Report]) -> tuple[S
     """Read the context. An outcome near an estimate that is in the ball needs no bounds to be found possible."""
     (x, report), header = arrival, parts.header
     status = _read(parts, x)
-    at = _projected(parts)
-    benefit = header.efficacy_norm * header.efficacy_norm * at.x_square
-    harm = header.toxicity_norm * header.toxicity_norm * at.x_square
-    near = _is_near(
-        report.efficacy, report.effect, at.efficacy, rule.efficacy_noise, at.efficacy - at.efficacy_prior, benefit
-    )
-    near &= _is_near(
-        report.toxicity, report.effect, at.toxicity, rule.toxicity_noise, at.toxicity - at.toxicity_prior, harm
-    )
-    return status, near
+    at, effect = _projected(parts), report.effect
+    error, from_prior = report.efficacy - effect * at.efficacy, at.efficacy - at.efficacy_prior
+    near = _is_near(error, rule.efficacy_noise, effect, from_prior, header.efficacy_norm, at.x_square)
+    error, from_prior = report.toxicity - effect * at.toxicity, at.toxicity - at.toxicity_prior
+    return status, near & _is_near(error, rule.toxicity_noise, effect, from_prior, header.toxicity_norm, at.x_square)
 
 
 class LinearKernel(NamedTuple):

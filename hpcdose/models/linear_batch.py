@@ -1,4 +1,4 @@
-"""The linear model's bounds for a batch, with one patient in each lane of a vector.
+"""`Linear`'s bounds for a batch, with one patient in each lane of a vector.
 
 This is far quicker than the single patient's projection, which has the covariates in the lanes.
 """
@@ -6,13 +6,16 @@ This is far quicker than the single patient's projection, which has the covariat
 import math
 from typing import TypeAlias
 
-from ...arrays import Floats
-from ...kernels.backend.compile import borrowing
-from ...kernels.backend.inlining import inline
-from ...kernels.backend.lanes import (
+import numpy as np
+
+from ..arrays import Floats
+from ..kernels.backend.compile import borrowing
+from ..kernels.backend.inlining import inline
+from ..kernels.backend.lanes import (
     WIDE,
     Lanes,
     add,
+    aligned_zeros,
     fma,
     padded,
     store,
@@ -21,18 +24,19 @@ from ...kernels.backend.lanes import (
     wide_repeat,
     wide_zeros,
 )
-from ...kernels.backend.records import part
-from ...kernels.codes import Status
-from ...kernels.factor import TILE
-from ...kernels.rule import Rule, rule_of
-from ...kernels.step import block_of
-from .ellipsoid import (
+from ..kernels.backend.records import part
+from ..kernels.codes import Status
+from ..kernels.factor import TILE
+from ..kernels.rule import Rule, rule_of
+from ..kernels.step import block_of
+from .linear_kernel import (
     HEADER_SIZE,
     RUNG_SCALES,
     RUNGS,
     Header,
     Projected,
     check_norm,
+    factor_of,
     header_of,
     nearest_rung,
     paper_spans,
@@ -43,20 +47,13 @@ from .ellipsoid import (
 )
 
 GROUP = 64  # patients who are bounded together. LLVM does not vectorise a loop over many fewer
+_REPAYS_A_TRIANGLE = 3_000_000  # multiplications in a batch
+_WIDEST_TRIANGLE = 80  # past this LAPACK starts threads, which stall on a busy machine
 
 Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 # The work array has a group's values for each field of `Projected`, then these, then x and z, then the rungs' costs.
 _FIELDS = len(Projected._fields)
 _SCALE, _COST, _EFFICACY, _TOXICITY, _X = range(_FIELDS * GROUP, (_FIELDS + 5) * GROUP, GROUP)
-
-
-def most_rows(dim: int) -> int:
-    """In one call, so that Ctrl-C is heard."""
-    return GROUP * math.ceil(2**23 / max(dim, 64) ** 2)
-
-
-def work_size(dim: int) -> int:
-    return _X + 2 * padded(dim) * WIDE + RUNGS
 
 
 @inline
@@ -65,11 +62,10 @@ def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, start: 
     s0 = s1 = s2 = s3 = wide_zeros()
     for i in range(start, stop):
         lanes, at = wide_load(vectors, i * WIDE), i * down
-        s0, s1 = fma(wide_repeat(weights, at), lanes, s0), fma(wide_repeat(weights, at + across), lanes, s1)
-        s2, s3 = (
-            fma(wide_repeat(weights, at + 2 * across), lanes, s2),
-            fma(wide_repeat(weights, at + 3 * across), lanes, s3),
-        )
+        s0 = fma(wide_repeat(weights, at), lanes, s0)
+        s1 = fma(wide_repeat(weights, at + across), lanes, s1)
+        s2 = fma(wide_repeat(weights, at + 2 * across), lanes, s2)
+        s3 = fma(wide_repeat(weights, at + 3 * across), lanes, s3)
     return s0, s1, s2, s3
 
 
@@ -136,7 +132,7 @@ def _bound(rule: Rule, header: Header, costs: Floats, work: Floats) -> None:
         work[_EFFICACY + lane], work[_TOXICITY + lane] = upper_bounds(rule, spans)
 
 
-def _bound_rows(
+def _bound_groups(
     buffer: Floats, triangular: bool, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats
 ) -> int:
     """Bound leading rows, stopping short of any that is refused. Returns how many it did."""
@@ -165,4 +161,23 @@ def _bound_rows(
     return len(rows)
 
 
-bound_rows = borrowing(_bound_rows, nogil=True)
+_bound_compiled = borrowing(_bound_groups, nogil=True)
+
+
+def bound_rows(buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats) -> int:
+    """See `Batching`. Each compiled call is short, so that Ctrl-C is heard."""
+    count, dim = rows.shape
+    if count < GROUP:
+        return 0
+    if triangular := dim <= _WIDEST_TRIANGLE and count * dim * dim > _REPAYS_A_TRIANGLE:
+        buffer = buffer.copy()
+        factor = factor_of(block_of(buffer))
+        factor.T[:] = np.linalg.qr(factor.T, mode="r")  # W Wᵀ is the same, and each product is half the work
+    work = aligned_zeros(_X + 2 * padded(dim) * WIDE + RUNGS)
+    step, done = GROUP * math.ceil(2**23 / max(dim, 64) ** 2), 0
+    for start in range(0, count, step):
+        span = slice(start, start + step)
+        done += _bound_compiled(buffer, triangular, rows[span], draws[span], efficacy[span], toxicity[span], work)
+        if done < span.stop:
+            break
+    return done

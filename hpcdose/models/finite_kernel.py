@@ -1,19 +1,19 @@
-"""Finite classes of functions (Algorithm 2).
+"""One round of `Finite`: bound both signals over the surviving candidates, and rule out those that fit badly.
 
-Here x holds the candidates' values at the context: efficacy's, then toxicity's.
+The kernel never calls the user's functions. Its x holds their values at the context: efficacy's, then toxicity's.
 """
 
 import math
 from typing import NamedTuple
 
-from ...arrays import Floats
-from ...kernels.backend.compile import borrowing
-from ...kernels.backend.inlining import inline
-from ...kernels.backend.records import part, record
-from ...kernels.codes import Status
-from ...kernels.guards import judge
-from ...kernels.messages import Bounds, Patient, Report, Span
-from ...kernels.rule import (
+from ..arrays import Floats
+from ..kernels.backend.compile import borrowing
+from ..kernels.backend.inlining import inline
+from ..kernels.backend.records import part, record
+from ..kernels.codes import Status
+from ..kernels.guards import judge
+from ..kernels.messages import Bounds, Patient, Report, Span
+from ..kernels.rule import (
     LARGEST_COVARIATE,
     Rule,
     check_context,
@@ -23,7 +23,7 @@ from ...kernels.rule import (
     upper_reading,
     weight_of,
 )
-from ...kernels.step import block_of
+from ..kernels.step import block_of
 
 # exp(-40) is below the rounding of a sum that holds a 1.
 NEGLIGIBLE = 40.0
@@ -35,6 +35,9 @@ class Header:
     efficacy_size: int
     toxicity_size: int
     count: int
+    # The contexts at which a saved state checks its candidates. They end the block, and only Python uses them.
+    check_count: int
+    check_dim: int
 
 
 header_of, HEADER_SIZE = record(Header)
@@ -63,10 +66,12 @@ def _class_at(block: Floats, start: int, size: int) -> Class:
 def unpack(block: Floats) -> tuple[Class, Class]:
     header = header_of(block)
     second = HEADER_SIZE + class_size(header.efficacy_size, header.tight)
-    return (
-        _class_at(block, HEADER_SIZE, header.efficacy_size),
-        _class_at(block, second, header.toxicity_size),
-    )
+    return _class_at(block, HEADER_SIZE, header.efficacy_size), _class_at(block, second, header.toxicity_size)
+
+
+@inline
+def _values(header: Header, x: Floats) -> tuple[Floats, Floats]:
+    return part(x, 0, header.efficacy_size), part(x, header.efficacy_size, header.toxicity_size)
 
 
 @inline
@@ -89,11 +94,11 @@ def _span(candidates: Class, values: Floats) -> Span:
 @inline
 def _spans(block: Floats, x: Floats) -> tuple[Span, Span]:
     header = header_of(block)
-    efficacy, toxicity = unpack(block)
-    harm = _span(toxicity, part(x, header.efficacy_size, header.toxicity_size))
+    (efficacy, toxicity), (benefits, harms) = unpack(block), _values(header, x)
+    harm = _span(toxicity, harms)
     if header.count == 0 and not header.tight:  # the paper's initial safe dose
         harm = Span(harm.low, max(harm.high, 1.0))
-    return _span(efficacy, part(x, 0, header.efficacy_size)), harm
+    return _span(efficacy, benefits), harm
 
 
 @inline
@@ -107,7 +112,7 @@ def _best(candidates: Class) -> int:
 
 @inline
 def _keep_likely(candidates: Class, noise: float, log_inverse_risk: float) -> None:
-    """`Tight`: keep those that the mixture of all candidates does not beat by 1/δ′."""
+    """`Tight`: keep f if RSS(f) ≤ 2γ²·(ln(1/δ′) − ln mean exp(−RSS/2γ²)). Ville's inequality keeps the truth."""
     excess, unit = candidates.excess, 2.0 * noise**2
     mixture = 0.0
     for f in range(len(excess)):
@@ -120,7 +125,7 @@ def _keep_likely(candidates: Class, noise: float, log_inverse_risk: float) -> No
 
 @inline
 def _keep_near(candidates: Class, noise: float, log_inverse_risk: float, count: int) -> None:
-    """`Paper`: keep those within its radius of the least-squares member."""
+    """`Paper`: keep f if Σ(f − f̂)² is within Algorithm 2's radius, where f̂ has the least RSS."""
     size, best = len(candidates.alive), _best(candidates)
     printed = 512.0 * (math.log(48.0 * size * math.log(2.0 * (count + 1))) + log_inverse_risk)
     radius = max(printed, 8.0 * noise**2 * (math.log(size) + log_inverse_risk))
@@ -153,14 +158,14 @@ def _observe(
 
 
 @borrowing
-def sizes_in(buffer: Floats) -> tuple[int, int, int]:
-    """The numbers of candidates, and of dosed patients. Python reads them far faster from here than from the header."""
+def sizes_in(buffer: Floats) -> tuple[int, int, int, int, int]:
+    """The header's counts, which Python reads far faster from here."""
     header = header_of(block_of(buffer))
-    return header.efficacy_size, header.toxicity_size, header.count
+    return header.efficacy_size, header.toxicity_size, header.count, header.check_count, header.check_dim
 
 
 @inline
-def _spot(candidates: Class, values: Floats) -> Span:
+def _best_value(candidates: Class, values: Floats) -> Span:
     """The best candidate's value, which is between the bounds and quicker to find."""
     for f in range(len(values)):
         if candidates.excess[f] == 0.0 and candidates.alive[f] > 0.0:
@@ -188,36 +193,20 @@ class FiniteKernel(NamedTuple):
         status = _check(header_of(self.block), patient.x)
         if status != Status.OK or report.dose == 0.0:
             return status
-        header, x, (benefits, harms) = header_of(self.block), patient.x, unpack(self.block)
-        efficacy = _spot(benefits, part(x, 0, header.efficacy_size))
-        if (
-            judge(rule, report, efficacy, _spot(harms, part(x, header.efficacy_size, header.toxicity_size)))
-            == Status.OK
-        ):
+        (efficacy, toxicity), (benefits, harms) = unpack(self.block), _values(header_of(self.block), patient.x)
+        if judge(rule, report, _best_value(efficacy, benefits), _best_value(toxicity, harms)) == Status.OK:
             return status
-        efficacy, toxicity = _spans(self.block, x)
-        return judge(rule, report, efficacy, toxicity)
+        benefit, harm = _spans(self.block, patient.x)
+        return judge(rule, report, benefit, harm)
 
     def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
         if report.dose == 0.0:
             return
-        header, x, effect = header_of(self.block), patient.x, report.effect
-        efficacy, toxicity = unpack(self.block)
+        header, effect = header_of(self.block), report.effect
+        (efficacy, toxicity), (benefits, harms) = unpack(self.block), _values(header, patient.x)
         header.count += 1
         for candidates, values, reading, noise, assay_noise in (
-            (
-                efficacy,
-                part(x, 0, header.efficacy_size),
-                report.efficacy,
-                rule.efficacy_noise,
-                rule.efficacy_assay_noise,
-            ),
-            (
-                toxicity,
-                part(x, header.efficacy_size, header.toxicity_size),
-                report.toxicity,
-                rule.toxicity_noise,
-                rule.assay_noise,
-            ),
+            (efficacy, benefits, report.efficacy, rule.efficacy_noise, rule.efficacy_assay_noise),
+            (toxicity, harms, report.toxicity, rule.toxicity_noise, rule.assay_noise),
         ):
             _observe(rule, header, candidates, values, reading / effect, noise, weight_of(noise, assay_noise, effect))

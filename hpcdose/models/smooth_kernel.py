@@ -1,23 +1,27 @@
-"""Kernel ridge regression, with a Cholesky factor L of K + λ/w that grows by one row a patient.
+"""One round of `Smooth`: kernel ridge regression, with a Cholesky factor L of K + λ/w that gains a row a patient.
 
 The block's front is the header, the inverse length scales, and an index of how far from the end each
 row starts. Rows are added from the end towards the front and never change, so states can share them.
-A row holds the context, both outcomes, their weight, both entries of L⁻¹y, and the row of L.
+A row holds the context, both outcomes, their weight w, both entries of L⁻¹y, and the row of L.
 """
 
 import math
+import threading
+import weakref
 from typing import NamedTuple
 
-from ...arrays import Floats
-from ...kernels.backend.compile import borrowing
-from ...kernels.backend.inlining import inline
-from ...kernels.backend.lanes import dot, padded
-from ...kernels.backend.records import part, record
-from ...kernels.codes import Status
-from ...kernels.guards import judge
-from ...kernels.messages import Bounds, Patient, Report, Span
-from ...kernels.rule import Rule, check_context, effect_at, on_curve, refused, rule_of, shared_weight, upper_reading
-from ...kernels.step import block_of
+import numpy as np
+
+from ..arrays import Floats
+from ..kernels.backend.compile import borrowing
+from ..kernels.backend.inlining import inline
+from ..kernels.backend.lanes import dot, padded
+from ..kernels.backend.records import part, record
+from ..kernels.codes import Status
+from ..kernels.guards import judge
+from ..kernels.messages import Bounds, Patient, Report, Span
+from ..kernels.rule import Rule, check_context, effect_at, on_curve, refused, rule_of, shared_weight, upper_reading
+from ..kernels.step import block_of, block_start
 
 OUTCOME_SLOTS = 5
 
@@ -132,7 +136,10 @@ def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
 
 @inline
 def _span(rule: Rule, header: Header, mean: float, variance: float, noise: float, norm: float) -> Span:
-    """The analytic martingale-mixture bounds (Flynn and Reeb), and never beyond the norm bound."""
+    """m(x) ± s(x)·√(γ²·(ln det(I + K/λ) + 2 ln(1/δ′))/λ + S²), and never beyond the norm bound S.
+
+    These are the analytic martingale-mixture bounds of Flynn and Reeb.
+    """
     radius = noise**2 * (header.log_det + 2.0 * rule.log_inverse_risk) / header.ridge + norm**2
     rounding = 2.3e-16 * (header.count + 1)  # 1 − ‖v‖² cancels at a repeated context
     width = math.sqrt((variance + rounding) * radius)
@@ -213,9 +220,8 @@ class SmoothKernel(NamedTuple):
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
         latest, effect = posterior_of(self.scratch), effect_at(rule, dose)
         span = _spans(rule, header_of(self.block), latest)[1]
-        return effect * min(max(latest.toxicity, span.low), span.high), upper_reading(
-            rule, span.high + rule.margin, effect
-        )
+        expected = effect * min(max(latest.toxicity, span.low), span.high)
+        return expected, upper_reading(rule, span.high + rule.margin, effect)
 
     def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
         header = header_of(self.block)
@@ -233,3 +239,78 @@ class SmoothKernel(NamedTuple):
         if report.dose > 0.0:
             efficacy, toxicity = report.efficacy / report.effect, report.toxicity / report.effect
             _append(self.block, self.scratch, efficacy, toxicity, shared_weight(rule, report))
+
+
+class _Arena(bytearray):
+    """Memory that successive states share, so that a pure `update` copies no rows.
+
+    A state's buffer is the far end of it. The next state's is a longer stretch, with a new front and a new row
+    before the old front. Copying instead makes a round many times slower past a few hundred patients.
+    """
+
+    def __init__(self, values: int) -> None:
+        super().__init__(8 * values)
+        self.lock, self.buffers = threading.Lock(), list[weakref.ref[Floats]]()  # from the shortest
+
+    def end(self, size: int) -> Floats:
+        buffer: Floats = np.ndarray(size, np.float64, self, len(self) - 8 * size)
+        self.buffers.append(weakref.ref(buffer))
+        return buffer
+
+
+def is_shared(buffer: Floats) -> bool:
+    return isinstance(buffer.base, _Arena)
+
+
+def moved(buffer: Floats, room: int, capacity: int) -> Floats:
+    """A copy with room for this many rows in all, in a new arena with room for `capacity`."""
+    old = block_of(buffer)
+    dim, count = header_of(old).dim, header_of(old).count
+    kept = block_start(buffer) + index_start(dim)
+    arena = _Arena((1 + capacity - room) * (kept + capacity) + rows_size(dim, capacity))
+    copy = arena.end(kept + capacity + rows_size(dim, room))
+    copy[:kept] = buffer[:kept]
+    rule_of(copy).scratch_size, header = POSTERIOR_SIZE + dim + capacity, header_of(block_of(copy))
+    header.capacity, header.used = capacity, 0
+    if count:
+        copy_rows(old, block_of(copy), count)
+    return copy
+
+
+def extended(buffer: Floats, rows: int) -> Floats | None:
+    """A writable successor with room for this many more rows, unless the arena is full or has a longer one in use."""
+    arena, growth = buffer.base, _growth(buffer, rows)
+    # Never waiting for the lock also keeps a forked child from waiting for ever.
+    if not isinstance(arena, _Arena) or growth < 0 or not arena.lock.acquire(blocking=False):
+        return None
+    try:
+        while arena.buffers[-1]() is None:
+            arena.buffers.pop()
+        if arena.buffers[-1]() is not buffer or 8 * (len(buffer) + growth) > len(arena):
+            return None
+        successor = arena.end(len(buffer) + growth)
+    finally:
+        arena.lock.release()
+    _copy_front(buffer, successor)
+    return successor
+
+
+@inline
+def _front_size(buffer: Floats) -> int:
+    header = header_of(block_of(buffer))
+    return block_start(buffer) + index_start(header.dim) + header.capacity
+
+
+@borrowing
+def _growth(buffer: Floats, rows: int) -> int:
+    """How much longer the successor is. It is negative if the index is full."""
+    header = header_of(block_of(buffer))
+    more = rows_size(header.dim, header.count + rows) - rows_size(header.dim, header.count)
+    return _front_size(buffer) + more if header.count + rows <= header.capacity else -1
+
+
+@borrowing
+def _copy_front(buffer: Floats, successor: Floats) -> None:
+    for at in range(_front_size(buffer)):
+        successor[at] = buffer[at]
+    header_of(block_of(successor)).used = len(buffer)

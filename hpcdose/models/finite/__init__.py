@@ -1,1 +1,0 @@
-"""`Finite`: a known list of candidate functions."""

@@ -1,1 +1,0 @@
-"""`Linear`: ridge regression, with ellipsoids around it."""

@@ -1,1 +1,0 @@
-"""`Smooth`: kernel ridge regression."""
