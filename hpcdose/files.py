@@ -1,10 +1,18 @@
-"""Reading and writing files, with typed errors."""
+"""Reading and writing files, with typed errors.
+
+One rule covers all that we write: without `overwrite`, a file is replaced only by a later version of itself. A state
+or a record is a later version if it has lost nothing. Output, such as a report, can be made again from its inputs, so
+it may be replaced for as long as it is exactly as we wrote it. A checksum in the file shows that.
+"""
 
 import contextlib
-import glob
 import gzip
+import hashlib
 import os
+import re
+import shutil
 import sys
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -13,9 +21,14 @@ from typing import BinaryIO, TypeAlias
 from .errors import FileError, LimitError, shown
 
 PathLike: TypeAlias = str | os.PathLike[str]
+# Says what replacing a file would lose, or None.
+Loss: TypeAlias = Callable[[Path], str | None]
 
-# In order of preference. Left free, the detector reads short Western files as Baltic or Chinese.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Output holds this where its checksum is to go.
+CHECKSUM = "hpcdose-" + "0" * 16
+_CHECKSUM = re.compile(rb"hpcdose-[0-9a-f]{16}")
+LARGEST_FILE = 2 * 2**30
+_SECONDS_TO_WAIT = 60
 
 
 def as_path(path: object) -> Path:
@@ -32,7 +45,7 @@ def check_size(path: Path, size: int, most_bytes: int) -> None:
 
 
 @contextlib.contextmanager
-def reading(path: Path, most_bytes: int) -> Iterator[None]:
+def reading(path: Path, most_bytes: int = LARGEST_FILE) -> Iterator[None]:
     """Refuse a file that is too large, and turn failures to read it into typed errors."""
     try:
         check_size(path, path.stat().st_size, most_bytes)
@@ -41,59 +54,68 @@ def reading(path: Path, most_bytes: int) -> Iterator[None]:
         raise FileError(f"{path} is damaged ({error}); use an intact copy") from None
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}; check the path") from None
-    except UnicodeDecodeError:
-        raise FileError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
 
 
-def read_text(path: Path, most_bytes: int) -> str:
+def read_text(path: Path, most_bytes: int = LARGEST_FILE) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, which may be gzipped."""
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
     pieces: list[bytes] = []
     with reading(path, most_bytes), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
         while piece := stream.read(max(path.stat().st_size + 1, 2**24)):  # a pipe or an archive hides its size
             pieces.append(piece)
             check_size(path, sum(map(len, pieces)), most_bytes)
-    # A table is mostly digits and punctuation, which the default threshold takes for a wrong decoding.
-    matches = from_bytes(b"".join(pieces), cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
-    decoded = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if decoded is None:
+    text = UnicodeDammit(b"".join(pieces), user_encodings=["utf-8", "cp1252"]).unicode_markup if pieces else ""
+    if text is None or "\0" in text:
         raise FileError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it again (in Excel, 'CSV UTF-8')")
-    return str(decoded)
+    return text
 
 
-def refuse_to_overwrite(
-    path: PathLike, *, ours: Callable[[Path], bool], inputs: Iterable[PathLike] = (), overwrite: bool = False
-) -> None:
-    """Refuse to replace one of the `inputs` and, unless told to `overwrite`, any file that is not `ours`."""
+def write_output(path: PathLike, content: bytes, *, private: bool, overwrite: bool = False) -> None:
+    """Write results, a report or a figure. Content with no place for its `CHECKSUM` gets a comment at its end."""
+    blank = CHECKSUM.encode()
+    content = content if blank in content else b"%b\n<!-- %b -->\n" % (content, blank)
+    with replacing(path, _edits, private=private, overwrite=overwrite) as stream:
+        stream.write(_checksum(content).join(content.rsplit(blank, 1)))
+
+
+def check_output(path: PathLike, *, inputs: Iterable[PathLike] = (), overwrite: bool = False) -> None:
+    """Refuse, before any long work, what `write_output` would. Nothing allows it to replace one of the `inputs`."""
     file = as_path(path)
-    if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises for a folder that cannot be searched)
-        return
-    with reading(file, sys.maxsize):
-        if any(Path(given).exists() and file.samefile(given) for given in inputs):
+    with contextlib.suppress(OSError):  # writing will report it
+        if file.is_file() and any(Path(given).exists() and file.samefile(given) for given in inputs):
             raise FileError(f"writing {file} would overwrite an input; choose another place")
-        if not overwrite and file.stat().st_size and not ours(file):
-            raise FileError(
-                f"writing {file} would overwrite a file that hpcdose did not make, or that was since filled in; "
-                "choose another place, or pass --overwrite (in Python, overwrite=True)"
-            )
+        if not overwrite:
+            _refuse_loss(file, _edits)
 
 
-def marked(mark: bytes) -> Callable[[Path], bool]:
-    """A test for `ours`: whether a file holds these bytes near its start."""
+def _checksum(content: bytes) -> bytes:
+    return f"hpcdose-{hashlib.sha256(content).hexdigest()[:16]}".encode()
 
-    def ours(file: Path) -> bool:
-        with file.open("rb") as stream:
-            return mark in stream.read(4096)
 
-    return ours
+def _edits(file: Path) -> str | None:
+    with reading(file):
+        content = file.read_bytes()
+    for found in _CHECKSUM.findall(content)[-1:]:
+        if found == _checksum(CHECKSUM.encode().join(content.rsplit(found, 1))):
+            return None
+    return "a file that this version of hpcdose did not make, or that was changed since"
+
+
+def _refuse_loss(file: Path, loss: Loss) -> None:
+    if file.is_file() and file.stat().st_size and (lost := loss(file)):
+        raise FileError(
+            f"writing {file} would lose {lost}; choose another place or, to replace it all the same, pass "
+            "--overwrite (in Python, overwrite=True)"
+        )
 
 
 @contextlib.contextmanager
-def replacing(path: PathLike, *, private: bool = True) -> Iterator[BinaryIO]:
-    """Write a file whole or not at all.
+def replacing(path: PathLike, loss: Loss, *, private: bool = True, overwrite: bool = False) -> Iterator[BinaryIO]:
+    """Write a file whole or not at all. Writers take turns, so each sees the `loss` of what the last one wrote.
 
-    It keeps the permissions of the file that it replaces. A new one, if `private`, is its owner's alone.
+    It keeps the permissions of a file that had content. Otherwise, if it is `private`, only its owner can read it.
+    On Windows, every file takes its folder's permissions.
     """
     given = as_path(path)
     try:
@@ -102,49 +124,81 @@ def replacing(path: PathLike, *, private: bool = True) -> Iterator[BinaryIO]:
                 yield device
             return
         target = given.resolve()
-        draft, stream = _new_draft(target, 0o600 if private or target.exists() else 0o666)
-        try:
-            with stream:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
+        draft = target.with_name(f".{target.name[:50]}.tmp")
+        with _claim(draft, 0o600 if private or target.exists() else 0o666) as stream:
+            try:
+                if not overwrite:
+                    _refuse_loss(given, loss)
+                if target.exists() and (target.stat().st_size or not private):
+                    _copy_permissions(target, draft)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
+                if not _is_at(stream, draft):  # on a file system without locks
+                    raise FileError(f"another program was writing {given} too; try again")
                 if sys.platform == "win32":  # which cannot rename an open file
                     stream.close()
                 draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+            finally:
+                if not stream.closed and _is_at(stream, draft):
+                    with contextlib.suppress(OSError):  # the next writer will remove it
+                        draft.unlink()
     except OSError as error:
         raise FileError(f"cannot write {given}: {error.strerror or error}; check the folder") from None
 
 
-def _new_draft(target: Path, mode: int) -> tuple[Path, BinaryIO]:
-    """A locked file beside the target. Drafts that nobody has locked were left by a killed save, and are removed."""
-    stem = f".{target.name[:50]}."
-    for old in target.parent.glob(f"{glob.escape(stem)}{'[0-9a-f]' * 12}.tmp"):
-        with contextlib.suppress(OSError):
-            if sys.platform == "win32":  # which cannot remove an open file
-                old.unlink()
-            elif old.is_file():
-                with old.open("r+b") as abandoned:
-                    _lock(abandoned, wait=False)
-                    old.unlink()
-    while True:
-        draft = target.with_name(f"{stem}{os.urandom(6).hex()}.tmp")
-        stream = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
-        with contextlib.suppress(OSError):  # a file system without locks
-            _lock(stream, wait=True)
-        if draft.exists():  # another save may have removed it just before it was locked
-            return draft, stream
+def _claim(draft: Path, mode: int) -> BinaryIO:
+    """Create the draft, and hold its lock. One that nobody holds was left by a killed writer, and is removed."""
+    deadline = time.monotonic() + _SECONDS_TO_WAIT
+    while time.monotonic() < deadline:
+        try:
+            stream = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
+        except FileExistsError:
+            with contextlib.suppress(OSError):
+                if sys.platform == "win32":  # which cannot remove an open file
+                    draft.unlink()
+                else:
+                    with draft.open("r+b") as other:
+                        if _lock(other) and _is_at(other, draft):
+                            draft.unlink()
+            time.sleep(0.005)
+            continue
+        if _lock(stream) and _is_at(stream, draft):  # another writer may have removed it first
+            return stream
         stream.close()
+    raise FileError(f"another program is writing {draft}; try again or, if none is, remove that file")
 
 
-def _lock(stream: BinaryIO, *, wait: bool) -> None:
+def _lock(stream: BinaryIO) -> bool:
+    """False if another holds the lock."""
     if sys.platform != "win32":
         import fcntl
 
-        fcntl.flock(stream, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _is_at(stream: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(stream.fileno()), path.lstat())
+    except FileNotFoundError:
+        return False
+
+
+def _copy_permissions(target: Path, draft: Path) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # the folder's default ACL may let in more people than the file did
+            os.removexattr(draft, "system.posix_acl_access")
+    if sys.platform != "win32":
+        try:
+            os.chown(draft, -1, target.stat().st_gid)
+        except OSError:  # the same permissions would let in another group
+            draft.chmod(target.stat().st_mode & 0o707)
+        else:
+            shutil.copystat(target, draft)  # on Linux, with the ACL
 
 
 def make_folder(path: PathLike) -> Path:

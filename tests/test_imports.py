@@ -20,7 +20,7 @@ ORDER = [
     "reports cli testing tracking gym registration __init__ __main__",
 ]
 RANKS = {topic: rank for rank, row in enumerate(ORDER) for topic in row.split()}
-CORE = {"numpy", "numba", "llvmlite", "attrs", "scipy", "charset_normalizer"}
+CORE = {"numpy", "numba", "llvmlite", "attrs", "scipy"}
 
 
 @pytest.mark.parametrize("path", sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py")), ids=str)

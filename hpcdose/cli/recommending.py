@@ -10,8 +10,7 @@ import numpy as np
 import typer
 
 from ..arrays import Floats
-from ..errors import DosingError
-from ..files import marked, refuse_to_overwrite
+from ..files import check_output
 from ..policy.config import covariate_columns
 from ..policy.design_files import read_design
 from ..reports.wording import DISCLAIMER, promise
@@ -51,7 +50,7 @@ def recommend(
     if out is not None:
         check_csv_name(out)
         inputs = [file_and_sheet(given)[0] for given in (design, record, patients)]
-        refuse_to_overwrite(out, ours=_is_unfilled, inputs=inputs, overwrite=overwrite)
+        check_output(out, inputs=inputs, overwrite=overwrite)
     covariates = covariate_columns(config)
     so_far = read_table(record, expect=[*covariates, "dose", "toxicity"])
     new = read_table(patients, expect=covariates).visible()
@@ -59,7 +58,7 @@ def recommend(
 
     own = _own_columns(new)
     if out is not None:
-        _write(out, advice, so_far, new, own)
+        _write(out, advice, so_far, new, own, overwrite)
     # Whatever is not a covariate may say who the patient is.
     keys = set(map(key, covariates))
     others = {name: cells for name, cells in own.items() if key(name) not in keys}
@@ -85,15 +84,6 @@ def _own_columns(new: Table) -> dict[str, Column]:
 
 def _is_blank(cells: Column) -> bool:
     return not labels(cells)[0]
-
-
-def _is_unfilled(file: Path) -> bool:
-    """Whether `--out` wrote this file, and nobody has since entered a dose or an outcome in it."""
-    try:
-        table = read_table(file, expect=ADDED) if marked(b"recommendation_reason")(file) else None
-        return table is not None and all(_is_blank(table.column(name)) for name in TO_FILL if name in table)
-    except DosingError:
-        return False
 
 
 def rounded_down(dose: float) -> str:
@@ -123,7 +113,9 @@ def _words(advice: Recommendation) -> tuple[list[str], list[str]]:
     return [words[kind][0] for kind in kinds], [words[kind][1] for kind in kinds]
 
 
-def _write(path: Path, advice: Recommendation, record: Table, new: Table, own: dict[str, Column]) -> None:
+def _write(
+    path: Path, advice: Recommendation, record: Table, new: Table, own: dict[str, Column], overwrite: bool
+) -> None:
     """The record's columns in its order, so that the rows can be pasted into it, and then the rest."""
     mark = new.decimal_mark or ("," if new.separator == ";" else ".")
     columns: dict[str, Sequence[str | int]] = {name: _as_written(cells) for name, cells in own.items()}
@@ -139,7 +131,7 @@ def _write(path: Path, advice: Recommendation, record: Table, new: Table, own: d
     taken = set(map(key, names))
     names += [name for name in columns if key(name) not in taken]
     rows = zip(*(by_key.get(key(name), blank) for name in names), strict=True)
-    write_csv(path, itertools.chain([names], rows), new.separator)
+    write_csv(path, itertools.chain([names], rows), new.separator, overwrite=overwrite)
 
 
 def _as_written(cells: Column) -> list[str]:

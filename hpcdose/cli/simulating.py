@@ -12,7 +12,7 @@ import typer
 
 from ..errors import ConfigError
 from ..extras import needs
-from ..files import marked, refuse_to_overwrite
+from ..files import check_output
 from ..policy.config import Config, covariate_columns
 from ..policy.design_files import design_from, read_design, read_toml
 from ..reports import plots
@@ -147,13 +147,9 @@ def _check_plot(context: typer.Context, inputs: Sequence[Path | None]) -> None:
     if (plot := context.params["plot"]) is not None:
         plots.image_format(plot)
         files = [file_and_sheet(given)[0] for given in inputs if given is not None]
-        refuse_to_overwrite(plot, ours=_is_our_figure, inputs=files, overwrite=bool(context.params["overwrite"]))
+        check_output(plot, inputs=files, overwrite=bool(context.params["overwrite"]))
         with needs("plot"):
             import matplotlib  # noqa: F401
-
-
-def _is_our_figure(file: Path) -> bool:
-    return marked(b"hpcdose")(file) or b"/Title (hpcdose)" in file.read_bytes()  # a PDF's title is near its end
 
 
 def _run(context: typer.Context, config: Config, scenario: Scenario, defaults: Options) -> None:
@@ -168,7 +164,7 @@ def _run(context: typer.Context, config: Config, scenario: Scenario, defaults: O
     else:
         print_results(results)
     if typed["plot"] is not None:
-        plots.plot(results, typed["plot"])
+        plots.save_figure(plots.plot(results), typed["plot"], overwrite=bool(typed["overwrite"]))
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import cast
 
 import attrs
 import numpy as np
@@ -18,19 +19,21 @@ from .config import Config
 from .state import State, learnt, restore
 
 FORMAT, FORMAT_VERSION = "hpcdose state", 2
-LARGEST_FILE = 2 * 2**30
+# These say how to read a record, and have no bearing on what was learnt.
+_OF_RECORDS = ("patient", "order", "day_first")
 
 
 def checksum(content: Plain) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def save(state: State, path: PathLike) -> None:
+def save(state: State, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a state file. If this is interrupted, the file is the old one or the new one, whole.
 
     Args:
         state: What to keep. To keep a `Trial`, with its pending visits and its patients, save its `record`.
-        path: The file to write. A new one is readable by you alone.
+        path: The file to write. One that is there is replaced only if it holds this state, or an earlier one.
+        overwrite: Replace the file whatever is lost.
     """
     config = one_of(state, "state", State).config
     content: dict[str, Plain] = {
@@ -39,7 +42,7 @@ def save(state: State, path: PathLike) -> None:
         "learnt": {name: array.tolist() for name, array in learnt(state).items()},
     }
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": f"hpcdose {__version__}"}
-    with replacing(path) as stream:
+    with replacing(path, lambda file: _loss(file, state, content), overwrite=overwrite) as stream:
         stream.write(json.dumps(header | {"sha256": checksum(content)} | content, allow_nan=False).encode() + b"\n")
 
 
@@ -57,12 +60,7 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
     if config is None and holds_code(saved):
         raise FileError(f"{file} was built on your own functions, which no file holds; use load(path, config=config)")
     if config is not None:
-        changed = difference(saved, one_of(config, "config", Config), "config")
-        if changed and config.curve is None:
-            # A state from format 1 keeps its curve as known, however often it is saved.
-            known = attrs.evolve(config, curve=Proportional())
-            if not difference(saved, known, "config"):
-                config, changed = known, ""
+        config, changed = _matched(saved, one_of(config, "config", Config))
         if changed or not np.isclose(_margin(config), content["margin"], rtol=1e-9, atol=0):  # type: ignore[arg-type]
             raise ConfigError(
                 f"{changed or 'the noise quantile'} differs from {file}; pass the config that it was saved with"
@@ -78,9 +76,41 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
         raise FileError(f"{file} is damaged: {error}") from None
 
 
+def _matched(saved: Plain, config: Config) -> tuple[Config, str]:
+    """The config to load a file with, and the first setting in which it differs from the `saved` one."""
+    if isinstance(saved, dict):
+        saved = saved | {name: getattr(config, name) for name in _OF_RECORDS}
+    changed = difference(saved, config, "config")
+    # A state from format 1 keeps its curve as known, however often it is saved.
+    if changed and config.curve is None:
+        known = attrs.evolve(config, curve=Proportional())
+        return (config, changed) if difference(saved, known, "config") else (known, "")
+    return config, changed
+
+
+def _loss(file: Path, state: State, content: dict[str, Plain]) -> str | None:
+    """A state does not hold its past, so it is taken to follow any of its design that has lower counts."""
+    try:
+        old = _read(file)[1]
+    except FileError:
+        return "a file that is not a state which this version can read"
+    fields, counts = cast("dict[str, float]", old["learnt"]), attrs.asdict(state.counts)
+    if old == content or not fields["patients"]:
+        return None
+    learnt_from = f"what was learnt from {fields['patients']:,.0f} patients"
+    if changed := _matched(old["config"], state.config)[1]:
+        return f"{learnt_from} under another {changed}"
+    if any(fields[name] > count for name, count in counts.items()):
+        return learnt_from
+    if fields["patients"] == counts["patients"]:  # results that wait their turn change a state, but not its fit
+        fits = (checksum(describe(each.fit, hash_data=True)) for each in (load(file, config=state.config), state))
+        return learnt_from if len(set(fits)) > 1 else None
+    return None
+
+
 def _read(file: Path) -> tuple[int, dict[str, Plain]]:
-    with reading(file, LARGEST_FILE):
-        text = file.read_text(encoding="utf-8-sig")
+    with reading(file):
+        text = file.read_bytes()
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:

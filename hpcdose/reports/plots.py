@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import ConfigError, FileError
 from ..extras import needs
-from ..files import PathLike, as_path, replacing
+from ..files import PathLike, as_path, write_output
 from ..policy.config import Config
 from ..settings.checks import one_of
 from ..settings.plain import describe
@@ -128,13 +128,9 @@ def image_format(path: PathLike) -> str:
 
 def image_of(figure: "Figure", kind: str) -> bytes:
     image = io.BytesIO()
-    # The mark lets a later run know the file as ours.
-    mark = {"pil_kwargs": {"comment": "hpcdose"}} if kind.startswith("jp") else {"metadata": {"Title": "hpcdose"}}
-    figure.savefig(image, format=kind, dpi=130, **mark)  # type: ignore[arg-type]
+    figure.savefig(image, format=kind, dpi=130)
     return image.getvalue()
 
 
-def save_figure(figure: "Figure", path: PathLike) -> None:
-    image = image_of(figure, image_format(path))
-    with replacing(path, private=False) as stream:
-        stream.write(image)
+def save_figure(figure: "Figure", path: PathLike, *, overwrite: bool = False) -> None:
+    write_output(path, image_of(figure, image_format(path)), private=False, overwrite=overwrite)

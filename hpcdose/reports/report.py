@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..extras import needs
-from ..files import PathLike, as_path, make_folder, marked, refuse_to_overwrite, replacing
+from ..files import PathLike, as_path, check_output, make_folder, write_output
 from ..settings.checks import one_of
 from ..simulation.designs import config_of
 from ..simulation.plan import parse_delay
@@ -25,13 +25,13 @@ from .settings import Units, design_rows, scenario_rows, timing
 from .wording import DISCLAIMER, order_note, printable, promise
 
 _HEADER = "scenario,design,metric,subgroup,value,standard_error,trials,rounds,seed,version"
-_MARKS = {"results.csv": f"{_HEADER}\r\n".encode(), "report.html": b"simulated trials of each design in each scenario"}
+_FILES = ("results.csv", "report.html")
 
 
 def check_folder(study: Study, folder: PathLike, *, overwrite: bool = False) -> None:
     """Refuse a folder in which the report would replace one of the study's tables, or a file that is not a report."""
-    for name, mark in _MARKS.items():
-        refuse_to_overwrite(as_path(folder) / name, ours=marked(mark), inputs=study.inputs, overwrite=overwrite)
+    for name in _FILES:
+        check_output(as_path(folder) / name, inputs=study.inputs, overwrite=overwrite)
 
 
 def write_report(done: StudyResults, folder: PathLike, *, overwrite: bool = False) -> None:
@@ -44,11 +44,10 @@ def write_report(done: StudyResults, folder: PathLike, *, overwrite: bool = Fals
     """
     check_folder(one_of(done, "the study's results", StudyResults).study, folder, overwrite=overwrite)
     page, target, private = _page(done), make_folder(folder), bool(done.too_few)
-    for name in _MARKS if private else ():
+    for name in _FILES if private else ():
         _make_private(target / name)
-    write_csv(target / "results.csv", _tidy_rows(done), private=private)
-    with replacing(target / "report.html", private=private) as stream:
-        stream.write(page.encode())
+    write_csv(target / "results.csv", _tidy_rows(done), private=private, overwrite=overwrite)
+    write_output(target / "report.html", page.encode(), private=private, overwrite=overwrite)
 
 
 def _make_private(file: Path) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NoReturn, Protocol, Self, cast
 
@@ -11,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Flags, Floats, Ints
-from ..errors import FileError, LimitError, TableError, shown, suggestion
-from ..files import PathLike, as_path
+from ..errors import LimitError, TableError, shown, suggestion
+from ..files import PathLike, replacing
 from .cells import BLANKS, GROUPED, NUMBER, TEXT, UNKNOWNS, Column, bare, decimal_marks, distinct, is_number
 from .cells import category_key as category_key
 from .cells import key as key
-from .writing import check_csv_name, write_csv
+from .writing import check_csv_name, csv_blocks
 
 MOST_ROWS = 20_000_000
 SOURCES = ("policy", "external", "history", "override")
@@ -116,16 +115,11 @@ class Table:
         from .losses import first_loss  # which reads tables
 
         check_csv_name(path)
-        file = as_path(path)
-        if not overwrite and os.path.isfile(file) and (loss := first_loss(file, self)):  # noqa: PTH113 (never raises)
-            raise FileError(
-                f"saving over {file} would lose {loss}; choose another place, resume from the file to keep what "
-                "was added to it, or pass overwrite=True"
-            )
         shown_columns = [(name, cells) for name, cells in self._named if name not in self.hidden_names]
         columns = [np.where(c != c, None, c) if c.dtype.kind == "f" else c for _, c in shown_columns]  # type: ignore[call-overload]
         rows = zip(*(column.tolist() for column in columns), strict=True)
-        write_csv(path, itertools.chain([[name for name, _ in shown_columns]], rows), self.separator)
+        with replacing(path, lambda file: first_loss(file, self), overwrite=overwrite) as stream:
+            stream.writelines(csv_blocks(itertools.chain([[name for name, _ in shown_columns]], rows), self.separator))
 
     @property
     def _named(self) -> list[tuple[str, Column]]:

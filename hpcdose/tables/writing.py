@@ -4,10 +4,10 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..errors import FileError
-from ..files import PathLike, as_path, replacing
+from ..files import CHECKSUM, PathLike, as_path, write_output
 from .cells import FORMULA_SIGNS
 
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
@@ -27,17 +27,30 @@ def check_csv_name(path: PathLike) -> None:
         raise FileError(f"the table is written as CSV; end {path} in .csv")
 
 
-def write_csv(
-    path: PathLike, rows: Iterable[Sequence[str | float | None]], separator: str = ",", *, private: bool = True
-) -> None:
-    """Write whole or not at all, with a byte-order mark so that Excel reads it as UTF-8."""
+def csv_blocks(rows: Iterable[Sequence[str | float | None]], separator: str) -> Iterator[bytes]:
+    """The rows as CSV, with a byte-order mark so that Excel reads it as UTF-8."""
     remaining = iter(rows)
-    with replacing(path, private=private) as stream:
-        stream.write("\ufeff".encode())
-        while block := list(itertools.islice(remaining, 1000)):
-            texts = [cell for row in block for cell in row if isinstance(cell, str)]
-            if _MAY_RUN.search("\0".join(["", *texts, ""])):
-                block = [[as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in block]
-            text = io.StringIO()
-            csv.writer(text, delimiter=separator).writerows(block)
-            stream.write(text.getvalue().encode(errors="backslashreplace"))
+    yield "\ufeff".encode()
+    while block := list(itertools.islice(remaining, 1000)):
+        texts = [cell for row in block for cell in row if isinstance(cell, str)]
+        if _MAY_RUN.search("\0".join(["", *texts, ""])):
+            block = [[as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in block]
+        text = io.StringIO()
+        csv.writer(text, delimiter=separator).writerows(block)
+        yield text.getvalue().encode(errors="backslashreplace")
+
+
+def write_csv(
+    path: PathLike,
+    rows: Iterable[Sequence[str | float | None]],
+    separator: str = ",",
+    *,
+    private: bool = True,
+    overwrite: bool = False,
+) -> None:
+    """Write a header and its rows as output. The file's checksum is in a last column, in the first row."""
+    ends = itertools.chain(["checksum", CHECKSUM], itertools.repeat(""))
+    lines = [[*row, end] for row, end in zip(rows, ends, strict=False)]
+    if len(lines) == 1:  # with no rows, it can only be the column's name
+        lines[0][-1] = CHECKSUM
+    write_output(path, b"".join(csv_blocks(lines, separator)), private=private, overwrite=overwrite)

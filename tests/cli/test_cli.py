@@ -140,7 +140,7 @@ def test_a_filled_in_file_of_doses_is_kept_and_carries_the_record_on(run, tmp_pa
     rows = [row | {"dose": row["recommended_dose"], "toxicity": "0.3"} for row in rows_of(tmp_path / "doses.csv")]
     with (tmp_path / "doses.csv").open("w", newline="") as stream:
         csv.writer(stream).writerows([rows[0], *(row.values() for row in rows)])
-    assert "since filled in" in run(command, 2)
+    assert "changed since" in run(command, 2)
     run(f"{command} --overwrite")
     with (tmp_path / "record.csv").open("a", newline="") as stream:
         csv.writer(stream).writerows([*row.values()][:5] for row in rows[::-1])

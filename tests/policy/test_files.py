@@ -138,7 +138,7 @@ def test_a_kill_during_a_save_leaves_a_whole_file(tmp_path):
     code = """
 import os, time, helpers, hpcdose as hd
 os.fsync = lambda file: (print("written", flush=True), time.sleep(600))
-hd.save(hd.init(helpers.config()), sys.argv[1])
+hd.save(hd.init(helpers.config()), sys.argv[1], overwrite=True)
 """
     with subprocess.Popen(python_command(code, path), stdout=subprocess.PIPE) as process:
         assert process.stdout.readline()

@@ -156,7 +156,7 @@ class _Checkpoint:
             tallies = enumerate(self.sums.tallies)
             arrays = {f"{name}_{at}": array for at, tally in tallies for name, array in tally._asdict().items()}
             names = np.array(self.sums.groups, dtype=str)
-            with replacing(self.file, private=True) as stream:
+            with replacing(self.file, lambda _: None) as stream:
                 np.savez(stream, allow_pickle=False, tasks=self.tasks, names=names, **arrays)
             self.saved_at = time.monotonic()
 
