@@ -11,7 +11,8 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 import hpcdose as hd
 from hpcdose.reports.plots import COLOURS
 
-PAPER, TIGHT = hd.Paper(estimation_risk=0.01, context_bound=1), hd.Tight(estimation_risk=0.01)
+TIGHT = hd.Tight(estimation_risk=0.01)
+RIDGES = [digit * 10.0**power for power in range(-4, 2) for digit in (1, 3)]
 THRESHOLDS = (0.2, 0.5, 0.8)
 PUBLISHED = {0.1: "0.2392 (0.2354 to 0.2430)", 0.5: "0.2016 (0.1964 to 0.2067)", 1.0: "0.1324 (0.1274 to 0.1374)"}
 
@@ -28,6 +29,17 @@ def run(designs: dict[str, hd.Design], dim: int, noise: float, rounds: int, tria
     return hd.simulate(designs, hd.Sphere(dim=dim, noise=hd.Gaussian(noise)), rounds=rounds, trials=trials, seed=0)
 
 
+def paper_at_its_best(dim: int, noise: float, threshold: float, rounds: int) -> tuple[hd.Config, float]:
+    """The paper's algorithm with the ridge that gives it the least regret, found with hindsight; and that ridge."""
+    designs = [
+        design(dim, noise, threshold, hd.Paper(estimation_risk=0.01, context_bound=1, ridge=ridge)) for ridge in RIDGES
+    ]
+    results = run({str(at): each for at, each in enumerate(designs)}, dim, noise, rounds, 40)
+    best = int(np.argmin([result.regret.mean for result in results.values()]))
+    assert 0 < best < len(RIDGES) - 1, "the best ridge may lie outside those tried"
+    return designs[best], RIDGES[best]
+
+
 def band(axes: Axes, x: np.ndarray, mean: np.ndarray, spread: np.ndarray, colour: str, label: str) -> None:
     axes.plot(x, mean, color=colour, label=label)
     axes.fill_between(x, mean - spread, mean + spread, color=colour, alpha=0.2, linewidth=0)
@@ -37,10 +49,11 @@ def band(axes: Axes, x: np.ndarray, mean: np.ndarray, spread: np.ndarray, colour
 
 def regret(folder: Path) -> None:
     figure = Figure(figsize=(10, 6), layout="constrained")
-    print("| d | τ | `Paper` | `Tight` | Ratio | `Paper`'s slope | `Paper`'s bound |\n|---|---|---|---|---|---|---|")
+    print("| d | τ | Best λ | `Paper` | `Tight` | Ratio | `Paper`'s slope | `Paper`'s bound |\n" + "|---" * 8 + "|")
     for dim, row in zip((5, 10), figure.subplots(2, 3, sharex=True, sharey=True), strict=True):
         for threshold, axes in zip(THRESHOLDS, row, strict=True):
-            designs = {"Paper": design(dim, 0.1, threshold, PAPER), "Tight": design(dim, 0.1, threshold, TIGHT)}
+            tuned, ridge = paper_at_its_best(dim, 0.1, threshold, 100_000)
+            designs = {"Paper": tuned, "Tight": design(dim, 0.1, threshold, TIGHT)}
             results = run(designs, dim, 0.1, 100_000, 40)
             rounds, curve = results["Paper"].so_far.rounds, results["Paper"].so_far.regret.mean
             bound = hd.regret_bound(designs["Paper"], rounds)
@@ -57,16 +70,18 @@ def regret(folder: Path) -> None:
                 np.log10(curve[-1] / curve[rounds == 10_000][0]),
             )
             cells = f"{paper:.0f} | {tight:.0f} | {paper.mean / tight.mean:.2f} | {slope:.2f} | {bound[-1]:,.0f}"
-            print(f"| {dim} | {threshold} | {cells} |")
+            print(f"| {dim} | {threshold} | {ridge:g} | {cells} |")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(folder / "regret.png", dpi=110)
 
 
 def violations(folder: Path) -> None:
     figure = Figure(figsize=(10, 3.4), layout="constrained")
-    print("\n| τ | `Paper` | Published | `Tight` | In expectation | Published |\n|---|---|---|---|---|---|")
+    print(
+        "\n| τ | Best λ | `Paper` | Published | `Tight` | In expectation | Published |\n|---|---|---|---|---|---|---|"
+    )
     for (threshold, published), axes in zip(PUBLISHED.items(), figure.subplots(1, 3, sharey=True), strict=True):
-        paper = design(5, 1.0, threshold, PAPER)
+        paper, ridge = paper_at_its_best(5, 1.0, threshold, 10_000)
         designs = {"Tight": design(5, 1.0, threshold, TIGHT), "Paper": paper, "In expectation": hd.InExpectation(paper)}
         results = run(designs, 5, 1.0, 10_000, 500)
         for (name, result), colour in zip(results.items(), COLOURS, strict=False):
@@ -77,24 +92,25 @@ def violations(folder: Path) -> None:
         axes.set(yscale="log", ylim=(0.1, 5000))
         axes.label_outer()
         tight, ours, mean = (f"{result.overdose_rate.mean:.5f}" for result in results.values())
-        print(f"| {threshold} | {ours} | 0.0002 | {tight} | {mean[:-1]} | {published} |")
+        print(f"| {threshold} | {ridge:g} | {ours} | 0.0002 | {tight} | {mean[:-1]} | {published} |")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     figure.savefig(folder / "violations.png", dpi=110)
 
 
 def thompson() -> None:
-    print("\n| d | γ | `Paper` | `Tight` | `Tight` with Thompson sampling |\n|---|---|---|---|---|")
+    print("\n| d | γ | Best λ | `Paper` | `Tight` | `Tight` with Thompson sampling |\n|---|---|---|---|---|---|")
     for dim, noise in ((10, 0.1), (10, 1.0), (5, 1.0)):
-        designs = {"paper": design(dim, noise, 0.5, PAPER), "tight": design(dim, noise, 0.5, TIGHT)}
+        tuned, ridge = paper_at_its_best(dim, noise, 0.5, 30_000)
+        designs = {"paper": tuned, "tight": design(dim, noise, 0.5, TIGHT)}
         designs["thompson"] = design(dim, noise, 0.5, TIGHT, exploration=hd.Thompson())
         paper, *others = (result.regret for result in run(designs, dim, noise, 30_000, 40).values())
         cells = (f"{other:.0f} ({paper.mean / other.mean:.1f}× less)" for other in others)
-        print(f"| {dim} | {noise:g} | {paper:.0f} | {' | '.join(cells)} |")
+        print(f"| {dim} | {noise:g} | {ridge:g} | {paper:.0f} | {' | '.join(cells)} |")
 
 
 def headline(folder: Path) -> None:
     """Why realised toxicity needs a margin, and what the tighter bounds gain."""
-    paper, tight = (design(10, 0.1, 0.2, confidence) for confidence in (PAPER, TIGHT))
+    paper, tight = paper_at_its_best(10, 0.1, 0.2, 10_000)[0], design(10, 0.1, 0.2, TIGHT)
     designs = {"hpcdose": tight, "The paper's algorithm": paper, "Safe only on average": hd.InExpectation(tight)}
     results = run({**designs, "oracle": hd.Oracle(tight)}, 10, 0.1, 10_000, 400)
     best = results.pop("oracle").so_far.efficacy.mean
