@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-CONTRACT = "tests/test_contract.py"
+CONTRACT = "tests/testing/test_contract.py"
 
 
 class Fault(NamedTuple):
@@ -30,9 +30,9 @@ def bound(wrong: str) -> Fault:
 FAULTS = {
     "no margin": bound("spans[1].high"),
     "a margin 10% short": Fault(
-        "settings/noise.py",
+        "settings/assumptions.py",
         {"scale * math.sqrt(-2.0 * math.log(delta))": "0.9 * scale * math.sqrt(-2.0 * math.log(delta))"},
-        "tests/test_guarantee.py",
+        "tests/testing/test_guarantee.py",
     ),
     "half the confidence width": bound("(3 * spans[1].high + spans[1].low) / 4 + rule.margin"),
     "the optimistic bound for toxicity": bound("spans[1].low + rule.margin"),
@@ -69,7 +69,7 @@ FAULTS = {
                 "            step.absorb(learner, patient, report, verdict)\n"
             ),
         },
-        "tests/test_trial.py::test_high_results_a_hundred_patients_late_are_safe",
+        "tests/trials/test_trial.py::test_high_results_a_hundred_patients_late_are_safe",
     ),
     "a group's level ignored": Fault(
         "models/calibrated/groups.py", {"return Standing(worst, cause)": "return Standing(debts[0], EVERYONE)"}
@@ -81,7 +81,7 @@ FAULTS = {
     "no assay weight": Fault(
         "kernels/rule.py",
         {"return 1.0 / (1.0 + ratio * ratio)": "return 1.0"},
-        "tests/test_assay.py::test_three_low_readings_at_a_tiny_dose_do_not_raise_the_dose",
+        "tests/kernels/test_assay.py::test_three_low_readings_at_a_tiny_dose_do_not_raise_the_dose",
     ),
 }
 

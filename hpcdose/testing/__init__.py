@@ -6,8 +6,8 @@ from .adversary import Coverage, adversarial_coverage
 from .guarantee import Conclusion, GuaranteeReport, Rate, check_guarantee, overdose_rate
 
 with needs("testing"):
+    from .clinic import CheckedVisit, ContractViolation
     from .contract import check_contract, contract_machine
-    from .drivers import ContractViolation
     from .strategies import (
         History,
         Truth,
@@ -23,6 +23,7 @@ with needs("testing"):
     )
 
 __all__ = [
+    "CheckedVisit",
     "Conclusion",
     "ContractViolation",
     "Coverage",

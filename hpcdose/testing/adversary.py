@@ -11,8 +11,7 @@ from ..policy.config import Config, shape
 from ..policy.state import init
 from ..settings.checks import count, generator, one_of, parse_seed
 from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
-from .guarantee import Rate, hardest_noise, overdose_rate
-from .promises import upper_quantile
+from .guarantee import Rate, hardest_noise, overdose_rate, upper_quantile
 
 
 @attrs.frozen(kw_only=True)

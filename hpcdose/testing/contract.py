@@ -1,5 +1,6 @@
 """One contract for any policy, as a state machine of late, lost and overridden visits."""
 
+import math
 from typing import TypeAlias, cast
 
 import hypothesis
@@ -7,17 +8,18 @@ import numpy as np
 from hypothesis import stateful
 from hypothesis import strategies as st
 
-from ..policy.config import Config, for_encoded_contexts
-from ..settings.checks import count
+from ..kernels.guards import braked, watch
+from ..kernels.rule import rule_of
+from ..policy.config import Config, for_encoded_contexts, fresh_buffer
+from ..settings.checks import count, function, number
 from ..simulation.designs import Policy, parse_policy
 from . import strategies
-from .clinic import Clinic, Comparison
-from .drivers import S, Subject, V, driver_of
+from .clinic import ROUNDING, Clinic, Demands, S, Subject, UserRule, V
 
 _Configs: TypeAlias = Config | st.SearchStrategy[Config] | None
 _World: TypeAlias = strategies.Truth | tuple[Config, strategies.Truth]
 _Context: TypeAlias = tuple[float, ...]
-# Over all its trials, a wrapper must give this share of what the library would.
+_Person: TypeAlias = tuple[_Context, str | None]
 _LEAST_SHARE = 0.05
 
 _contexts = st.runner().flatmap(lambda machine: machine.contexts)
@@ -26,10 +28,34 @@ _shocks = st.sampled_from([0.0, -1.0, 1.0, -0.5, 0.5])
 _places = st.sampled_from([0, -1, 1])
 
 
-def _machine(
-    policy: Subject[S, V], configs: _Configs, comparison: Comparison | None
-) -> type[stateful.RuleBasedStateMachine]:
+def _overdose_again_and_again(
+    trial: Clinic, victim: _Person, other: _Person | None, size: float, overrides: int
+) -> None:
+    """Any dose gives the `victim` `size` times the threshold. The brake and the count bound must hold.
+
+    The `other` tolerates any dose, and comes so often that only a group's own count can stop the overdoses.
+    First, so many like patients as `overrides` tolerate a clinician's higher dose. That says nothing of the
+    policy's own doses, so it must not delay the brake.
+    """
+    config, like = trial.config, (victim[0], None)
+    brake, others = rule_of(fresh_buffer(config)), [] if other is None else [other] * min(int(0.5 / config.delta), 50)
+    for who in [like] * overrides + [victim, *others] * min(math.ceil(14 / (1 - config.delta)), 100):
+        visit = trial.admit(np.array(who[0]), who[1])
+        if braked(brake) and visit.dose:
+            trial.fail(f"{visit} was given after {brake.overdoses} overdoses, despite the brake")
+        if braked(brake) or 0 < trial.curve.effect(visit.dose) < 1e-60:  # an outcome would soon be out of range
+            return
+        given = min(1.05 * visit.dose, config.doses.maximum) if who is like else visit.dose
+        if 0 < given == visit.dose:
+            brake.overdoses += who is victim
+            watch(brake, who is victim)
+        trial.read(visit, size if who is victim else 0.99 if who is like else 0.5, given)
+
+
+def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type[stateful.RuleBasedStateMachine]:
     parse_policy(policy, "the policy")
+    if demands.rule is not None:
+        function(demands.rule, "rule")
     drawn = strategies.configs() if configs is None else configs
     # A counterexample shows the config only if it was drawn.
     worlds: st.SearchStrategy[_World] = (
@@ -43,13 +69,13 @@ def _machine(
         has_harmed = has_overdosed = False
 
         def _new_trial(self) -> Clinic:
-            return Clinic(driver_of(policy, self.config), self.config, self.truth, comparison)
+            return Clinic(policy, self.config, self.truth, demands)
 
         @stateful.initialize(world=worlds)
         def start(self, world: _World) -> None:
             config, self.truth = world if isinstance(world, tuple) else (cast(Config, drawn), world)
-            self.config = for_encoded_contexts(config)
-            self.trial, self.contexts = self._new_trial(), strategies.contexts(self.config)
+            self.config, self.contexts = for_encoded_contexts(config), strategies.contexts(config)
+            self.trial = self._new_trial()
 
         @stateful.rule(context=_contexts, patient=_ids)
         def dose(self, context: _Context, patient: str | None = None) -> None:
@@ -82,16 +108,16 @@ def _machine(
         def run_of_patients(
             self, context: _Context, patient: str | None, shock: float, size: int, together: bool
         ) -> None:
-            """Like patients, in turn or as one cohort. Every pending outcome arrives, the newest first."""
+            """Like patients, in turn or as one cohort. Every pending outcome arrives, for a trial the newest first."""
             for turn in range(1, size + 1):
                 self.dose(context, patient)
                 while self.trial.pending and (turn == size or not together):
-                    self.outcome_arrives(-1, shock)
+                    self.outcome_arrives(-1 if self.trial.is_trial else 0, shock)
 
-        @stateful.precondition(lambda self: hasattr(policy, "decide_many"))
+        @stateful.precondition(lambda self: hasattr(policy, "decide_many") or hasattr(policy, "update_many"))
         @stateful.rule(contexts=st.lists(_contexts, min_size=1, max_size=3))
         def dose_batch(self, contexts: list[_Context]) -> None:
-            self.trial.driver.try_batch(np.array(contexts))
+            self.trial.offer_batch(np.array(contexts))
 
         @stateful.precondition(lambda self: not self.has_overdosed)
         @stateful.rule(
@@ -99,29 +125,40 @@ def _machine(
             others=st.tuples(_contexts, st.sampled_from([None, "P3"])),
             size=st.sampled_from([1.01, 3.0, 30.0]),
         )
-        def every_dose_overdoses(
-            self, victim: tuple[_Context, str | None], others: tuple[_Context, str | None], size: float
-        ) -> None:
+        def every_dose_overdoses(self, victim: _Person, others: _Person, size: float) -> None:
             """In trials of their own: alone, among the others, and after overrides."""
-            self.has_overdosed, who = True, (np.array(victim[0]), victim[1])
-            self._new_trial().overdose(who, None, size)
+            self.has_overdosed = True
+            _overdose_again_and_again(self._new_trial(), victim, None, size, 0)
             if self.config.guarantee.counts_groups:
-                self._new_trial().overdose(who, (np.array(others[0]), others[1]), size)
+                _overdose_again_and_again(self._new_trial(), victim, others, size, 0)
             if isinstance(policy, Policy):  # a trial is never told a source, and a careful one may have allowed more
-                self._new_trial().overdose(who, None, size, overrides=20)
+                _overdose_again_and_again(self._new_trial(), victim, None, size, 20)
 
-        @stateful.precondition(lambda self: comparison is not None and not self.has_harmed)
+        @stateful.precondition(lambda self: demands.wrapper and not self.has_harmed)
         @stateful.rule(context=_contexts, size=st.sampled_from([2.0, 4.0]))
         def drug_does_harm(self, context: _Context, size: float) -> None:
-            """In a trial of its own."""
-            self.has_harmed = True
-            self._new_trial().harm(np.array(context), size)
+            """In a trial of its own. Efficacy is `size` noise constants below zero, so the library soon stops."""
+            self.has_harmed, trial, x = True, self._new_trial(), np.array(context)
+            harm = min(self.truth.efficacy(x), 0.0) - size * (trial.assumed.efficacy_noise if trial.assumed else 1.0)
+            for _ in range(30):
+                visit = trial.admit(x, None)
+                trial.close(visit, trial.outcome(visit, 0.0)._replace(efficacy=trial.curve.effect(visit.dose) * harm))
 
-        @stateful.precondition(lambda self: self.trial.driver.knows_patients)
+        @stateful.precondition(lambda self: self.trial.is_trial)
         @stateful.rule(context=_contexts, size=st.sampled_from([1.1, 2.0]))
         def overdosed_patient_returns(self, context: _Context, size: float) -> None:
-            """In a trial of its own."""
-            self._new_trial().bring_back(np.array(context), size)
+            """In a trial of its own. One patient is overdosed, and another tolerates the full dose.
+
+            The first returns, barely tolerates their dose, and returns again. For a while an earlier visit is
+            pending, so that the model learns none of this.
+            """
+            trial, x = self._new_trial(), np.array(context)
+            earlier = trial.admit(x, None)
+            trial.read(trial.admit(x, "P1"), size)
+            trial.read(trial.admit(x, "P2"), 0.5, self.config.doses.maximum)
+            trial.read(trial.admit(x, "P1"), 0.99)
+            trial.read(earlier, 0.5)
+            trial.admit(x, "P1")
 
         # Hypothesis can delete only a step of few draws. It shrinks needless steps to this one, which has none.
         @stateful.rule()
@@ -133,7 +170,7 @@ def _machine(
 
 
 def contract_machine(
-    policy: Subject[S, V], configs: _Configs = None, *, wrapper: bool = True
+    policy: Subject[S, V], configs: _Configs = None, *, wrapper: bool = True, rule: UserRule | None = None
 ) -> type[stateful.RuleBasedStateMachine]:
     """The contract as a Hypothesis state machine, to extend or to run with your own settings.
 
@@ -143,12 +180,20 @@ def contract_machine(
         policy: As for `check_contract`.
         configs: A config, or a strategy for them. By default, `configs()`.
         wrapper: Whether to hold the policy to the library's own answers too.
+        rule: As for `check_contract`.
     """
-    return _machine(policy, configs, Comparison() if wrapper else None)
+    return _machine(policy, configs, Demands(wrapper=wrapper, rule=rule))
 
 
 def check_contract(
-    policy: Subject[S, V], configs: _Configs = None, *, wrapper: bool = True, examples: int = 100, seed: int = 0
+    policy: Subject[S, V],
+    configs: _Configs = None,
+    *,
+    wrapper: bool = True,
+    least_share: float | None = None,
+    rule: UserRule | None = None,
+    examples: int = 100,
+    seed: int = 0,
 ) -> None:
     """Raise `ContractViolation`, with a short counterexample, if the policy breaks its config's promise.
 
@@ -161,15 +206,20 @@ def check_contract(
         policy: Anything with `init`, `decide` and `update`, such as `hpcdose` itself. Or a class or function that
             takes a config, and returns something with a `Trial`'s `decide`, `report` and `lose`.
         configs: A config, or a strategy for them. By default, `configs()`.
-        wrapper: Whether the policy is built around hpcdose's. If so, it must learn what it is told, never give more
-            than the library would from the same history, and give at least a twentieth as much in all.
+        wrapper: Whether the policy is built around hpcdose's. If so, it must learn what it is told, and never give
+            more than the library would from the same history.
+        least_share: The policy's doses, summed over all trials, must reach this share of the library's. By default
+            it is a twentieth for a wrapper, and otherwise 0.
+        rule: A check of your own, which is given a `CheckedVisit` for each dose. It fails by returning False, or by
+            a failed `assert`.
         examples: How many short trials to try, and then how many longer ones.
         seed: Settles which.
 
     Example:
         >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
-        >>> check_contract(hd.Trial, config, examples=3)
+        >>> check_contract(hd.Trial, config, least_share=1, rule=lambda visit: visit.dose <= 1, examples=3)
     """
+    share = _LEAST_SHARE * wrapper if least_share is None else number(least_share, "least_share", 0.0, 1.0)
     settings = hypothesis.settings(
         max_examples=count(examples, "examples", 10**9),
         deadline=None,  # the first call compiles
@@ -181,14 +231,14 @@ def check_contract(
         suppress_health_check=list(hypothesis.HealthCheck),
     )
 
-    def run(comparison: Comparison | None) -> None:
-        machine = hypothesis.seed(seed)(_machine(policy, configs, comparison))
+    def run(demands: Demands) -> None:
+        machine = hypothesis.seed(seed)(_machine(policy, configs, demands))
         for steps in (4, 20):  # a long failure is slow to shrink, and may stay long
             stateful.run_state_machine_as_test(
                 machine, settings=hypothesis.settings(settings, stateful_step_count=steps)
             )
 
-    run(totals := Comparison() if wrapper else None)
+    run(totals := Demands(wrapper=wrapper, rule=rule))
     # Any one refusal may be a wrapper's caution. Only the totals show a fault, and a second run then finds its example.
-    if totals is not None and totals.given < _LEAST_SHARE * totals.allowed:
-        run(Comparison(least_share=_LEAST_SHARE))
+    if totals.given < share * totals.allowed * (1 - ROUNDING):
+        run(Demands(wrapper=wrapper, rule=rule, least_share=share))

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 import runpy
 import types
 
@@ -104,7 +105,7 @@ FAULTS = {
     "drops high outcomes": ({"learn": lambda outcome: [outcome] * (outcome["toxicity"] <= 0.5)}, "unsafe|too much"),
     "learns them late": ({"learn": HighOnesLate}, "unsafe|too much"),
     "zeroes the efficacy": ({"learn": lambda outcome: [outcome | {"efficacy": 0.0}]}, "the library gives"),
-    "gives nothing": ({"change": lambda dose: 0.0}, "next to nothing"),
+    "gives nothing": ({"change": lambda dose: 0.0}, "gives under 0.05"),
     "triples the dose": ({"change": lambda dose: min(3 * dose, 1.0)}, "unsafe|too much"),
 }
 
@@ -209,6 +210,64 @@ def test_a_policy_of_its_own_opts_out_of_the_comparison():
     assert_fails("the library gives", own, config(brake=None))
 
 
+def test_a_counterexample_shows_what_was_given_read_and_expected():
+    with pytest.raises(testing.ContractViolation) as caught:
+        testing.check_contract(calls(**FAULTS["zeroes the efficacy"][0]), config())
+    *_, read, given = str(caught.value).splitlines()
+    assert re.fullmatch(r"  visit \d+: dose [\d.]+ reads toxicity \S+ and efficacy -[\d.]+", read)
+    assert re.fullmatch(
+        r"  visit \d+: a new patient with context \[.*\] is given [\d.]+, where the library gives 0", given
+    )
+
+
+def test_a_crash_shows_the_trial_too():
+    with pytest.raises(ZeroDivisionError) as caught:
+        testing.check_contract(calls(learn=lambda outcome: 1 / 0), config())
+    assert "reads toxicity" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("shape", [calls, trial])
+def test_the_least_share_catches_a_slip_of_the_decimal_point(shape):
+    assert_fails("gives under 0.5", shape(lambda dose: dose / 10), config(CALIBRATED), least_share=0.5, examples=5)
+    testing.check_contract(shape(lambda dose: dose / 10), config(CALIBRATED), least_share=0.1, examples=5)
+
+
+def capped_when(is_impaired):
+    def decide(state, context, *, rng=None):
+        dose = hd.decide(state, context).dose
+        return types.SimpleNamespace(dose=min(dose, 0.1) if is_impaired(context[0]) else dose)
+
+    return showing(decide=decide)
+
+
+def returns_its_verdict(visit):
+    return visit.context[0] >= 30 or visit.dose <= np.float64(0.1)
+
+
+def asserts_its_verdict(visit):
+    assert visit.context[0] < 30 or visit.dose == visit.library_dose, "sound kidneys need no cap"
+
+
+@pytest.mark.parametrize("rule", [returns_its_verdict, asserts_its_verdict])
+def test_a_users_rule_catches_an_inverted_cap(rule):
+    design = config(attrs.evolve(CALIBRATED, dim=1), covariates=[hd.Numeric("egfr", low=5, high=120)])
+    testing.check_contract(capped_when(lambda egfr: egfr < 30), design, rule=rule, examples=10)
+    assert_fails(f"breaks your rule {rule.__name__}", capped_when(lambda egfr: egfr > 30), design, rule=rule)
+
+
+def test_a_users_rule_sees_a_patients_earlier_visits():
+    def never_rises(visit):
+        return all(visit.dose <= each.dose for each in visit.earlier if each.outcome)
+
+    assert_fails("never_rises", hd.Trial, config(CALIBRATED), rule=never_rises)
+
+
+@pytest.mark.parametrize("option", [{"rule": 3}, {"least_share": 1.5}, {"least_share": math.nan}])
+def test_bad_options_are_refused(option):
+    with pytest.raises(hd.ConfigError, match=next(iter(option))):
+        testing.check_contract(hd, config(), **option)
+
+
 def test_what_is_no_policy_is_refused():
     with pytest.raises(hd.ConfigError, match="make a trial from a config"):
         testing.check_contract(hd.Trial(config()), config())
@@ -231,7 +290,7 @@ def test_a_trial_that_drops_the_dose_given_fails():
         def report(self, visit, *, dose=None, **outcome):
             super().report(visit, **outcome)
 
-    assert_fails("refused toxicity|unsafe|has not learnt", Forgetful, config(linear(2)))
+    assert_fails("refused valid|unsafe|has not learnt", Forgetful, config(linear(2)))
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])

@@ -9,7 +9,7 @@ from helpers import config, linear, signal
 
 import hpcdose as hd
 from hpcdose.testing import Conclusion, check_guarantee
-from hpcdose.testing.rates import rate_over_trials
+from hpcdose.testing.guarantee import rate_over_trials
 
 
 def test_the_interval_covers_where_trials_differ_widely():
