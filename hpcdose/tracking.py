@@ -8,6 +8,8 @@ from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
+import hpcdose
+
 from .arrays import Floats
 from .errors import ConfigError
 from .kernels.backend.compile import cached
@@ -153,8 +155,6 @@ class Benchmark(abc.ABC):
     @_in("yardsticks")
     def track_round(self) -> float:
         """The mean time of a decision and its update, over one trial. The scenario and `init` are not timed."""
-        import hpcdose
-
         record = self._simulate(1, keep_rounds=True).record
         assert record is not None
         if not record.dose.any():

@@ -1,5 +1,6 @@
 """The published figures, and the margins by which we beat them."""
 
+import attrs
 import numpy as np
 import pytest
 from helpers import config, finite, linear
@@ -9,28 +10,28 @@ import hpcdose as hd
 PAPER, TIGHT = hd.Paper(estimation_risk=0.01, context_bound=1), hd.Tight(estimation_risk=0.01)
 
 
-def regret_ratio(slow, fast, scenario, **options):
-    results = hd.simulate({"slow": config(slow, delta=0.01), "fast": config(fast, delta=0.01)}, scenario, **options)
-    return results["slow"].regret.mean / results["fast"].regret.mean
+def regret_ratio(papers, ours, scenario, **options):
+    """Against the best of the paper's models."""
+    designs = {str(at): config(model, delta=0.01) for at, model in enumerate([*papers, ours])}
+    *theirs, mine = (result.regret.mean for result in hd.simulate(designs, scenario, **options).values())
+    return min(theirs) / mine
 
 
-def test_tight_has_a_quarter_of_the_papers_regret():
-    models = linear(10, confidence=PAPER), linear(10, confidence=TIGHT)
-    assert regret_ratio(*models, hd.Sphere(dim=10, noise=hd.Gaussian(0.1)), rounds=100_000, trials=40) >= 4
-
-
-def test_thompson_has_a_quarter_of_the_papers_regret_in_loud_noise():
-    models = linear(10, 1.0, confidence=PAPER), linear(10, 1.0, confidence=TIGHT, exploration=hd.Thompson())
-    assert regret_ratio(*models, hd.Sphere(dim=10, noise=hd.Gaussian(1)), rounds=30_000, trials=40) >= 4
+@pytest.mark.parametrize(("noise", "exploration", "ratio"), [(0.1, hd.Optimism(), 2.3), (1.0, hd.Thompson(), 4)])
+def test_tight_has_less_regret_than_the_paper_at_its_best_ridge(noise, exploration, ratio):
+    papers = [linear(10, noise, confidence=attrs.evolve(PAPER, ridge=10.0**power)) for power in range(-4, 2)]
+    ours, patients = (
+        linear(10, noise, confidence=TIGHT, exploration=exploration),
+        hd.Sphere(dim=10, noise=hd.Gaussian(noise)),
+    )
+    assert regret_ratio(papers, ours, patients, rounds=30_000, trials=40) >= ratio
 
 
 def test_finite_tight_has_a_hundredth_of_the_papers_regret():
     slopes = np.random.default_rng(0).standard_normal((100, 5))
-    models = [finite(lambda x: np.tanh(slopes @ x), 0.5, confidence=confidence) for confidence in (PAPER, TIGHT)]
-    assert (
-        regret_ratio(*models, hd.Assumed(model=models[0], dim=5, noise=hd.Gaussian(0.5)), rounds=10_000, trials=4)
-        >= 100
-    )
+    paper, ours = (finite(lambda x: np.tanh(slopes @ x), 0.5, confidence=confidence) for confidence in (PAPER, TIGHT))
+    patients = hd.Assumed(model=paper, dim=5, noise=hd.Gaussian(0.5))
+    assert regret_ratio([paper], ours, patients, rounds=10_000, trials=4) >= 100
 
 
 @pytest.mark.parametrize(
