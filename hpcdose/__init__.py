@@ -14,6 +14,7 @@ from .errors import (
     OutcomeError,
     TableError,
 )
+from .extras import register_environment
 from .kernels.codes import Reason, Source
 from .models import Fit, Model
 from .models.calibrated.fit import CalibratedFit
@@ -28,8 +29,6 @@ from .policy.decision import Decision, Decisions
 from .policy.design_files import read_design
 from .policy.state import Counts, State, init
 from .policy.state_files import load, save
-from .registration import register_environment
-from .registration import register_on_every_import as _register_on_every_import
 from .reports.plots import plot
 from .reports.report import write_report
 from .settings.assumptions import Bounded, Gaussian, KnownNoise, Paper, Signal, SubGaussian, Tight
@@ -40,11 +39,11 @@ from .simulation.plan import Delay
 from .simulation.results import Estimate, Result
 from .simulation.scenarios.outcomes import TwoPoint, Uniform
 from .simulation.scenarios.patients import Patients, Response, Scenario
-from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Sphere
+from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Risks, Sphere
 from .simulation.scenarios.tables import Replay, replay_scenario
 from .simulation.scenarios.visits import Visits
 from .simulation.simulating import replay, simulate
-from .simulation.studies.study import Study, StudyResults, read_study, run_study
+from .simulation.studies import Study, StudyResults, read_study, run_study
 from .tables.reading import read_table
 from .tables.table import Table
 from .trials.auditing import Audit, Finding, Verdict, audit
@@ -109,6 +108,7 @@ __all__ = [
     "Replay",
     "Response",
     "Result",
+    "Risks",
     "Scale",
     "Scenario",
     "Signal",
@@ -154,4 +154,4 @@ __all__ = [
     "write_report",
 ]
 
-_register_on_every_import(__spec__)
+register_environment()

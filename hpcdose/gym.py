@@ -10,15 +10,15 @@ from numpy.typing import ArrayLike
 
 from .arrays import Floats
 from .errors import ConfigError, OutcomeError, refusal
-from .extras import needs
+from .extras import needs, register_environment
 from .kernels.codes import Status
 from .kernels.rule import LARGEST_COVARIATE
 from .settings.assumptions import Gaussian
 from .settings.checks import count, floats, generator, positive
 from .simulation.plan import MOST_ROUNDS
-from .simulation.scenarios.outcomes import TrueOutcomes
+from .simulation.scenarios.outcomes import Truth
 from .simulation.scenarios.patients import Patients, Scenario, drawn, parse_scenario, with_noise
-from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Sphere
+from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Risks, Sphere
 from .simulation.scenarios.tables import Replay
 from .simulation.scenarios.visits import Visits
 from .simulation.simulating import rows_in
@@ -26,13 +26,15 @@ from .simulation.simulating import rows_in
 with needs("gym"):
     import gymnasium
 
+register_environment()
+
 _ROUNDING = 1e-6  # of an action that has passed through float32, as a share of the maximum
 _SAMPLE = 1000
 
 
 class _Row(NamedTuple):
     patients: Patients
-    truth: TrueOutcomes
+    truth: Truth
     at: int
 
 
@@ -73,6 +75,7 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         self.observation_space = gymnasium.spaces.Box(low, high, dtype=np.float64)
         self.action_space = gymnasium.spaces.Box(0.0, self.max_dose, (1,), np.float64)
         self._seed, self._played = 0, self.rounds
+        self._exposures = np.zeros(self.rounds if first.carry_over else 0)
         self._cursor: tuple[Iterator[_Row], _Row] | None = None
 
     def reset(
@@ -81,7 +84,7 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         """Start the trial with this `seed`, or the next one. There are no `options`."""
         super().reset(seed=seed)
         self._seed = int(self.np_random.integers(2**63)) if seed is None else seed
-        self._played, self._cursor = 0, None
+        self._played, self._cursor, self._exposures = 0, None, np.zeros_like(self._exposures)
         return _observed(self._place()[1])
 
     def step(self, action: ArrayLike) -> tuple[Floats, float, bool, bool, dict[str, object]]:
@@ -108,16 +111,16 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
 
     def _place(self) -> tuple[Iterator[_Row], _Row]:
         if self._cursor is None:
-            rows = _rows(self.scenario, self._seed, self.rounds, self.max_dose, self._played)
+            rows = self._rows(self._played)
             self._cursor = rows, next(rows)
         return self._cursor
 
-
-def _rows(scenario: Scenario, seed: int, rounds: int, maximum: float, skip: int) -> Iterator[_Row]:
-    for patients, noise in with_noise(drawn(scenario, generator(seed, 0, 0), 1, rounds), seed, 0):
-        truth, size = patients.truth(maximum, noise), len(_usable(patients.contexts))
-        yield from (_Row(patients, truth, at) for at in range(skip, size))
-        skip = max(skip - size, 0)
+    def _rows(self, skip: int) -> Iterator[_Row]:
+        blocks = drawn(self.scenario, generator(self._seed, 0, 0), 1, self.rounds)
+        for patients, noise in with_noise(blocks, self._seed, 0):
+            truth, size = patients.truth(self.max_dose, noise, self._exposures), len(_usable(patients.contexts))
+            yield from (_Row(patients, truth, at) for at in range(skip, size))
+            skip = max(skip - size, 0)
 
 
 def _usable(contexts: Floats) -> Floats:
@@ -141,6 +144,8 @@ def _bounds_of(scenario: Scenario, rounds: int) -> tuple[ArrayLike, ArrayLike]:
             return -radius, radius
         case LogNormal():
             return -10.0, 10.0
+        case Risks():
+            return -0.001, 1.001
         case Replay():
             sample, spare = scenario.contexts, 0.001
         case _:

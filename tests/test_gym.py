@@ -11,7 +11,7 @@ from helpers import config, run_python
 
 import hpcdose as hd
 
-NAME = "hpcdose:hpcdose/Dosing-v0"
+NAME = "hpcdose.gym:hpcdose/Dosing-v0"
 
 
 def test_it_passes_gymnasiums_checker():
@@ -21,6 +21,11 @@ def test_it_passes_gymnasiums_checker():
 @pytest.mark.parametrize("imports", ["gymnasium", "gymnasium, hpcdose", "hpcdose, gymnasium"])
 def test_make_works_whichever_is_imported_first(imports):
     assert run_python(f"import {imports}; print(gymnasium.make({NAME!r}).observation_space.shape)") == "(5,)\n"
+
+
+@pytest.mark.parametrize("imports", ["gymnasium", "gymnasium, hpcdose", "hpcdose as hd, gymnasium; hd.register_environment()"])
+def test_the_package_alone_registers_it_once_gymnasium_is_there(imports):
+    assert run_python(f"import {imports}; print(gymnasium.make('hpcdose:hpcdose/Dosing-v0').action_space.shape)") == "(1,)\n"
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,7 @@ def test_a_copy_carries_on_like_the_original(clone):
 def test_returning_patients_with_their_own_curves_are_those_of_simulate():
     response = hd.Response(doses=[10, 30], assay_noise=0.5)
     table = hd.Replay(contexts=np.eye(3), toxicity=[[1, 2], [3, 9], [0, 4]], shuffle=True, response=response)
-    scenario = hd.Visits(table, visits=3, apart=1, variation=0.2)
+    scenario = hd.Visits(table, visits=3, apart=1, variation=0.2, carry_over=0.5)
     env = gymnasium.make(NAME, scenario=scenario)
     who = [env.reset(seed=5)[1]["patient"]]
     infos = [env.step(np.array([20.0]))[4] for _ in range(9)]

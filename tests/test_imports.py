@@ -17,7 +17,7 @@ ORDER = [
     "policy jit",
     "trials",
     "simulation",
-    "reports cli testing tracking gym registration __init__ __main__",
+    "reports cli testing tracking gym __init__ __main__",
 ]
 RANKS = {topic: rank for rank, row in enumerate(ORDER) for topic in row.split()}
 CORE = {"numpy", "numba", "llvmlite", "attrs", "scipy"}

@@ -1,4 +1,4 @@
-"""The options that commands share."""
+"""The options that commands share, and the design that they describe."""
 
 import enum
 import functools
@@ -10,24 +10,12 @@ from typing import Annotated
 import typer
 
 from ..errors import ConfigError, shown
+from ..policy.config import Config
+from ..policy.design_files import design_from
 
-
-class ModelName(enum.StrEnum):
-    LINEAR = enum.auto()
-    SMOOTH = enum.auto()
-    CALIBRATED = enum.auto()
-
-
-class ConfidenceName(enum.StrEnum):
-    TIGHT = enum.auto()
-    PAPER = enum.auto()
-
-
-class ScenarioName(enum.StrEnum):
-    SPHERE = enum.auto()
-    BUMP = enum.auto()
-    LOG_NORMAL = enum.auto()
-    SUPERLINEAR = enum.auto()
+ModelName = enum.StrEnum("ModelName", "LINEAR SMOOTH CALIBRATED")
+ConfidenceName = enum.StrEnum("ConfidenceName", "TIGHT PAPER")
+ScenarioName = enum.StrEnum("ScenarioName", "SPHERE BUMP LOG_NORMAL SUPERLINEAR")
 
 
 def option(text: str, *names: str) -> object:
@@ -94,6 +82,18 @@ _OTHERS = {
     "overwrite": Overwrite,
     "as_json": Json,
 }
+_SIGNALS = {"noise", "norm_bound", "efficacy_noise", "efficacy_norm_bound", "estimation_risk"}
+_TAKES = {
+    ModelName.LINEAR: _SIGNALS | {"confidence", "context_bound", "thompson"},
+    ModelName.SMOOTH: _SIGNALS | {"length_scale"},
+    ModelName.CALIBRATED: {"start_dose", "target", "detection_limit"},
+}
+_NEEDS = {
+    ModelName.LINEAR: ("noise", "norm_bound"),
+    ModelName.SMOOTH: ("noise", "norm_bound", "length_scale"),
+    ModelName.CALIBRATED: ("start_dose",),
+}
+_COMMON = {"threshold", "delta", "model", "max_dose", "levels", "assay_noise", "patient"}
 
 
 def with_trial_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -143,3 +143,38 @@ def subgroups(by: Sequence[str] | None) -> dict[str, list[float] | None]:
         else:
             groups.setdefault(typed, None)
     return groups
+
+
+def config_from(options: dict[str, object], dim: int, covariates: Sequence[str] = ()) -> Config:
+    """The design that the options describe, built as if it were a design file."""
+    kind = ModelName(str(options.get("model", "calibrated" if "start_dose" in options else "linear")))
+    if missing := {"threshold", "delta", *_NEEDS[kind]} - set(options):
+        raise ConfigError(
+            f"a {kind} design needs {flags(missing)}; nothing that safety rests on has a default (see --help)"
+        )
+    if unused := set(options) - _COMMON - _TAKES[kind]:
+        raise ConfigError(f"a {kind} design does not use {flags(unused)}; remove it, or choose another --model")
+
+    model: dict[str, object] = {"kind": str(kind), "dim": dim}
+    if kind is ModelName.CALIBRATED:
+        model |= {name: options[name] for name in _TAKES[kind] if name in options}
+    else:
+        for signal in ("efficacy", "toxicity"):
+            noise, norm_bound = (options.get(f"{signal}_{name}", options[name]) for name in ("noise", "norm_bound"))
+            assay_noise = options.get("assay_noise", 0) if signal == "toxicity" else 0
+            model[signal] = {"noise": {"scale": noise}, "norm_bound": norm_bound, "assay_noise": assay_noise}
+        settings = {name: options[name] for name in ("estimation_risk", "context_bound") if name in options}
+        model["confidence"] = {
+            "kind": str(options.get("confidence", "paper" if "context_bound" in options else "tight"))
+        } | settings
+    if options.get("thompson"):
+        model["exploration"] = "thompson"
+    if kind is ModelName.SMOOTH:
+        model["covariance"] = {"kind": "rbf", "length_scale": options["length_scale"]}
+    doses = (
+        {"levels": numbers(str(options["levels"]), "--levels")}
+        if "levels" in options
+        else {"maximum": options.get("max_dose", 1.0)}
+    )
+    design = {name: options[name] for name in ("threshold", "delta", "patient") if name in options}
+    return design_from(design | {"model": model, "doses": doses, "covariates": list(covariates)}, "")

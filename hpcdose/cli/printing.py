@@ -4,16 +4,20 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import cast
 
+import rich.progress
+import rich.table
 from rich import box
 from rich.console import Console
-from rich.table import Table as Grid
 from rich.text import Text
 
-from ..reports.wording import printable
+from ..policy.config import Config
+from ..reports.wording import order_note, printable, promise
+from ..simulation.results import Estimate, Result, visit_rows
 
-_SECONDS_BETWEEN_LINES = 30
+_SECONDS_BETWEEN_LINES, _MOST_VISITS = 30, 12
 
 
 def say(text: str) -> None:
@@ -26,7 +30,7 @@ def warn(text: str) -> None:
 
 def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]], *, whole: str = "") -> None:
     """A table that fits the terminal, where the column named `whole` is never broken across lines."""
-    grid = Grid(box=box.SIMPLE_HEAD, pad_edge=False)
+    grid = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for place, name in enumerate(header):
         justify = "right" if place else "left"
         grid.add_column(Text(printable(name)), justify=justify, overflow="fold", no_wrap=name == whole)  # type: ignore[arg-type]
@@ -50,10 +54,8 @@ def print_json(data: object) -> None:
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[int, int], None]]:
     """Progress on standard error: a bar on a terminal, and otherwise a line now and then in a long run."""
-    from rich.progress import Progress
-
     console, last_line = Console(stderr=True), math.inf
-    bar = Progress(console=console, transient=True)
+    bar = rich.progress.Progress(console=console, transient=True)
     task = bar.add_task("Compiling (first run only)", total=None)
 
     def advance(done: int, total: int) -> None:
@@ -66,3 +68,50 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield advance
+
+
+def print_results(results: Mapping[str, Result]) -> None:
+    """What patients got, the risk that they ran, and where trials ended."""
+    first = next(iter(results.values()))
+    settings = first.settings
+    size = f"{settings['trials']:,} × {settings['rounds']:,} {'patients' if first.by_visit is None else 'visits'}"
+    say(f"{size}, seed {settings['seed']}, hpcdose {settings['version']}")
+    if note := order_note(results):
+        say(note)
+    columns = [dict(_figures(result)) for result in results.values()]
+    print_grid(["", *results], ([label, *(column.get(label, "") for column in columns)] for label in columns[0]))
+    for name, result in results.items():
+        for group, levels in result.by_level.items() if isinstance(result.design, Config) else ():
+            rows = {
+                "trials that end here": [f"{level.final.mean:.1%}" for level in levels.values()],
+                "patients": [f"{level.patients:.1f}" for level in levels.values()],
+                "overdosed": [f"{level.overdoses:.1f}" for level in levels.values()],
+            }
+            header = [f"{name}, {group}", *(f"{dose:g}" if dose else "none" for dose in levels)]
+            print_grid(header, ([label, *cells] for label, cells in rows.items()))
+    for line in dict.fromkeys(promise(r.design) for r in results.values() if isinstance(r.design, Config)):
+        say(line)
+
+
+def _figures(result: Result) -> Iterator[tuple[str, str]]:
+    yield "mean dose", f"{result.dose:.4g}"
+    yield "given nothing", f"{Estimate(mean=1 - result.dosed_rate.mean, error=result.dosed_rate.error):.2%}"
+    yield "overdosed", f"{result.overdose_rate:.2%}"
+    groups = {name: rate for name, rate in result.subgroups.items() if not math.isnan(rate.mean)}
+    if len(result.subgroups) > 1:
+        yield "  in the worst group", f"{max(groups.values(), key=lambda rate: rate.mean):.2%}" if groups else ""
+    for name in result.subgroups:
+        yield f"  {name}", f"{groups[name]:.2%}" if name in groups else ""
+    yield "  of those dosed", f"{result.overdose_rate_dosed:.2%}" if result.dosed_rate.mean else ""
+    # With fewer patients to a cohort, the highest of so many rates is mostly chance.
+    if cast(int, result.settings["trials"]) * cast(int, result.settings["cohort"]) >= 1000:
+        yield "  in the worst cohort", f"{result.worst_cohort:.2%}"
+    if result.by_visit is not None:
+        yield "  more than once", f"{result.repeat_overdose_rate:.2%}"
+    for visits, figures in list(visit_rows(result).items())[:_MOST_VISITS]:
+        yield f"visit {visits}: dose, overdosed", f"{figures['dose'].mean:.4g}, {figures['overdose_rate'].mean:.1%}"
+    yield "under-dosed", f"{result.underdose_rate:.2%}"
+    yield "brake fired", f"{result.brake_rate:.1%}"
+    if result.efficacy_stated:
+        yield "mean efficacy", f"{result.efficacy:.4g}"
+        yield "regret", f"{result.regret:.5g}"

@@ -1,5 +1,6 @@
 """`hpcdose simulate` and `hpcdose replay`."""
 
+import bisect
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, cast
 
 import attrs
+import numpy as np
 import typer
 
 from ..errors import ConfigError
@@ -17,23 +19,25 @@ from ..policy.config import Config, covariate_columns
 from ..policy.design_files import design_from, read_design, read_toml
 from ..reports import plots
 from ..reports.report import check_folder, write_report
-from ..settings.doses import Proportional
-from ..simulation.scenarios.patients import Scenario, stated_dose
+from ..settings.assumptions import Gaussian
+from ..settings.doses import Power, Proportional
+from ..simulation.designs import Design, FixedDose, InExpectation, Oracle
+from ..simulation.scenarios.patients import Response, Scenario, stated_dose
+from ..simulation.scenarios.synthetic import Bump, LogNormal, Risks, Sphere
 from ..simulation.scenarios.tables import replay_scenario
 from ..simulation.scenarios.visits import Visits
 from ..simulation.simulating import Options
 from ..simulation.simulating import simulate as run_trials
-from ..simulation.studies.study import Study, run_study, study_from
+from ..simulation.studies import Study, run_study, study_from
 from ..tables.reading import file_and_sheet, read_table
 from ..tables.table import Table, key
 from ..trials.identity import id_columns, order_columns
 from . import options as o
-from .designs import config_from, response_from, scenario_from, with_baselines
-from .printing import print_json, progress_bar, say, warn
+from .printing import print_json, print_results, progress_bar, say, warn
 from .recommending import ADDED, TO_FILL
-from .results import print_results
 
-_OF_VISITS = ("visits", "apart", "variation", "drift")
+_OF_VISITS = ("visits", "apart", "variation", "drift", "carry_over")
+_ENOUGH = 100_000  # patients, to find the best fixed dose
 
 
 @o.with_trial_options
@@ -43,20 +47,26 @@ def simulate(
     scenario: Annotated[o.ScenarioName | None, o.option("sphere by default; log_normal for calibrated.")] = None,
     dim: Annotated[int | None, o.option("Covariates for each patient; 10 by default.")] = None,
     true_noise: Annotated[float | None, o.option("The scenario's noise, if not what the design states.")] = None,
+    risks: Annotated[
+        str | None, o.option("A yes/no scenario: the risk at each of --levels, such as 0.1,0.3,0.5.")
+    ] = None,
     visits: Annotated[int | None, o.option("How many times each patient comes.")] = None,
     variation: Annotated[float | None, o.option("The deviation of log toxicity from visit to visit.")] = None,
     drift: Annotated[float | None, o.option("The deviation of its lasting step before each return.")] = None,
+    carry_over: Annotated[float | None, o.option("The share of an exposure that lasts to the next reading.")] = None,
     scheduler: Annotated[str | None, o.option("Run on the Dask cluster at this address.")] = None,
     out: Annotated[Path | None, o.option("A study's folder; by default, its name and '-results'.")] = None,
 ) -> None:
     """Run simulated trials (by default 100, of 1,000 patients), or a whole design study with its report."""
     if file is None:
-        config = config_from(o.given(context, {*o.DESIGN, "assay_noise"}), 10 if dim is None else dim)
+        config = o.config_from(
+            o.given(context, {*o.DESIGN, "assay_noise"}), (0 if risks else 10) if dim is None else dim
+        )
     else:
         o.refuse_beside(o.given(context, {*o.DESIGN, "dim"}), file)
         data = read_toml(file)
         if "designs" in data or "scenarios" in data:
-            stated = ("scenario", "true_noise", "assay_noise", "baselines", "fixed_dose", *_OF_VISITS)
+            stated = ("scenario", "risks", "true_noise", "assay_noise", "baselines", "fixed_dose", *_OF_VISITS)
             o.refuse_beside(o.given(context, stated), file)
             study = study_from(data | o.given(context, o.TRIALS), file.parent)
             return _run_study(context, study, out or Path(f"{file.stem}-results"), scheduler)
@@ -65,8 +75,13 @@ def simulate(
         raise ConfigError("--out is for a study file; here, use --json or --plot")
     _check_plot(context, [file])
     assay_noise = o.given(context, ["assay_noise"]).get("assay_noise", config.guarantee.assay_noise)
-    response = response_from(config, context.params["max_dose"], cast(float, assay_noise))
-    patients = scenario_from(scenario, config, true_noise, response)
+    response = _response_from(config, context.params["max_dose"], cast(float, assay_noise))
+    if risks is None:
+        patients = _scenario_from(scenario, config, true_noise, response)
+    elif not config.doses.levels or o.given(context, ["scenario", "true_noise", "assay_noise"]):
+        raise ConfigError("--risks needs a design with levels, and takes no other scenario or noise")
+    else:
+        patients = Risks(doses=[*config.doses.levels], risks=o.numbers(risks, "--risks"))
     if returning := o.given(context, _OF_VISITS):
         if visits is None:
             raise ConfigError(f"{o.flags(returning)} is for patients who return; add --visits")
@@ -103,11 +118,11 @@ def replay(
         if "{dose}" not in toxicity:
             patients.column(toxicity)
         names = covariate or _other_numbers(patients, [*outcomes, *filter(None, [patient])])
-        config = config_from(o.given(context, {*o.DESIGN, "assay_noise", "patient"}), len(names), names)
+        config = o.config_from(o.given(context, {*o.DESIGN, "assay_noise", "patient"}), len(names), names)
     if (typed["trials"] or 1) > 1 and not (shuffle or typed["assay_noise"] or config.model.is_random):
         raise ConfigError("without --shuffle every trial is the same one; add it, or drop --trials")
     full_dose = typed["max_dose"] if full_dose is None and typed["levels"] else full_dose
-    response = response_from(config, full_dose, typed["assay_noise"])
+    response = _response_from(config, full_dose, typed["assay_noise"])
     own = [name for name, column in (("toxicity", toxicity), ("efficacy", efficacy)) if "{dose}" in (column or "")]
     scenario = replay_scenario(
         config,
@@ -129,6 +144,58 @@ def replay(
     for note in patients.notes:
         warn(note)
     _run(context, config, scenario, {})
+
+
+def _with_baselines(
+    config: Config, scenario: Scenario, options: Options, *, baselines: bool, fixed_dose: float | None
+) -> dict[str, Design]:
+    designs: dict[str, Design] = {type(config.model).__name__.lower(): config}
+    if baselines and config.guarantee.margin is not None:
+        designs["in expectation"] = InExpectation(config)
+    elif baselines and fixed_dose is None:
+        designs["best fixed dose"] = _best_fixed_dose(config, scenario, options)
+    if baselines:
+        designs["oracle"] = Oracle(config)
+    if fixed_dose is not None:
+        designs["fixed dose"] = FixedDose(config, dose=fixed_dose)
+    return designs
+
+
+def _best_fixed_dose(config: Config, scenario: Scenario, options: Options) -> FixedDose:
+    """The highest dose for everyone that, in hindsight, overdoses at most delta of them. Else the lowest dose."""
+    grid = np.geomspace(config.doses.maximum / 1e4, config.doses.maximum, 2000).tolist()
+    doses = config.doses.levels or sorted({min(float(f"{dose:.2g}"), grid[-1]) for dose in grid})
+    brief = options.copy()
+    if (rounds := options.get("rounds") or 0) > 0:
+        brief["rounds"] = min(rounds, _ENOUGH)
+        brief["trials"] = min(options.get("trials", 1), max(_ENOUGH // rounds, 1))
+
+    def overdose_rate(dose: float) -> float:
+        return run_trials(FixedDose(config, dose=dose), scenario, **brief).overdose_rate.mean
+
+    return FixedDose(config, dose=doses[max(bisect.bisect(doses, config.delta, key=overdose_rate) - 1, 0)])
+
+
+def _response_from(config: Config, full_dose: float | None, assay_noise: float | None) -> Response:
+    """Outcomes that grow as the design says, or else in proportion to the dose."""
+    curve = config.stated_curve
+    return Response(full_dose=full_dose, efficacy=curve, toxicity=curve, assay_noise=assay_noise or None)
+
+
+def _scenario_from(
+    name: o.ScenarioName | None, config: Config, true_noise: float | None, response: Response
+) -> Scenario:
+    dim, assumed = config.model.dim or 0, config.guarantee
+    name = name or (o.ScenarioName.SPHERE if assumed.margin is not None else o.ScenarioName.LOG_NORMAL)
+    if name in (o.ScenarioName.LOG_NORMAL, o.ScenarioName.SUPERLINEAR):
+        response = attrs.evolve(response, toxicity=Power(2)) if name is o.ScenarioName.SUPERLINEAR else response
+        spread = 0.3 if true_noise is None else true_noise
+        return LogNormal(dim=dim, median=2 * config.threshold, spread=spread, response=response)
+    if true_noise is None:
+        if assumed.margin is None:
+            raise ConfigError(f"the {name} scenario needs --true-noise, since this design states no noise")
+        true_noise = assumed.toxicity_noise
+    return (Sphere if name is o.ScenarioName.SPHERE else Bump)(dim=dim, noise=Gaussian(true_noise), response=response)
 
 
 def _other_numbers(table: Table, taken: Sequence[str]) -> list[str]:
@@ -155,7 +222,7 @@ def _check_plot(context: typer.Context, inputs: Sequence[Path | None]) -> None:
 def _run(context: typer.Context, config: Config, scenario: Scenario, defaults: Options) -> None:
     typed, options = context.params, cast(Options, defaults | o.given(context, {*o.TRIALS, "workers"}))
     with progress_bar() as progress:
-        designs = with_baselines(
+        designs = _with_baselines(
             config, scenario, options, baselines=bool(typed["baselines"]), fixed_dose=typed["fixed_dose"]
         )
         results = run_trials(designs, scenario, **options | {"progress": progress})
@@ -164,7 +231,7 @@ def _run(context: typer.Context, config: Config, scenario: Scenario, defaults: O
     else:
         print_results(results)
     if typed["plot"] is not None:
-        plots.save_figure(plots.plot(results), typed["plot"], overwrite=bool(typed["overwrite"]))
+        plots.plot(results, typed["plot"], overwrite=bool(typed["overwrite"]))
 
 
 @contextlib.contextmanager

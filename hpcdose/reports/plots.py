@@ -28,7 +28,11 @@ _STYLES = [(colour, dashes) for dashes in ("-", "-.", (0, (5, 1))) for colour in
 
 
 def plot(
-    results: Result | Mapping[str, Result], path: PathLike | None = None, *, dose_unit: str | None = None
+    results: Result | Mapping[str, Result],
+    path: PathLike | None = None,
+    *,
+    dose_unit: str | None = None,
+    overwrite: bool = False,
 ) -> "Figure":
     """Draw regret, the overdose rate and the doses, and return the Matplotlib figure.
 
@@ -39,6 +43,7 @@ def plot(
         results: What `simulate` or `replay` returned.
         path: A file to save it in, whose name ends in .png, .svg or .pdf.
         dose_unit: The unit of a dose, such as "mg", for the axes.
+        overwrite: Whether to replace a file that is not an earlier figure of ours.
     """
     with needs("plot"):
         from matplotlib.figure import Figure
@@ -50,7 +55,7 @@ def plot(
     with_regret = all(one_of(result, "each result", Result).efficacy_stated for result in named.values())
     figure = Figure(figsize=(10, 6.6), layout="constrained")
     (first, rate), (dose, spread) = figure.subplots(2, 2)
-    lines, labels, bounded = [], [], False
+    lines, labels = [], []
     for (name, result), (colour, dashes) in zip(named.items(), itertools.cycle(_STYLES)):
         course, style = result.so_far, {"color": colour, "linestyle": dashes}
         if with_regret:
@@ -66,14 +71,13 @@ def plot(
         if with_regret and isinstance(design, Config) and has_regret_bound(design) and _bound_applies(result):
             lines += first.plot(course.rounds, regret_bound(design, course.rounds), color=colour, linestyle=":")
             labels.append(f"regret bound for {labels[-1]}")
-            bounded = True
 
     deltas = sorted({config_of(result.design).delta for result in named.values()})
     rates = [rate] if with_regret else [first, rate]
     limits = [axes.axhline(delta, color="black", linestyle="--", linewidth=1) for axes in rates for delta in deltas]
     lines.append(limits[-1])
     labels.append("δ = " + ", ".join(f"{delta:g}" for delta in deltas))
-    if bounded:  # the bound is orders of magnitude above the regret
+    if len(lines) > len(named) + 1:  # a regret bound is orders of magnitude above the regret
         negative = min(result.so_far.regret.mean.min() for result in named.values()) < 0
         first.set_yscale("symlog", linthresh=1)
         first.set_ylim(bottom=None if negative else 0)
@@ -102,7 +106,7 @@ def plot(
     for entry, label in zip(legend.get_texts(), labels, strict=True):
         entry.set(text=label, parse_math=False)  # a name is text, even with $ or a leading _
     if path is not None:
-        save_figure(figure, path)
+        write_output(path, image_of(figure, image_format(path)), private=False, overwrite=overwrite)
     return figure
 
 
@@ -130,7 +134,3 @@ def image_of(figure: "Figure", kind: str) -> bytes:
     image = io.BytesIO()
     figure.savefig(image, format=kind, dpi=130)
     return image.getvalue()
-
-
-def save_figure(figure: "Figure", path: PathLike, *, overwrite: bool = False) -> None:
-    write_output(path, image_of(figure, image_format(path)), private=False, overwrite=overwrite)

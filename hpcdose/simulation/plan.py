@@ -1,5 +1,6 @@
 """Everything that settles a simulation's result, and its fixed division into tasks."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,15 +10,16 @@ import numpy as np
 
 from ..arrays import Ints
 from ..errors import LimitError
+from ..policy.config import Config
 from ..settings.checks import checked, count, number, parse_seed, parsed, up_to
-from ..settings.plain import Plain, describe
+from ..settings.plain import Plain, describe, holds_code
 from ..version import __version__
 from .designs import Custom, Design, Policy, config_of, parse_designs
 from .scenarios.patients import Scenario, parse_scenario
 from .scenarios.tables import Replay
 
 MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 500_000_000
-MOST_POINTS = 1000
+MOST_POINTS, MOST_LISTED_LEVELS = 1000, 40
 _ROUNDS_PER_TASK = 65_536
 
 
@@ -87,7 +89,7 @@ class Plan:
     def trials_in(self, task: int) -> int:
         return min(self.task_trials, self.trials - task * self.task_trials)
 
-    @property
+    @functools.cached_property
     def points(self) -> Points:
         if self.pooled is not None:
             return self.pooled
@@ -95,17 +97,25 @@ class Plan:
         rounds = np.minimum(np.arange(stride, self.rounds + stride, stride), self.rounds)
         return Points(rounds, np.arange(1, min(self.rounds, MOST_POINTS) + 1))
 
+    @functools.cached_property
     def settings(self) -> dict[str, Plain]:
         """All but the designs, as plain data."""
         names = "scenario", "rounds", "trials", "seed", "cohort", "delay"
         return {"version": __version__} | {name: describe(getattr(self, name)) for name in names}
 
-    def maximum_doses(self) -> set[float]:
-        return {config_of(design).doses.maximum for design in self.designs.values()}
+    @functools.cached_property
+    def runs_users_code(self) -> bool:
+        return holds_code([describe(self.designs), self.settings])
+
+    def reports_levels(self, config: Config) -> bool:
+        """Whether results are given by level. A pooled table's are not, as a final dose is one person's."""
+        return 0 < len(config.doses.levels) <= MOST_LISTED_LEVELS and self.pooled is None
 
 
 def tells_ids(design: Design, scenario: Scenario) -> bool:
     """Whether a design learns who returns. A `Policy` cannot, and a table's column serves only designs that name it."""
     if isinstance(design, Custom) and isinstance(design.policy, Policy):
+        return False
+    if config_of(design).patient is False:
         return False
     return not (isinstance(scenario, Replay) and scenario.id_column and not config_of(design).patient)

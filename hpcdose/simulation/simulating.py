@@ -3,7 +3,7 @@
 from __future__ import annotations  # keeps the signatures in help() short
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TypedDict, Unpack, overload
 
@@ -13,10 +13,11 @@ from ..errors import ConfigError
 from ..policy.inputs import Tabular
 from ..tables.groups import By
 from .designs import Design
-from .engine.tasks import Kept, Progress, Sums, execute
+from .engine.tasks import OnProgress, execute
 from .plan import Delay, Plan
 from .results import Result
-from .results.summaries import results_of
+from .results.summaries import Kept, results_of
+from .results.tally import Tally
 from .scenarios.patients import PROPORTIONAL, Response, Scenario
 from .scenarios.tables import Replay, Stated, replay_scenario
 from .scenarios.visits import Visits
@@ -31,7 +32,7 @@ class Options(TypedDict, total=False):
     keep_rounds: bool
     workers: int | None
     executor: Executor | None
-    progress: Progress | None
+    progress: OnProgress | None
 
 
 def rows_in(scenario: Scenario) -> int | None:
@@ -64,7 +65,7 @@ def simulate(
     keep_rounds: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> Result | dict[str, Result]:
     """Run seeded trials of one design or several, all on the same patients.
 
@@ -100,15 +101,14 @@ def simulate(
         delay=delay,  # type: ignore[arg-type]
         keep_rounds=keep_rounds,
     )
-    sums: Sums | None = None
+    tallies: Sequence[Tally] = ()
     kept: list[list[Kept]] = [[] for _ in plan.designs]
     with contextlib.closing(execute([(plan, 0)], workers, executor, progress)) as finished:
         for _, task in finished:
-            sums = task.sums if sums is None else sums.plus(task.sums)
+            tallies = [*map(Tally.plus, tallies, task.tallies)] or task.tallies
             for blocks, more in zip(kept, task.kept, strict=True):
                 blocks.extend(more)
-    assert sums is not None
-    results = results_of(plan, sums, kept)
+    results = results_of(plan, tallies, kept)
     return results if isinstance(designs, Mapping) else results["design"]
 
 

@@ -5,7 +5,8 @@ import numpy as np
 
 import hpcdose as hd
 from hpcdose import jit
-from hpcdose.simulation.engine.dosers import doser_for
+from hpcdose.simulation.engine.dosers import Doser
+from hpcdose.simulation.scenarios.patients import NOBODY
 from hpcdose.simulation.plan import Plan
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload
@@ -79,8 +80,8 @@ def fused_loop(work: Workload, paper: bool = False) -> Job:
         cohort=1,
         delay=hd.Delay(),
     )
-    doser, patients = doser_for(design, plan, np.random.default_rng(0), lambda: None), hd.Patients(**columns)
-    return lambda: doser(patients, patients.truth(1.0), np.empty(0), 0).dose.sum()
+    doser, truth = Doser(design, plan, 0, lambda: None), hd.Patients(**columns).truth(1.0)
+    return lambda: doser(work.contexts, NOBODY, truth, np.empty(0), 0, np.empty((1, 0), np.int64))[0].dose.sum()
 
 
 def batch(work: Workload, paper: bool = False) -> Job:

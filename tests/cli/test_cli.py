@@ -85,6 +85,12 @@ def test_visits_and_patients_own_curves(run, tmp_path):
     )
 
 
+def test_a_phase_one_scenario_prints_where_trials_end(run):
+    command = "simulate --threshold 0.5 --delta 0.3 --start-dose 10 --levels 10,20 --risks 0.1,0.6 --rounds 12"
+    assert "trials that end here" in run(command)
+    assert json.loads(run(f"{command} --baselines --json"))["oracle"]["final_dose"]["10"]["mean"] == 1
+
+
 def test_a_study_does_not_overwrite_its_table(run, tmp_path):
     (tmp_path / "results.csv").write_text(FILES["table.csv"])
     scenario = '[scenarios.real]\nkind = "table"\npath = "results.csv"'

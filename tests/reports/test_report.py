@@ -91,7 +91,7 @@ def test_only_an_earlier_report_is_replaced_unasked(name, tmp_path):
     assert "oracle" in theirs.read_text(encoding="utf-8")
 
 
-def test_a_bad_first_cohort_is_marked_and_costs_the_star(tmp_path):
+def test_a_bad_first_cohort_is_marked_and_so_is_its_dose(tmp_path):
     def starting_at(dose):
         return attrs.evolve(DESIGN, model=hd.Calibrated(dim=1, start_dose=dose), doses=hd.DoseLevels([1, 2, 4, 10, 70]))
 
@@ -101,11 +101,50 @@ def test_a_bad_first_cohort_is_marked_and_costs_the_star(tmp_path):
     bold, text = hd.run_study(study).results["s"]["bold\x00"], text_of(study, tmp_path)
     assert bold.overdose_rate.mean < 0.05 < 0.16 < bold.worst_cohort.mean
     assert f"▲ {bold.worst_cohort.mean:.1%}" in text
-    for words in ("★ 1 mg", "Starting dose 10 mg", "toxicity above 1.2 ng/mL", "1, 2, 4, 10, 70 mg", r"bold\x00"):
+    for words in (
+        "Under-dosed Given nothing Mean dose",
+        "Starting dose 10 mg",
+        "toxicity above 1.2 ng/mL",
+        "1, 2, 4, 10, 70 mg",
+        r"bold\x00",
+    ):
         assert words in text
+    assert re.search(r"10 mg [\d.]+% ▲", text)
+    assert not re.search(r"\b4 mg [\d.]+% ▲|★", text)
     assert not re.search("efficacy|regret", text, re.IGNORECASE)
     rows = csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines())
     assert not {"efficacy", "regret"} & {row["metric"] for row in rows}
+
+
+def test_the_summary_names_the_table_and_its_outcome(tmp_path):
+    (tmp_path / "clinic.csv").write_text("age,trough\n" + "".join(f"{age},{age / 9}\n" for age in range(20, 60)))
+    design = attrs.evolve(DESIGN, covariates=["age"])
+    scenario = hd.replay_scenario(design, tmp_path / "clinic.csv", toxicity="trough")
+    text = text_of(study_of(scenario, toxicity_unit="ng/mL"), tmp_path)
+    assert "Patients: clinic.csv, a table of 40 patients. Outcome: the column “trough”, in ng/mL." in text
+    assert str(tmp_path) not in text
+
+
+def test_a_phase_one_study_prints_where_trials_end(tmp_path):
+    (tmp_path / "study.toml").write_text("""
+trials = 50
+rounds = 12
+[designs.ours]
+threshold = 0.5
+delta = 0.3
+doses = [10, 20, 40]
+model = { kind = "calibrated", dim = 0, start_dose = 10 }
+[designs.oracle]
+like = "ours"
+kind = "oracle"
+[scenarios.two]
+risks = { young = [0, 0, 0.6], old = [0.2, 0.5, 0.9] }
+""")
+    study = hd.read_study(tmp_path / "study.toml")
+    text = text_of(attrs.evolve(study, designs={"oracle": study.designs["oracle"]}), tmp_path)
+    assert "Young Dose none 10 20 40 True risk 0% 0% 60% oracle Trials that end here 0.0% 0.0% 100.0% 0.0%" in text
+    rows = csv.DictReader((tmp_path / "results.csv").read_text("utf-8-sig").splitlines())
+    assert {(row["metric"], row["subgroup"]): row["value"] for row in rows}["final_dose", "dose 10, old"] == "1.0"
 
 
 def test_chance_alone_does_not_mark_a_cohort(tmp_path):
@@ -144,7 +183,6 @@ def test_trials_in_one_order_are_judged_as_the_one_sample_that_they_are(trials, 
     assert set(re.findall(r"▲ ([\d.]+%)", text)) == {"100.0%"}
     exact = text_of(study_of(scenario, {"low": low}, trials=trials), tmp_path)  # the table's own rates, in any order
     assert set(re.findall(r"▲ ([\d.]+%)", exact)) == {"6.0%", "10.0%"}
-    assert "★ 10" in text
     assert bool(re.search(r"± \d", text)) == bool(noise)  # which leaves an error in the size of an overdose
     assert ("the 50 trials are one trial repeated" in text) == (trials == 50)
 
@@ -172,7 +210,7 @@ def test_a_resumed_study_keeps_to_its_bands_of_doses(tmp_path, monkeypatch):
         if done > total / 2:
             raise InterruptedError
 
-    monkeypatch.setattr("hpcdose.simulation.studies.study._SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr("hpcdose.simulation.studies._SECONDS_BETWEEN_SAVES", -1)
     study = study_of(table(300, shuffle=True), trials=32, rounds=40)
     with pytest.raises(InterruptedError):
         hd.run_study(study, checkpoints=tmp_path, workers=1, progress=stop_half_way)

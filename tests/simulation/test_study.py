@@ -139,8 +139,8 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_result(file, tmp_path
 
 def test_a_killed_study_resumes_to_the_same_files(file, tmp_path):
     code = """
-import os, signal, hpcdose as hd, hpcdose.simulation.studies.study
-hpcdose.simulation.studies.study._SECONDS_BETWEEN_SAVES = 0
+import os, signal, hpcdose as hd, hpcdose.simulation.studies
+hpcdose.simulation.studies._SECONDS_BETWEEN_SAVES = 0
 die = lambda done, total: done > 0.7 * total and os.kill(os.getpid(), signal.SIGKILL)
 hd.run_study(hd.read_study(sys.argv[1]), checkpoints=sys.argv[2], workers=1, progress=die)
 """

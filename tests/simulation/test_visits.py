@@ -38,6 +38,26 @@ def test_variation_passes_and_drift_lasts():
     )
 
 
+@pytest.mark.parametrize("rounds", [30, 20_000])
+@pytest.mark.parametrize("kind", ["fixed", "model", "policy"])
+def test_a_reading_answers_to_the_exposure_even_after_a_zero_dose(kind, rounds):
+    def decide(state, x, rng):
+        return types.SimpleNamespace(dose=rng.choice([0.0, 0.3]))
+
+    policy = types.SimpleNamespace(init=lambda _: None, decide=decide, update=lambda *_, **__: None)
+    design = {"fixed": FIXED, "model": FIXED.config, "policy": hd.Custom(FIXED.config, policy=policy)}[kind]
+    clinic = hd.Visits(hd.LogNormal(dim=1), visits=5, apart=2, variation=0.1)
+    options = {"rounds": rounds, "trials": 40 if rounds == 30 else 1}
+    per_dose = run(clinic, **options).record.toxicity / FIXED.dose
+    record = hd.simulate(design, attrs.evolve(clinic, carry_over=0.6), keep_rounds=True, **options).record
+    for who, doses, slopes, readings in zip(record.patient, record.dose, per_dose, record.toxicity, strict=True):
+        exposure, expected = np.zeros(rounds), []
+        for patient, dose, slope in zip(who, doses, slopes, strict=True):
+            exposure[patient] = 0.6 * exposure[patient] + 0.4 * dose
+            expected.append(slope * exposure[patient])
+        np.testing.assert_allclose(readings, expected, rtol=1e-12)
+
+
 @pytest.mark.parametrize(("rounds", "trials"), [(23, 100), (20_001, 2)])
 def test_results_by_visit_match_the_record(rounds, trials):
     result = run(hd.Visits(hd.LogNormal(dim=1), visits=4, apart=3, variation=0.3), rounds=rounds, trials=trials)

@@ -1,62 +1,73 @@
-"""Each kind of design, as something that doses a block of simulated patients."""
+"""How each kind of design doses a block of simulated patients: the oracle, and whatever plays in the loop."""
 
 import bisect
-import collections
+import functools
 import math
 import numbers
-from collections.abc import Callable
-from typing import NamedTuple, Protocol, assert_never, cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from ...arrays import Floats, read_only
+from ...arrays import Floats, Ints, read_only
 from ...errors import OutcomeError, refusal, shown
 from ...kernels.backend.compile import kernel
 from ...kernels.codes import Reason, Source
 from ...kernels.entries import RowsDone
-from ...kernels.ledger import rewind
+from ...kernels.ledger import UNNAMED
 from ...kernels.rule import ROUNDING_GUARD, fraction_for, round_down
-from ...policy.batch import NO_DRAWS, pieces
-from ...policy.config import Config, for_encoded_contexts, fresh_buffer
-from ...policy.inputs import Rows, check_length
-from ...trials.book import Book
-from ..designs import Custom, Design, FixedDose, HasDose, InExpectation, Oracle, Policy, TrialLike, id_of, start_trial
+from ...policy.batch import NO_DRAWS
+from ...policy.config import Config, for_encoded_contexts
+from ...policy.inputs import check_length
+from ...settings.checks import generator
+from ...trials.trial import Trial
+from ..designs import (
+    Custom,
+    Design,
+    FixedDose,
+    HasDose,
+    InExpectation,
+    Oracle,
+    Policy,
+    TrialLike,
+    config_of,
+    id_of,
+    start_trial,
+)
 from ..plan import Plan
-from ..scenarios.outcomes import Computed, Gain, OfDose, Tabulated, evaluated, give, in_python, part_of
-from ..scenarios.patients import NO_NOISE, Patients, assay_law, bound_of, truth_of
-from .loop import NO_REASON, NOBODY, Block, Laboratory, Log, Setting, compiled_play, empty_log, play, send
+from ..results.tally import NO_REASON, Log
+from ..scenarios.outcomes import Computed, Tabulated, Truth
+from ..scenarios.patients import Patients, YesOrNo, assay_law, bound_of, efficacy_of, toxicity_of
+from .loop import CompiledModel, Laboratory, Places, Queue, play, report, send
 
 _MOST_TRIED = 1000  # doses, in the search for the peak of a patient's own efficacy
 
 
 class Best(NamedTuple):
-    """The oracle's doses and the mean efficacy of each. `means` gives the mean efficacy of any other."""
+    """The oracle's doses and the mean efficacy of each. `efficacy` gives the mean at any other dose."""
 
     doses: Floats
     benefit: Floats
-    means: Tabulated | Computed
-
-
-def benefit_of(means: Tabulated | Computed, doses: Floats) -> Floats:
-    benefit, unused = np.empty((2, len(doses)))
-    give(means, doses, benefit, unused)
-    return benefit
+    efficacy: Tabulated | Computed
 
 
 def best_for(patients: Patients, config: Config) -> Best:
-    efficacy = patients.efficacy if patients.mean_efficacy is None else patients.mean_efficacy
-    means = truth_of(patients, efficacy, read_only(np.zeros(len(patients.contexts))), config.doses.maximum, NO_NOISE)
-    for outcome in [each for each in (efficacy, patients.toxicity) if callable(each)]:
+    """The most helpful dose that is safe, by the truth."""
+    means, maximum = (
+        patients.efficacy if patients.mean_efficacy is None else patients.mean_efficacy,
+        config.doses.maximum,
+    )
+    for outcome in [Computed(each) for each in (means, patients.toxicity) if callable(each)]:
         for row in {0, len(patients.contexts) // 2, len(patients.contexts) - 1}:
-            _check_same(*(evaluated(outcome, row, config.doses.maximum) for _ in range(2)))
-    limit = _safe_doses(patients, config)
-    doses, benefit = limit, benefit_of(means, limit)
-    if callable(efficacy) or efficacy.ndim == 2:  # a lower dose may help more
+            _check_same(outcome.value_at(row, maximum), outcome.value_at(row, maximum))
+    efficacy, limit = efficacy_of(patients, means, maximum), _safe_doses(patients, config)
+    doses, benefit = limit, efficacy.values_at(limit)
+    if callable(means) or means.ndim == 2:  # a lower dose may help more
         for lower in (config.doses.levels or patients.response.doses)[::-1][:_MOST_TRIED]:
             other = np.minimum(limit, lower)
-            gained = benefit_of(means, other)
+            gained = efficacy.values_at(other)
             doses, benefit = np.where(gained > benefit, other, doses), np.maximum(gained, benefit)
-    return Best(doses * (benefit >= 0), np.maximum(benefit, 0.0), means)
+    return Best(doses * (benefit >= 0), np.maximum(benefit, 0.0), efficacy)
 
 
 def _check_same(first: float, second: float) -> None:
@@ -69,26 +80,28 @@ def _check_same(first: float, second: float) -> None:
 
 def _safe_doses(patients: Patients, config: Config) -> Floats:
     """The doses at which the planned toxicity first reaches the threshold, rounded down to a level."""
-    bound, law = bound_of(patients, config), assay_law(patients.response)
-    maximum, levels = config.doses.maximum, np.array(config.doses.levels, dtype=float)
+    maximum, levels, law = config.doses.maximum, np.array(config.doses.levels, float), assay_law(patients.response)
+    planned = toxicity_of(patients, bound_of(patients, config), maximum)
+    threshold = 1.0 if isinstance(patients, YesOrNo) else config.threshold
     margin = 0.0 if law is None else max(law.margin(config.delta), 0.0)
-    room, doses = (config.threshold - margin) / ROUNDING_GUARD, np.zeros(len(patients.contexts))
+    room, doses = (threshold - margin) / ROUNDING_GUARD, np.zeros(len(patients.contexts))
     if room <= 0:
         return doses
-    if callable(bound):
-        return np.array([_search(bound, row, room, maximum, levels) for row in range(len(doses))])
-
-    truth = truth_of(patients, bound, bound, maximum, NO_NOISE)
-    assert isinstance(truth, Tabulated)
-    if bound.ndim == 2:
-        doses, rungs = np.minimum(_crossing(truth.toxicity, truth.grid, room), maximum), np.append(0.0, levels)
-        return np.take(rungs, np.searchsorted(rungs, doses, side="right") - 1) if len(levels) else doses
-    if margin:
-        mean = patients.mean_toxicity
-        mean = mean if isinstance(mean, np.ndarray) and mean.ndim == 1 else bound
-        bound = _allowing_for(margin / config.threshold, mean, bound - mean)
-    at_maximum = truth.toxicity_gain.at_maximum * ROUNDING_GUARD * bound
-    _invert(config.threshold / np.maximum(at_maximum, config.threshold), truth.toxicity_gain, levels, doses)
+    if isinstance(planned, Computed):
+        return np.array([_search(planned, row, room, maximum, levels) for row in range(len(doses))])
+    if planned.values.shape[1] > 1:
+        doses = np.minimum(_crossing(planned.values, planned.grid, room), maximum)
+    else:
+        bound, mean = planned.values[:, 0], patients.mean_toxicity
+        if margin:
+            mean = mean if isinstance(mean, np.ndarray) and mean.ndim == 1 else bound
+            bound = _allowing_for(margin / threshold, mean, bound - mean)
+        fractions = threshold / np.maximum(planned.at_maximum * ROUNDING_GUARD * bound, threshold)
+        if not planned.is_proportional:
+            _invert(fractions, planned.exponent, planned.saturation)
+        doses = maximum * fractions
+    if len(levels):
+        _round_down(doses, levels)
     return doses
 
 
@@ -99,9 +112,16 @@ def _allowing_for(share: float, mean: Floats, margin: Floats) -> Floats:
 
 
 @kernel
-def _invert(effects: Floats, gain: Gain, levels: Floats, doses: Floats) -> None:
+def _invert(effects: Floats, exponent: float, saturation: float) -> None:
+    """Turn each effect into the fraction of the maximum dose that has it."""
+    for row in range(len(effects)):
+        effects[row] = fraction_for(effects[row], exponent, saturation)
+
+
+@kernel
+def _round_down(doses: Floats, levels: Floats) -> None:
     for row in range(len(doses)):
-        doses[row] = round_down(gain.maximum * fraction_for(effects[row], gain.exponent, gain.saturation), levels)
+        doses[row] = round_down(doses[row], levels)
 
 
 def _crossing(values: Floats, grid: Floats, room: float) -> Floats:
@@ -113,217 +133,190 @@ def _crossing(values: Floats, grid: Floats, room: float) -> Floats:
     return np.asarray(np.where(over.any(axis=1), doses, grid[-1]), float)
 
 
-def _search(toxicity: OfDose, row: int, room: float, maximum: float, levels: Floats) -> float:
+def _search(toxicity: Computed, row: int, room: float, maximum: float, levels: Floats) -> float:
     """For a function, which is taken to rise with the dose."""
     from scipy.optimize import brentq  # slow to import
 
     def excess(dose: float) -> float:
-        return evaluated(toxicity, row, dose) - room
+        return toxicity.value_at(row, dose) - room
 
     if len(levels):
         safe = bisect.bisect(levels, 0.0, key=excess)
         return float(levels[safe - 1]) if safe else 0.0
-    if (top := evaluated(toxicity, row, maximum)) <= room:
+    if (top := toxicity.value_at(row, maximum)) <= room:
         return maximum
 
     def bracketed(dose: float) -> float:
         if dose < maximum:
             return excess(dose)
-        _check_same(top, evaluated(toxicity, row, dose))
+        _check_same(top, toxicity.value_at(row, dose))
         return top - room
 
     slack = 1e-9 * maximum
     return max(float(brentq(bracketed, 0.0, maximum, xtol=slack, disp=False)) - 2 * slack, 0.0)
 
 
-def _dose_of(decision: object, maximum: float) -> float:
-    dose = getattr(decision, "dose", None)
-    if not (isinstance(dose, numbers.Real) and 0.0 <= float(dose) <= maximum):
-        raise OutcomeError(f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(decision)}")
-    return float(dose)
-
-
-class PolicyDoser:
-    """A policy has only `update`, so it gets each outcome in its turn: once all before it have arrived too."""
+class _PythonPlayer:
+    """What a user's policy needs to play in the loop. `count` is how many of this trial's patients it has met."""
 
     def __init__(
-        self, design: Custom, rounds: int, laboratory: Laboratory, rng: np.random.Generator, check: Callable[[], None]
+        self,
+        policy: object,
+        config: Config,
+        laboratory: Laboratory,
+        rngs: Sequence[np.random.Generator],
+        check: Callable[[], None],
     ) -> None:
-        self.config, self.policy = for_encoded_contexts(design.config), cast(Policy[object], design.policy)
-        self.rounds, self.laboratory, self.rng, self.check = rounds, laboratory, rng, check
-        self.state: object = None
-        self.waiting = collections.deque[tuple[int, Floats, float, float, float]]()
+        self.policy, self.config = cast(Policy[object], policy), for_encoded_contexts(config)
+        self.laboratory, self.rngs, self.check = laboratory, rngs, check
+        self.maximum, self.is_prompt, self.count = config.doses.maximum, laboratory.is_prompt, 0
 
-    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
-        decide, update, outcome_at, own = self.policy.decide, self.policy.update, in_python(truth), Source.POLICY
-        state, waiting, rng, maximum = self.state, self.waiting, self.rng, self.config.doses.maximum
-        cohort, wait, late_wait, late_above, _ = self.laboratory
-        prompt, rounds = cohort == 1 and late_wait == 0, self.rounds
-        columns: list[float] = []
-        reasons = np.full(len(oracle), NO_REASON, np.int8)
-        for row, x in enumerate(read_only(patients.contexts.copy())):  # the scenario may refill its own
-            if not row & 15:
-                self.check()
-            if played == 0:
-                state = self.policy.init(self.config)
-                waiting.clear()
-            decision = decide(state, x, rng=rng)
-            dose = getattr(decision, "dose", None)
-            if type(dose) is not float or not 0.0 <= dose <= maximum:
-                dose = _dose_of(decision, maximum)
-            if type(reason := getattr(decision, "reason", None)) is Reason:
-                reasons[row] = reason
-            efficacy, toxicity = outcome_at(row, dose)
-            columns += dose, efficacy, toxicity
-            if prompt:
-                state = update(state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=own)
-            else:  # a result is read at the end of a cohort, as in `loop.send`
-                ready = played + (late_wait if toxicity > late_above else wait)
-                waiting.append((ready - ready % cohort + cohort - 1 if dose else played, x, dose, efficacy, toxicity))
-                while waiting and waiting[0][0] <= played:
-                    _, x, dose, efficacy, toxicity = waiting.popleft()
-                    state = update(state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=own)
-            played = played + 1 if played + 1 < rounds else 0
-        self.state = state
-        doses, efficacies, toxicities = np.array(columns).reshape(-1, 3).T.copy()
-        return Log(doses, efficacies, toxicities, reasons)
-
-
-class TrialDoser:
-    """A trial is told who each patient is, and gets each outcome as it arrives. It plays in the Python loop."""
-
-    trial: TrialLike[HasDose]
-
-    def __init__(
-        self, design: Custom, rounds: int, laboratory: Laboratory, rng: np.random.Generator, check: Callable[[], None]
-    ) -> None:
-        self.config = for_encoded_contexts(design.config)
-        self.start = cast(Callable[[Config], TrialLike[HasDose]], design.policy)
-        self.rounds, self.laboratory, self.check = rounds, laboratory, check
-        self.options = {"rng": rng} if self.config.model.is_random else {}
-        self.open: dict[int, HasDose] = {}
-
-    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
-        who, log = NOBODY if patients.patient is None else patients.patient, empty_log(len(oracle))
-        play(self, Block(read_only(patients.contexts.copy()), NO_DRAWS, who), truth, log, played, self.rounds)
-        return log
-
-    def begin(self) -> None:
-        self.trial, self.open = start_trial(self.start, self.config), {}
-
-    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+    def take_turn(self) -> np.random.Generator:
+        """Those who are asked after a trial has closed have a stream of their own, so they change no later trial."""
         self.check()
-        self.latest = visit = self.trial.decide(x, patient=id_of(who), **self.options)
-        reason = getattr(getattr(visit, "decision", visit), "reason", None)
-        return 0, _dose_of(visit, self.config.doses.maximum), reason if type(reason) is Reason else NO_REASON
+        self.count += 1
+        return self.rngs[self.count > self.laboratory.closes_after]
+
+    def chosen(self, answer: object, decision: object) -> tuple[int, float, int]:
+        dose, reason = getattr(answer, "dose", None), getattr(decision, "reason", None)
+        if not ((type(dose) is float or isinstance(dose, numbers.Real)) and 0.0 <= float(dose) <= self.maximum):
+            raise OutcomeError(f"your policy's decide must return a `dose` from 0 to the maximum, not {shown(answer)}")
+        return 0, float(dose), reason if type(reason) is Reason else NO_REASON
 
     def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
-        self.open[now] = self.latest
-        return send(self, self.laboratory, now, outcome)
+        return (report(self, now, *outcome), now) if self.is_prompt else send(self, self.laboratory, now, outcome)
+
+    def play(self, queue: Queue, truth: Truth, log: Log, places: Places) -> RowsDone:
+        contexts = read_only(queue.x.copy())  # the scenario may refill its own
+        lists = Queue(contexts, [], queue.who.tolist(), queue.rows.tolist())  # type: ignore[arg-type]
+        return play(self, lists, truth, log, places)
+
+
+class _TrialPlayer(_PythonPlayer):
+    """A trial is told who each patient is, and gets each outcome as it arrives."""
+
+    def begin(self) -> None:
+        start = cast(Callable[[Config], TrialLike[HasDose]], self.policy)
+        self.trial, self.open, self.count = start_trial(start, self.config), dict[int, HasDose](), 0
+
+    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+        row, rng = self.count, self.take_turn()
+        options = {"rng": rng} if self.config.model.is_random else {}
+        self.open[row] = visit = self.trial.decide(x, patient=id_of(who), **options)
+        return self.chosen(visit, getattr(visit, "decision", visit))
 
     def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
         self.trial.report(self.open.pop(row), toxicity=float(toxicity), efficacy=float(efficacy))
         return 0
 
 
-class Doser(Protocol):
-    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int, /) -> Log:
-        """Dose a block that starts `played` rounds into a trial."""
+class _PolicyPlayer(_PythonPlayer):
+    """A policy has only `update`, so it gets each outcome when the ledger's rule says that its turn has come."""
+
+    def begin(self) -> None:
+        self.state, self.count, self.head = self.policy.init(self.config), 0, 0
+        self.contexts, self.outcomes = dict[int, Floats](), dict[int, tuple[float, float, float]]()
+
+    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+        self.contexts[self.count] = x
+        decision = self.policy.decide(self.state, x, rng=self.take_turn())
+        return self.chosen(decision, decision)
+
+    def is_pending(self, row: int) -> bool:
+        return row not in self.outcomes
+
+    def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
+        self.outcomes[row] = float(dose), float(efficacy), float(toxicity)
+        first, self.head = self.head, in_turn(self, self.head, self.count)
+        for row in range(first, self.head):
+            x, (dose, efficacy, toxicity) = self.contexts.pop(row), self.outcomes.pop(row)
+            self.state = self.policy.update(
+                self.state, x, dose=dose, efficacy=efficacy, toxicity=toxicity, source=Source.POLICY
+            )
+        return 0
 
 
-def doser_for(design: Design, plan: Plan, rng: np.random.Generator, check: Callable[[], None]) -> Doser:
-    """`check` is called often, and raises to stop the work."""
-    match design:
-        case Config():
-            return _ModelDoser(design, plan, rng, check)
-        case InExpectation():
-            return _ModelDoser(design.unguarded(), plan, rng, check)
-        case Custom():
-            doser = PolicyDoser if isinstance(design.policy, Policy) else TrialDoser
-            return doser(design, plan.rounds, _laboratory(design.config, plan), rng, check)
-        case FixedDose():
-            return lambda _, truth, oracle, __: _given(np.full_like(oracle, design.dose), truth)
-        case Oracle():
-            return lambda _, truth, oracle, __: _given(oracle, truth)
-        case _:
-            assert_never(design)
-
-
-def joined(logs: list[Log]) -> Log:
-    return logs[0] if len(logs) == 1 else Log(*map(np.concatenate, zip(*logs, strict=True)))
-
-
-def _given(doses: Floats, truth: Tabulated | Computed) -> Log:
-    log = empty_log(len(doses))
-    log.dose[:] = doses
-    give(truth, log.dose, log.efficacy, log.toxicity)
-    return log
+def in_turn(visits: _PolicyPlayer, head: int, count: int) -> int:
+    while head < count and not visits.is_pending(head):
+        head += 1
+    return head
 
 
 def _laboratory(config: Config, plan: Plan) -> Laboratory:
     delay = plan.delay
     above = config.threshold / 2 if delay.above is None else delay.above
     most_open = min(delay.patients + delay.extra + plan.cohort, plan.rounds)
-    waiting = np.zeros((1 << (most_open - 1).bit_length(), 3))
     return Laboratory(
-        plan.cohort, delay.patients, delay.patients + delay.extra, above if delay.extra else math.inf, waiting
+        cohort=plan.cohort,
+        wait=delay.patients,
+        late_wait=delay.patients + delay.extra,
+        late_above=above if delay.extra else math.inf,
+        closes_after=plan.rounds + (not plan.reports_levels(config)),
+        waiting=np.zeros((1 << (most_open - 1).bit_length(), 3)),
     )
 
 
-def _refuse_if_failed(done: RowsDone) -> None:
-    if done[0]:
-        raise refusal(done[0], f"patient {done[1] + 1} of a simulated trial")
+class Doser:
+    """Gives one design's doses, block after block, through a task. `check` is called often, and raises to stop it."""
 
+    def __init__(self, design: Design, plan: Plan, task: int, check: Callable[[], None]) -> None:
+        self.design = design.unguarded() if isinstance(design, InExpectation) else design
+        self.config, self.plan, self.task, self.check = config_of(self.design), plan, task, check
+        self.player: CompiledModel | _PythonPlayer | None = None
 
-class _ModelDoser:
-    """Runs the compiled loop or, where outcomes are a user's functions, plays in the Python one."""
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        return generator(self.plan.seed, self.task, 1)
 
-    def __init__(self, config: Config, plan: Plan, rng: np.random.Generator, check: Callable[[], None]) -> None:
-        self.config, self.rounds, self.rng, self.check = config, plan.rounds, rng, check
-        self.fresh, self.laboratory = fresh_buffer(config), _laboratory(config, plan)
-        self.book = Book(config, self.fresh, keeps=False)
-        self.prompt: bool | None = None
+    def __call__(
+        self, x: Floats, who: Ints, truth: Truth, oracle: Floats, played: int, asked: Ints
+    ) -> tuple[Log, Floats]:
+        """Dose a block that starts `played` rounds into a trial.
 
-    def __call__(self, patients: Patients, truth: Tabulated | Computed, oracle: Floats, played: int) -> Log:
-        check_length(self.config, patients.contexts.shape[1])
-        book, who, logs = self.book, NOBODY if patients.patient is None else patients.patient, []
-        if self.prompt is None:
-            self._start(patients, isinstance(truth, Tabulated))
-        elif self.prompt and (len(who) or isinstance(truth, Computed)):
-            raise OutcomeError("the scenario's blocks differ; name the patients, or use functions, in all or in none")
-        book.seat(int(who.max(initial=-1)) + 1)
-        for span, x in pieces(self.config, self.fresh, Rows(patients.contexts, None)):
-            self.check()
-            draws = read_only(self.rng.standard_normal(len(x))) if self.config.model.is_random else NO_DRAWS
-            logs.append(empty_log(len(x)))
-            work = Block(x, draws, who[span]), part_of(truth, span), logs[-1], (played + span.start) % self.rounds
-            if isinstance(truth, Computed):
-                _refuse_if_failed(play(self, *work, self.rounds))
+        `asked` has a row for each trial that ends in the block. Returned with the log are the doses that new patients
+        like those would get, once all of that trial's outcomes are in.
+        """
+        if isinstance(self.design, FixedDose | Oracle):
+            doses = oracle if isinstance(self.design, Oracle) else np.full_like(oracle, self.design.dose)
+            reasons = np.full(len(doses), NO_REASON, np.int8)
+            return Log(doses, truth.efficacy.values_at(doses), truth.readings_at(doses), reasons), doses[asked]
+        rounds, rows, draws = self.plan.rounds, np.arange(len(x)), NO_DRAWS
+        player = self._player_for(x, who, truth, asked.shape[1])
+        if isinstance(player, CompiledModel) and self.config.model.is_random:
+            draws = self.rng.standard_normal(len(x))
+        if asked.size:
+            after = np.repeat(rounds - played + rounds * np.arange(len(asked)), asked.shape[1])
+            rows = np.insert(rows, after, asked.ravel())
+            who = np.insert(who, after, UNNAMED) if len(who) else who
+            x, draws = x.take(rows, axis=0), np.insert(draws, after, 0.0) if len(draws) else draws
+        queue, places = Queue(x, read_only(draws), read_only(who), rows), (played, rounds, rounds + asked.shape[1])
+        dose, efficacy, toxicity = np.empty((3, len(x)))
+        log = Log(dose, efficacy, toxicity, np.empty(len(x), np.int8))
+        status, about = player.play(queue, truth, log, places)
+        if status:
+            raise refusal(status, f"patient {about + 1} of a simulated trial")
+        if not asked.size:
+            return log, np.empty(asked.shape)
+        is_dosed = np.ones(len(x), bool)
+        is_dosed[after + np.arange(asked.size)] = False
+        return log.of(is_dosed), dose[~is_dosed].reshape(asked.shape)
+
+    def _player_for(self, x: Floats, who: Ints, truth: Truth, asked: int) -> CompiledModel | _PythonPlayer:
+        """The task's first block settles who plays."""
+        has_functions = Computed in (type(truth.efficacy), type(truth.toxicity))
+        policy = self.design.policy if isinstance(self.design, Custom) else Trial if has_functions else None
+        if not isinstance(self.design, Custom):
+            check_length(self.config, x.shape[1])
+        if self.player is None:
+            laboratory = _laboratory(self.config, self.plan)
+            if policy is None:
+                self.player = CompiledModel(
+                    self.config, laboratory, x, self.plan.rounds, asked, self.check, named=len(who) > 0
+                )
             else:
-                loop = compiled_play(self.config._kit.storage.kernel_type, prompt=bool(self.prompt))
-                _refuse_if_failed(loop(Setting(book.arrays, self.fresh, self.laboratory), *work, self.rounds))
-        return joined(logs)
-
-    def _start(self, patients: Patients, is_compiled: bool) -> None:
-        first = patients.contexts[:1]
-        if growing := self.config._kit.growing:
-            self.fresh, first = growing.prepare(self.fresh, first, self.rounds)
-            self.book.adopt(self.fresh.copy())
-        at_once = self.laboratory.cohort == 1 and self.laboratory.late_wait == 0
-        self.prompt = is_compiled and patients.patient is None and at_once
-        self.book.make_room(len(self.laboratory.waiting), first.shape[1])
-
-    def begin(self) -> None:
-        buffer, scratch, *_, histories = self.book.arrays
-        buffer[:], scratch[:], histories[:] = self.fresh, 0.0, 0.0
-        rewind(self.book.clock)
-
-    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
-        status, dose, *_, reason, _ = self.book.doors.admit(self.book.arrays, x, draw, who)
-        return status, dose, reason
-
-    def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
-        return send(self, self.laboratory, now, outcome)
-
-    def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
-        return self.book.doors.settle(self.book.arrays, row, dose, efficacy, toxicity, True, True, False)
+                kind = _PolicyPlayer if isinstance(policy, Policy) else _TrialPlayer
+                rngs = self.rng, generator(self.plan.seed, self.task, 3)
+                self.player = kind(policy, self.config, laboratory, rngs, self.check)
+        elif has_functions and isinstance(self.player, CompiledModel):
+            raise OutcomeError("the scenario's blocks differ; give outcomes as functions in all, or in none")
+        return self.player

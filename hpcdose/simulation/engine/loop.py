@@ -1,48 +1,37 @@
-"""The simulation loop. It plays a stream of patients, trial after trial, cut into blocks anywhere.
+"""The simulation loop, and all its contact with the kernels.
 
-Compiled, it plays our models. As plain Python, it plays them on a user's functions of the dose.
+`play` doses a stream of patients, trial after trial, cut into blocks anywhere. Compiled, it plays our models. As plain
+Python, it plays users' policies, and our models on users' functions of the dose.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
-import numpy as np
-
-from ...arrays import Codes, Floats, Ints, read_only
+from ...arrays import Floats, Ints
 from ...kernels import ledger, step
 from ...kernels.backend.compile import borrowing
 from ...kernels.backend.inlining import inline, method
-from ...kernels.codes import Status
 from ...kernels.entries import RowsDone, learner_of
 from ...kernels.ledger import UNNAMED, Ledger, clock_of
 from ...kernels.ledger_entries import Arrays, ledger_of
 from ...kernels.step import KernelType, Learner
-from ..scenarios.outcomes import TrueOutcomes, outcome_at
+from ...policy.batch import pieces
+from ...policy.config import Config, fresh_buffer
+from ...policy.inputs import Rows
+from ...trials.book import Book
+from ..results.tally import Log
+from ..scenarios.outcomes import Truth, outcome_at
 
-NO_REASON = -1
-NOBODY = read_only(np.empty(0, np.int64))
 
-
-class Block(NamedTuple):
-    """Patients. `draws` is empty if the model needs none, and `who` if nobody comes back."""
+class Queue(NamedTuple):
+    """Patients in dosing order. `rows` are their places in the truth. `draws` and `who` may be empty."""
 
     x: Floats
     draws: Floats
     who: Ints
-
-
-class Log(NamedTuple):
-    dose: Floats
-    efficacy: Floats
-    toxicity: Floats
-    reason: Codes
-
-
-def empty_log(size: int) -> Log:
-    dose, efficacy, toxicity = np.empty((3, size))
-    return Log(dose, efficacy, toxicity, np.full(size, NO_REASON, np.int8))
+    rows: Ints
 
 
 class Laboratory(NamedTuple):
@@ -52,7 +41,12 @@ class Laboratory(NamedTuple):
     wait: int
     late_wait: int
     late_above: float
+    closes_after: int  # this many rounds, when every result comes in at once
     waiting: Floats
+
+    @property
+    def is_prompt(self) -> bool:
+        return self.cohort == 1 and self.late_wait == 0
 
 
 class Player(Protocol):
@@ -85,15 +79,15 @@ def report(player: Player, row: int, dose: float, efficacy: float, toxicity: flo
 
 @inline
 def send(player: Player, laboratory: Laboratory, now: int, outcome: tuple[float, float, float]) -> tuple[int, int]:
-    """Hold this result and, at the end of a cohort, report those that are due, in dosing order."""
-    waiting, mask = laboratory.waiting, len(laboratory.waiting) - 1
+    """Hold this result and, at the end of a cohort, report those that are due, oldest first."""
+    waiting, mask, closes = laboratory.waiting, len(laboratory.waiting) - 1, now + 1 == laboratory.closes_after
     waiting[now & mask, 0], waiting[now & mask, 1], waiting[now & mask, 2] = outcome
     if outcome[0] == 0.0:  # it waits for nothing, and cannot be refused
         report(player, now, 0.0, 0.0, 0.0)
-    if laboratory.cohort > 1 and (now + 1) % laboratory.cohort:
+    if (now + 1) % laboratory.cohort and not closes:
         return 0, 0
     for wait, highest in ((laboratory.late_wait, math.inf), (laboratory.wait, laboratory.late_above)):
-        for row in range(max(now + 1 - wait - laboratory.cohort, 0), now + 1 - wait):
+        for row in range(max(now + 1 - wait - laboratory.cohort, 0), now + 1 - (0 if closes else wait)):
             dose, toxicity = waiting[row & mask, 0], waiting[row & mask, 2]
             if dose > 0.0 and toxicity <= highest:
                 waiting[row & mask, 0] = 0.0
@@ -103,23 +97,31 @@ def send(player: Player, laboratory: Laboratory, now: int, outcome: tuple[float,
     return 0, 0
 
 
+# The place in its trial of a queue's first patient, the rounds in a trial, and the places in one.
+Places: TypeAlias = tuple[int, int, int]
+
+
 @inline
-def play(player: Player, block: Block, truth: TrueOutcomes, log: Log, played: int, rounds: int) -> RowsDone:
-    """Dose a block, `played` rounds into a trial. Returns the status, and the round that it is about."""
-    for row in range(len(block.x)):
-        if played == 0:
+def play(player: Player, queue: Queue, truth: Truth, log: Log, places: Places) -> RowsDone:
+    """Returns the status, and the round that it is about.
+
+    Patients whose places follow a trial's last round are only asked what dose they would get.
+    """
+    (x, draws, who, rows), (doses, efficacies, toxicities, reasons), (now, rounds, length) = queue, log, places
+    for at in range(len(x)):
+        if now == 0:
             begin(player)
-        x, draw = block.x[row], block.draws[row] if len(block.draws) else math.nan
-        status, dose, log.reason[row] = choose(player, x, draw, block.who[row] if len(block.who) else UNNAMED)
-        if status:
-            return status, played
-        efficacy, toxicity = outcome_at(truth, row, dose)
-        log.dose[row], log.efficacy[row], log.toxicity[row] = dose, efficacy, toxicity
-        status, about = receive(player, played, x, (dose, efficacy, toxicity))
+        context, draw, patient = x[at], draws[at] if len(draws) else math.nan, who[at] if len(who) else UNNAMED
+        status, dose, reasons[at] = choose(player, context, draw, patient)
+        doses[at], about = dose, now
+        if now < rounds and not status:
+            efficacy, toxicity = outcome_at(truth, rows[at], dose)
+            efficacies[at], toxicities[at] = efficacy, toxicity
+            status, about = receive(player, now, context, (dose, efficacy, toxicity if dose else 0.0))
         if status:
             return status, about
-        played = played + 1 if played + 1 < rounds else 0
-    return Status.OK.value, 0
+        now = now + 1 if now + 1 < length else 0
+    return 0, 0
 
 
 @inline
@@ -179,30 +181,56 @@ class Recorded(NamedTuple):
         return ledger.settle(self.ledger, row, (dose, efficacy, toxicity, True, True), False).value
 
 
-class Setting(NamedTuple):
-    """What a compiled player is made of."""
-
-    arrays: Arrays
-    fresh: Floats
-    laboratory: Laboratory
-
-
 @functools.cache
-def compiled_play(
-    kernel_type: KernelType, *, prompt: bool
-) -> Callable[[Setting, Block, TrueOutcomes, Log, int, int], RowsDone]:
+def _compiled(kernel_type: KernelType, *, prompt: bool) -> Callable[..., RowsDone]:
     def play_promptly(
-        setting: Setting, block: Block, truth: TrueOutcomes, log: Log, played: int, rounds: int
+        arrays: tuple[Floats, Floats], fresh: Floats, queue: Queue, truth: Truth, log: Log, places: Places
     ) -> RowsDone:
-        buffer, scratch = setting.arrays[0], setting.arrays[1]
-        player = Prompt(learner_of(kernel_type, buffer, scratch), setting.fresh, scratch)
-        return play(player, block, truth, log, played, rounds)
+        player = Prompt(learner_of(kernel_type, arrays[0], arrays[1]), fresh, arrays[1])
+        return play(player, queue, truth, log, places)
 
     def play_recorded(
-        setting: Setting, block: Block, truth: TrueOutcomes, log: Log, played: int, rounds: int
+        arrays: Arrays, laboratory: Laboratory, fresh: Floats, queue: Queue, truth: Truth, log: Log, places: Places
     ) -> RowsDone:
-        arrays, fresh, laboratory = setting
         player = Recorded(ledger_of(kernel_type, arrays), fresh, arrays[1], laboratory)
-        return play(player, block, truth, log, played, rounds)
+        return play(player, queue, truth, log, places)
 
-    return borrowing(play_promptly if prompt else play_recorded, f"_{kernel_type.__name__}", nogil=True)
+    loop: Callable[..., RowsDone] = play_promptly if prompt else play_recorded
+    return borrowing(loop, f"_{kernel_type.__name__}", nogil=True)
+
+
+class CompiledModel:
+    """One of our models in the compiled loop, through a task whose first contexts are `x`.
+
+    After each trial, `asked` more patients are only asked. `check` is called often, and raises to stop the work.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        laboratory: Laboratory,
+        x: Floats,
+        rounds: int,
+        asked: int,
+        check: Callable[[], None],
+        *,
+        named: bool,
+    ) -> None:
+        self.config, self.laboratory, self.check, self.fresh = config, laboratory, check, fresh_buffer(config)
+        if growing := config._kit.growing:
+            self.fresh, x = growing.prepare(self.fresh, x[:1], rounds)
+        self.is_prompt, self.book = laboratory.is_prompt and not named, Book(config, self.fresh, keeps=False)
+        if not self.is_prompt:
+            self.book.make_room(max(len(laboratory.waiting), asked), x.shape[1])
+
+    def play(self, queue: Queue, truth: Truth, log: Log, places: Places) -> RowsDone:
+        self.book.seat(int(queue.who.max(initial=-1)) + 1)
+        setting = (self.book.arrays[:2],) if self.is_prompt else (self.book.arrays, self.laboratory)
+        loop, (now, rounds, length) = _compiled(self.config._kit.storage.kernel_type, prompt=self.is_prompt), places
+        for span, x in pieces(self.config, self.fresh, Rows(queue.x, None)):
+            self.check()
+            piece = Queue(x, queue.draws[span], queue.who[span], queue.rows[span])
+            done = loop(*setting, self.fresh, piece, truth, log.of(span), ((now + span.start) % length, rounds, length))
+            if done[0]:
+                return done
+        return 0, 0

@@ -10,6 +10,7 @@ from ...arrays import Codes, Floats, Ints
 from ...settings.checks import count
 from ...settings.plain import Plain
 from ..designs import Design
+from ..scenarios.patients import EVERYONE
 
 DOSE_SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -102,6 +103,21 @@ class DoseBand:
         return f"{self.high:g}" if self.low == self.high else f"{self.low:g} to {self.high:g}"
 
 
+@attrs.frozen(kw_only=True)
+class Level:
+    """One dose level's line in a protocol's table.
+
+    Attributes:
+        final: The share of trials that end at it.
+        patients: The mean number who were given it, in a trial.
+        overdoses: The mean number of them who were overdosed: in a yes/no trial, the toxicities.
+    """
+
+    final: Estimate
+    patients: float
+    overdoses: float
+
+
 @attrs.frozen(kw_only=True, eq=False)
 class EveryRound:
     """Arrays indexed by trial and then round.
@@ -155,6 +171,8 @@ class Result:
         by_round: The figures of each cohort.
         by_visit: Those of each patient's first visit, second, and so on. None unless patients return.
         by_dose: The patients at each dose level, or in each of about ten bands.
+        by_level: For "everyone", and for each of the scenario's groups if there are 20 at most, a `Level` for each
+            dose, where 0 is none. It is empty unless every dose was one of 40 levels at most, and for a study's tables.
         dose_values: The mean dose in each of up to 200 narrow bins or, on levels, the nearest level.
         dose_shares: The share of patients in each.
         record: Every round, with `keep_rounds`. Otherwise None.
@@ -183,6 +201,7 @@ class Result:
     by_round: Course
     by_visit: Course | None
     by_dose: tuple[DoseBand, ...]
+    by_level: Mapping[str, Mapping[float, Level]]
     dose_values: Floats
     dose_shares: Floats
     record: EveryRound | None
@@ -191,6 +210,15 @@ class Result:
     def totals(self) -> dict[str, Estimate]:
         """Every `Estimate` field, by name."""
         return {field.name: getattr(self, field.name) for field in attrs.fields(Result) if field.type is Estimate}
+
+    @property
+    def final_dose(self) -> dict[float, Estimate]:
+        """The share of trials that end at each level, where 0 is none. `by_level` has it for each group too.
+
+        A trial's final dose is what one more patient would get, once every outcome is in. That patient is new, and has
+        the covariates of the trial's last patient, or of the group's.
+        """
+        return {dose: level.final for dose, level in self.by_level.get(EVERYONE, {}).items()}
 
     def overdosed_at_least(self, times: int) -> Estimate:
         """The share of patients who were overdosed at least this many `times`, from 1 to 10."""
@@ -202,7 +230,7 @@ class Result:
         return float(self.dose_values[min(place, len(self.dose_values) - 1)])
 
     def as_dict(self) -> dict[str, Plain]:
-        """The settings, the totals and the tables by dose and by visit, as JSON data. What is unknown is None."""
+        """The settings, the totals and the tables by dose, level and visit, as JSON data. What is unknown is None."""
 
         def plain(estimates: Mapping[str, Estimate]) -> dict[str, Plain]:
             return {name: {"mean": _known(each.mean), "error": _known(each.error)} for name, each in estimates.items()}
@@ -211,6 +239,15 @@ class Result:
             "subgroups": plain(self.subgroups),
             "dose_quantiles": {f"{share:g}": self.dose_quantile(share) for share in DOSE_SHARES},
             "by_dose": [attrs.asdict(band) for band in self.by_dose],
+            "final_dose": plain({f"{dose:g}": share for dose, share in self.final_dose.items()}),
+            "by_level": {
+                group: {
+                    f"{dose:g}": plain({"final": level.final})
+                    | {"patients": level.patients, "overdoses": level.overdoses}
+                    for dose, level in levels.items()
+                }
+                for group, levels in self.by_level.items()
+            },
             "by_visit": {visits: plain(figures) for visits, figures in visit_rows(self).items()},
             "efficacy_stated": self.efficacy_stated,
             "settings": dict(self.settings),

@@ -13,7 +13,9 @@ from ...kernels.backend.compile import kernel
 from ...policy.config import Config, cuts_of
 from ...settings.covariates import Categorical, Numeric
 from ...tables.cells import key
-from ..scenarios.patients import Patients
+from ..plan import Plan
+from ..scenarios.patients import EVERYONE, Patients
+from .tally import Block
 
 
 class Tightest(NamedTuple):
@@ -48,7 +50,7 @@ def _listed(column: str, names: list[str], keys: Floats) -> _Split:
 def _splits(config: Config, patients: Patients, visit: Ints | None) -> Iterator[_Split]:
     """The same splits for every block. It is written apart from the model's own, so as to be a check on them."""
     x, kit = patients.contexts, config._kit
-    yield _Split(np.zeros(len(x)), lambda _: "everyone")
+    yield _Split(np.zeros(len(x)), lambda _: EVERYONE)
     if visit is not None:
         yield _listed("visit", ["first", "return"], (visit > 0).astype(float))
     columns = {kit.offset + at: column for column, at in kit.encoding.columns}
@@ -89,15 +91,26 @@ def _count(rows: Ints, groups: Ints, overdosed: Flags, counts: Ints, clock: Ints
 
 
 class GroupCounts:
-    """Follows each group through a task's trials, patient by patient."""
+    """Follows a task's trials patient by patient, if the plan keeps counts.
 
-    def __init__(self, config: Config, rounds: int) -> None:
-        self.config, self.rounds, self.tightest = config, rounds, Tightest()
+    `by_point` has each trial's overdoses and doses in each stretch. `tightest` is over every protected group.
+    """
+
+    def __init__(self, config: Config, plan: Plan, trials: int) -> None:
+        self.config, self.rounds, self.ends, self.tightest = config, plan.rounds, plan.points.rounds, Tightest()
+        self.by_point = np.zeros((trials * plan.keep_counts, len(self.ends), 2))
         self.places: dict[tuple[int, float], int] = {}
         self.counts = np.zeros((0, 3), np.int64)
 
-    def add(self, patients: Patients, visit: Ints | None, overdosed: Flags, done: int) -> None:
-        """A block that starts `done` rounds into the task. `visit` counts from 0, if the design knows who returns."""
+    def add(self, block: Block, dosed: Flags, overdosed: Flags, *, by_visit: bool) -> None:
+        """First and return visits are groups too, if the design is held to them `by_visit`."""
+        patients, done = block.patients, block.done
+        trial, played = np.divmod(np.arange(done, done + len(dosed)), self.rounds)
+        cells = 2 * (trial * len(self.ends) + self.ends.searchsorted(played, side="right"))
+        np.add.at(self.by_point.ravel(), np.append(cells[overdosed], cells[dosed] + 1), 1.0)
+        if not self.config.guarantee.counts_groups:
+            return
+        visit = block.returns.visit if block.returns is not None and by_visit else None
         places, delta, found = self.places, self.config.delta, np.zeros(3, np.int64)
         for number, split in enumerate(_splits(self.config, patients, visit)):
             if not len(rows := np.flatnonzero(~np.isnan(split.keys))):

@@ -1,203 +1,239 @@
 """Sums that summarise simulated trials. They only ever add, so memory does not grow with the trials."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import Flags, Floats, Ints
+from ...arrays import Codes, Flags, Floats, Ints
 from ...kernels.backend.compile import kernel
 from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason
+from ...policy.config import Config
 from ...settings.doses import Doses
-from ..engine.loop import Log
+from ..plan import MOST_LISTED_LEVELS, Plan
+from ..scenarios.patients import Patients, changed_groups
 
 METRICS = ("regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate")
 METRIC_COUNT = len(METRICS)
-_DOSED, _OVERDOSED = 3, 4
 # A patient is under-dosed below this share of the oracle's dose, and severely overdosed above this many thresholds.
 UNDERDOSE, SEVERE = 0.8, 2.0
-DOSE_BINS, MOST_LISTED_LEVELS, MOST_REPEATS = 200, 40, 10
+DOSE_BINS, MOST_REPEATS = 200, 10
+FEWEST = 10  # real people, behind any figure of a study
 # The rows of `Tally.rates`. The patients overdosed at least once, twice and so on start at REPEATS.
 AMONG_DOSED, SIZE, SEVERELY, ANY, BRAKED, REPEATS = range(6)
 GROUPS = REPEATS + MOST_REPEATS
+NO_REASON = -1
 
 
-class Tally(NamedTuple):
-    """Sums over finished trials. A ratio k/n is kept as the sums of n, k, n², k² and nk, which give its error."""
+class Log(NamedTuple):
+    """What each round of a block came to, under one design."""
 
-    moments: Floats  # point, metric, then: total so far, its square, total since the last point, its square
-    rates: Floats  # ratios
-    visits: Floats  # ratios, for each visit and then each metric
-    doses: Floats  # bin, then: patients, their total dose, their overdoses, above 0 if it is pooled with the next
+    dose: Floats
+    efficacy: Floats
+    toxicity: Floats
+    reason: Codes
 
-
-class Running(NamedTuple):
-    """Sums within the trial under way."""
-
-    totals: Floats  # up to the last point
-    recent: Floats  # since then
-    rates: Floats  # n and k
-    visits: Floats  # n and k
-    repeats: Floats  # n and k
-    overdoses: Ints  # for each patient, if they return
-
-
-class Facts(NamedTuple):
-    """What is known of each round of a block, beside its log."""
-
-    benefit: Floats
-    oracle: Floats
-    oracle_benefit: Floats
-    members: Flags  # group, round
-    bins: Ints  # filled in here
-
-
-class Ruler(NamedTuple):
-    """What rounds are measured against: the threshold, each point's last round, and each bin's highest dose."""
-
-    threshold: float
-    ends: Ints
-    edges: Floats
-
-
-def dose_edges(doses: Doses) -> Floats:
-    """Zero has a bin of its own, and so has each level, if they are few."""
-    even = np.linspace(0, doses.maximum, DOSE_BINS + 1)
-    return np.union1d(even, doses.levels) if 0 < len(doses.levels) <= MOST_LISTED_LEVELS else even
-
-
-def empty(ruler: Ruler, groups: int, visits: int) -> tuple[Tally, Running]:
-    rates, by_visit, patients = GROUPS + groups, visits * METRIC_COUNT, ruler.ends[-1] if visits else 0
-    shapes = (len(ruler.ends), METRIC_COUNT, 4), (rates, 5), (by_visit, 5), (len(ruler.edges), 4)
-    totals, recent = np.zeros((2, METRIC_COUNT))
-    ratios = np.zeros((rates, 2)), np.zeros((by_visit, 2)), np.zeros((MOST_REPEATS, 2))
-    return Tally(*map(np.zeros, shapes)), Running(totals, recent, *ratios, np.zeros(patients, np.int64))
-
-
-@inline
-def _metrics(log: Log, facts: Facts, threshold: float, row: int) -> tuple[float, float, float, float, float, float]:
-    dose, benefit = log.dose[row], facts.benefit[row]
-    overdosed, underdosed = log.toxicity[row] > threshold, dose < UNDERDOSE * facts.oracle[row]
-    return facts.oracle_benefit[row] - benefit, benefit, dose, 1.0 * (dose > 0.0), 1.0 * overdosed, 1.0 * underdosed
-
-
-@inline
-def _flush(sums: Floats, running: Floats) -> None:
-    for row in range(len(running)):
-        n, k = running[row, 0], running[row, 1]
-        if n:
-            sums[row, 0] += n
-            sums[row, 1] += k
-            sums[row, 2] += n * n
-            sums[row, 3] += k * k
-            sums[row, 4] += n * k
-            running[row, 0] = running[row, 1] = 0.0
-
-
-@inline
-def _reach_point(tally: Tally, running: Running, point: int) -> None:
-    for metric in range(METRIC_COUNT):
-        recent = running.recent[metric]
-        total = running.totals[metric] + recent
-        running.totals[metric], running.recent[metric] = total, 0.0
-        tally.moments[point, metric, 0] += total
-        tally.moments[point, metric, 1] += total * total
-        tally.moments[point, metric, 2] += recent
-        tally.moments[point, metric, 3] += recent * recent
-
-
-@inline
-def _finish_trial(tally: Tally, running: Running, rounds: int) -> None:
-    rates, overdoses = running.rates, running.totals[_OVERDOSED]
-    rates[AMONG_DOSED, 0], rates[AMONG_DOSED, 1] = running.totals[_DOSED], overdoses
-    rates[SIZE, 0], rates[SEVERELY, 0] = overdoses, rounds
-    rates[ANY, 0], rates[ANY, 1], rates[BRAKED, 0] = 1.0, min(overdoses, 1.0), 1.0
-    _flush(tally.rates, rates)
-    for metric in range(METRIC_COUNT):
-        running.totals[metric] = 0.0
-
-
-@inline
-def _add_stretch(tally: Tally, running: Running, log: Log, facts: Facts, ruler: Ruler, start: int, stop: int) -> None:
-    """Add rounds that lie between two points."""
-    threshold, edges = ruler.threshold, ruler.edges
-    bins_per_dose = DOSE_BINS / edges[-1]
-    for row in range(start, stop):
-        values, dose = _metrics(log, facts, threshold, row), log.dose[row]
-        for metric in range(METRIC_COUNT):
-            running.recent[metric] += values[metric]
-        place = min(int(dose * bins_per_dose), DOSE_BINS)
-        while edges[place] < dose and place + 1 < len(edges):
-            place += 1
-        facts.bins[row] = place
-        tally.doses[place, 0] += 1.0
-        tally.doses[place, 1] += dose
-        if values[_OVERDOSED]:
-            tally.doses[place, 2] += 1.0
-            running.rates[SIZE, 1] += log.toxicity[row] / threshold
-            running.rates[SEVERELY, 1] += log.toxicity[row] > SEVERE * threshold
-        if log.reason[row] == Reason.BRAKE.value:
-            running.rates[BRAKED, 1] = 1.0
-    for group in range(len(facts.members)):
-        size = hits = 0
-        for row in range(start, stop):
-            size += facts.members[group, row]
-            hits += facts.members[group, row] & (log.toxicity[row] > threshold)
-        running.rates[GROUPS + group, 0] += size
-        running.rates[GROUPS + group, 1] += hits
-
-
-@kernel
-def add_block(
-    tally: Tally, running: Running, log: Log, facts: Facts, ruler: Ruler, counts: Floats, done: int, point: int
-) -> None:
-    """Add a block that starts `done` rounds into a task, before this `point` of its trial.
-
-    `counts`, unless it is empty, gets each trial's overdoses and doses so far at each point.
-    """
-    rounds, row = ruler.ends[-1], 0
-    trial, played = done // rounds, done % rounds
-    while row < len(log.dose):
-        size = min(ruler.ends[point] - played, len(log.dose) - row)
-        _add_stretch(tally, running, log, facts, ruler, row, row + size)
-        row, played = row + size, played + size
-        if played == ruler.ends[point]:
-            _reach_point(tally, running, point)
-            if len(counts):
-                counts[trial, point, 0], counts[trial, point, 1] = running.totals[_OVERDOSED], running.totals[_DOSED]
-            point += 1
-        if played == rounds:
-            _finish_trial(tally, running, rounds)
-            trial, played, point = trial + 1, 0, 0
+    def of(self, rows: slice | Flags) -> "Log":
+        return Log(self.dose[rows], self.efficacy[rows], self.toxicity[rows], self.reason[rows])
 
 
 class Returns(NamedTuple):
-    """For each round: who it was, their visit from 0, and the point at which that visit is reported."""
+    """For each round: who it was, numbered across the task; their visit, from 0; and the point that reports it."""
 
     patient: Ints
     visit: Ints
     point: Ints
 
 
+class Block(NamedTuple):
+    """A block of patients, as every design meets it. It starts `done` rounds into its task."""
+
+    patients: Patients
+    done: int
+    noise: Floats
+    returns: Returns | None
+    groups: tuple[str, ...]
+    members: Flags  # group, round
+
+
+class Tally(NamedTuple):
+    """One design's sums over trials. A ratio k/n is kept as the sums of n, k, n², k² and nk, which give its error."""
+
+    groups: tuple[str, ...]
+    moments: Floats  # point, metric, then: total so far, its square, total since the last point, its square
+    rates: Floats  # ratios
+    visits: Floats  # ratios, for each metric and then each visit
+    doses: Floats  # bin, then: patients, their total dose, their overdoses, above 0 if it is pooled with the next
+    levels: Floats  # group, from everyone on; then: patients, overdoses, final doses; then level, from none on
+
+    def plus(self, later: "Tally") -> "Tally":
+        """Neither is changed, as an executor may hand one result to two equal tasks."""
+        if self.groups != later.groups:
+            raise changed_groups()
+        return Tally(self.groups, *map(np.add, self[1:], later[1:]))
+
+
+@functools.lru_cache(64)
+def dose_edges(doses: Doses) -> Floats:
+    """Each bin's highest dose. Zero has a bin of its own, and so has each level, if they are few."""
+    even = np.linspace(0, doses.maximum, DOSE_BINS + 1)
+    return np.union1d(even, doses.levels) if 0 < len(doses.levels) <= MOST_LISTED_LEVELS else even
+
+
+@inline
+def _metrics(dose: float, overdosed: bool, benefit: float, best: float, oracle: float) -> tuple[float, ...]:
+    """The `METRICS` of a round or, given arrays, of a block. `best` is the oracle's benefit."""
+    return best - benefit, benefit, dose, 1.0 * (dose > 0.0), 1.0 * overdosed, 1.0 * (dose < UNDERDOSE * oracle)
+
+
 @kernel
-def add_visits(
-    tally: Tally, running: Running, log: Log, facts: Facts, ruler: Ruler, returns: Returns, played: int
+def _add_rounds(
+    columns: tuple[Floats, Flags, Floats, Floats, Floats],
+    sums: tuple[Floats, ...],
+    ends: Ints,
+    bins: Ints,
+    done: int,
+    point: int,
 ) -> None:
-    """Add the same block by visit, `played` rounds into a trial."""
-    for row in range(len(log.dose)):
-        values, patient = _metrics(log, facts, ruler.threshold, row), returns.patient[row]
+    """All that is too slow in NumPy: each dose's bin, and each trial's running totals, whose moments points keep."""
+    (doses, overdosed, benefit, best, oracle), (edges, by_dose, recent, totals, moments) = columns, sums
+    trial, played = done // ends[-1], done % ends[-1]
+    for row in range(len(doses)):
+        dose, played = doses[row], played + 1
+        place = int(dose * (DOSE_BINS / edges[-1]))
+        while edges[place] < dose:
+            place += 1
+        bins[row] = place
+        by_dose[4 * place] += 1.0
+        by_dose[4 * place + 1] += dose
+        values = _metrics(dose, overdosed[row], benefit[row], best[row], oracle[row])
         for metric in range(METRIC_COUNT):
-            running.visits[returns.point[row] * METRIC_COUNT + metric, 0] += 1.0
-            running.visits[returns.point[row] * METRIC_COUNT + metric, 1] += values[metric]
-        if returns.visit[row] == 0:
-            running.overdoses[patient] = 0
-            for times in range(MOST_REPEATS):
-                running.repeats[times, 0] += 1.0
-        if values[_OVERDOSED] and running.overdoses[patient] < MOST_REPEATS:
-            running.repeats[running.overdoses[patient], 1] += 1.0
-            running.overdoses[patient] += 1
-        played += 1
-        if played == ruler.ends[-1]:
-            _flush(tally.visits, running.visits)
-            _flush(tally.rates[REPEATS:GROUPS], running.repeats)
-            played = 0
+            recent[metric] += values[metric]
+        if played == ends[point]:
+            for metric in range(METRIC_COUNT):
+                added, at = recent[metric], 4 * (point * METRIC_COUNT + metric)
+                total = totals[trial * METRIC_COUNT + metric] + added
+                totals[trial * METRIC_COUNT + metric], recent[metric] = total, 0.0
+                moments[at] += total
+                moments[at + 1] += total * total
+                moments[at + 2] += added
+                moments[at + 3] += added * added
+            point += 1
+            if point == len(ends):
+                trial, played, point = trial + 1, 0, 0
+
+
+def _over_trials(n: Floats, k: Floats) -> Floats:
+    """The five sums of each ratio, whose last axis is the trial."""
+    sums = np.empty((*k.shape[:-1], 5))
+    sums[..., 0], sums[..., 1] = n.sum(axis=-1), k.sum(axis=-1)
+    sums[..., 2], sums[..., 3], sums[..., 4] = (np.einsum("...t,...t", *pair) for pair in ((n, n), (k, k), (n, k)))
+    return sums
+
+
+class Recorder:
+    """Adds up one design's rounds through a task, keeping each trial's sums apart until the end."""
+
+    def __init__(self, plan: Plan, config: Config, trials: int, first: Block, level_rows: int) -> None:
+        self.plan, self.trials, self.groups, self.edges = plan, trials, first.groups, dose_edges(config.doses)
+        self.recent, self.totals = np.zeros(METRIC_COUNT), np.zeros((trials, METRIC_COUNT))
+        self.moments = np.zeros((len(plan.points.rounds), METRIC_COUNT, 4))
+        self.sizes, self.counts = np.zeros((2, GROUPS + len(first.groups), trials))  # each ratio's n and k
+        self.doses, self.rungs = np.zeros((len(self.edges), 4)), np.array([0.0, *config.doses.levels])
+        self.levels = np.zeros((level_rows, 3, len(self.rungs)))
+        returning = first.returns is not None
+        self.visits = np.zeros((1 + METRIC_COUNT, returning * len(plan.points.visits), trials))  # n, then each k
+        self.overdosed: list[Ints] = []  # who, if patients return
+
+    def add(
+        self, block: Block, log: Log, sizes: Floats, overdosed: Flags, benefits: tuple[Floats, Floats, Floats]
+    ) -> Ints:
+        """Returns each dose's bin. `sizes` are those of the overdoses, in thresholds, and `benefits` are the design's
+        mean efficacies, the oracle's, and the oracle's doses.
+        """
+        rounds, ends, columns = self.plan.rounds, self.plan.points.rounds, (log.dose, overdosed, *benefits)
+        (trial, played), bins = divmod(block.done, rounds), np.empty(len(overdosed), np.int64)
+        flat = self.edges, self.doses.ravel(), self.recent, self.totals.ravel(), self.moments.ravel()
+        _add_rounds(columns, flat, ends, bins, block.done, int(ends.searchsorted(played, side="right")))
+
+        starts = np.maximum(np.arange(-played, len(bins), rounds), 0)
+        trials, hits = slice(trial, trial + len(starts)), overdosed.nonzero()[0]
+        self.sizes[GROUPS:, trials] += np.add.reduceat(block.members, starts, axis=1, dtype=np.int32)
+        self.counts[BRAKED, trials] += np.logical_or.reduceat(log.reason == Reason.BRAKE.value, starts)
+        if len(hits):
+            self.doses[:, 2] += np.bincount(bins[hits], minlength=len(self.doses))
+            rows, within = (AMONG_DOSED, SIZE, SEVERELY, *range(GROUPS, len(self.counts))), (played + hits) // rounds
+            for row, added in zip(
+                rows, (log.dose[hits] > 0, sizes, sizes > SEVERE, *block.members[:, hits]), strict=True
+            ):
+                self.counts[row, trials] += np.bincount(within, added, len(starts))
+        if len(self.levels):
+            level = (self.rungs.searchsorted(self.edges, side="right") - 1).take(bins)
+            for sums, members in zip(self.levels, [None, *block.members], strict=False):
+                sums[0] += np.bincount(level, members, len(self.rungs))
+                sums[1] += np.bincount(level[hits], None if members is None else members[hits], len(self.rungs))
+        if block.returns is not None:
+            patient, visit, points = block.returns
+            self.sizes[REPEATS:GROUPS, trials] += np.add.reduceat(visit == 0, starts, dtype=np.int32)
+            self.overdosed.append(patient[hits])
+            cells = points * self.trials + patient // rounds
+            for sums, weights in zip(self.visits, [None, *_metrics(*columns)], strict=True):  # type: ignore[arg-type]
+                added = np.bincount(cells, weights)
+                sums.ravel()[: len(added)] += added
+        return bins
+
+    def add_final_doses(self, block: Block, doses: Floats) -> None:
+        """They have a row for each trial, and a column for everyone and then each group."""
+        for sums, final, members in zip(self.levels, doses.T, [np.True_, *block.members], strict=False):
+            if members.any():  # or nobody stood for this group
+                sums[2] += np.bincount(self.rungs.searchsorted(final, side="right") - 1, minlength=len(self.rungs))
+
+    def tally(self) -> Tally:
+        (*_, dosed, overdoses, _), n, k = self.totals.T, self.sizes, self.counts
+        n[AMONG_DOSED], n[SIZE], n[SEVERELY], n[ANY], n[BRAKED] = dosed, overdoses, self.plan.rounds, 1.0, 1.0
+        k[ANY], k[BRAKED] = overdoses > 0, k[BRAKED] > 0
+        visits = np.zeros((METRIC_COUNT, self.visits.shape[1], 5))
+        if self.overdosed:
+            patients, times = np.unique(np.concatenate(self.overdosed), return_counts=True)
+            for fewer in range(MOST_REPEATS):
+                k[REPEATS + fewer] = np.bincount(patients[times > fewer] // self.plan.rounds, minlength=self.trials)
+            seen = np.count_nonzero(self.visits[0].any(axis=1))
+            visits[:, :seen] = _over_trials(self.visits[0, :seen], self.visits[1:, :seen])
+        return Tally(self.groups, self.moments, _over_trials(n, k), visits, self.doses, self.levels)
+
+
+class PeopleSeen:
+    """For each point, up to ten of the real people who were counted there: enough to tell whether any union has ten."""
+
+    def __init__(self) -> None:
+        self._codes = np.empty(0, np.int64)
+
+    def add(self, points: Ints, person: Ints) -> None:
+        codes = np.sort(np.concatenate([self._codes, points << 32 | person]))
+        codes = codes[np.diff(codes, prepend=-1) > 0]
+        keep = np.ones(len(codes), bool)
+        keep[FEWEST:] = codes[FEWEST:] >> 32 != codes[:-FEWEST] >> 32
+        self._codes = codes[keep]
+
+    def include(self, other: "PeopleSeen") -> None:
+        self.add(other._codes >> 32, other._codes & 0xFFFFFFFF)
+
+    def people(self) -> dict[int, set[int]]:
+        """By point, in order, for the points that have anyone."""
+        found: dict[int, set[int]] = {}
+        for code in self._codes.tolist():
+            found.setdefault(code >> 32, set()).add(code & 0xFFFFFFFF)
+        return found
+
+    def runs(self) -> list[list[int]]:
+        """Those points, in runs of neighbours that have ten people between them. Leftovers join the last run."""
+        runs: list[list[int]] = [[]]
+        held: set[int] = set()
+        for point, people in self.people().items():
+            runs[-1].append(point)
+            held |= people
+            if len(held) >= FEWEST:
+                runs.append([])
+                held = set()
+        return runs if len(runs) == 1 else [*runs[:-2], runs[-2] + runs[-1]]

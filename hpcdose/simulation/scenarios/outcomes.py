@@ -1,13 +1,13 @@
-"""What really happens to a simulated patient at any dose."""
+"""What really happens to a simulated patient at any dose, and the noise that a scenario draws."""
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias, assert_never
+from typing import NamedTuple, TypeAlias, assert_never, cast
 
 import attrs
 import numpy as np
 
-from ...arrays import Floats
+from ...arrays import Floats, Ints
 from ...errors import OutcomeError, shown
 from ...kernels.backend.compile import kernel
 from ...kernels.backend.inlining import inline, method
@@ -18,132 +18,137 @@ from ...settings.checks import between, checked, parsed, positive
 OfDose: TypeAlias = Callable[[int, float], float]
 # Each patient's outcome: a value at full dose, a row of values over a grid of doses, or a function of row and dose.
 Outcomes: TypeAlias = Floats | OfDose
+_NUMBERS = float, int, np.integer, np.floating
 
 
-class Gain(NamedTuple):
-    """A shared curve: how an outcome at full dose scales. `at_maximum` is the factor at the maximum dose."""
+class Tabulated(NamedTuple):
+    """One outcome, with a row for each patient.
 
+    A single column is scaled by a shared curve, whose factor at the `maximum` dose is `at_maximum`. More columns are
+    interpolated over the `grid`, which starts at zero.
+    """
+
+    values: Floats
+    grid: Floats
     at_maximum: float
     maximum: float
     exponent: float
     saturation: float
 
+    def value_at(self, row: int, dose: float) -> float:
+        values, grid = self.values, self.grid
+        if values.shape[1] == 1:
+            return _factor_at(self, dose) * float(values[row, 0])
+        if dose == 0.0:
+            return 0.0
+        low = count_up_to(grid, dose) - 1
+        if low == len(grid) - 1:
+            return float(values[row, low])
+        share = (dose - grid[low]) / (grid[low + 1] - grid[low])
+        return float(values[row, low] + share * (values[row, low + 1] - values[row, low]))
 
-class TrueOutcomes(Protocol):
-    """A block of patients. The compiled loop takes `Tabulated`; anything else needs the loop run as Python."""
+    @property
+    def is_proportional(self) -> bool:
+        return self.values.shape[1] == 1 and self.exponent == 1.0 and self.saturation == 0.0
 
-    def outcome_at(self, row: int, dose: float) -> tuple[float, float]: ...
-
-
-@method
-def outcome_at(truth: TrueOutcomes, row: int, dose: float) -> tuple[float, float]:
-    """A patient's efficacy, and the reading of their toxicity. A zero dose gives zeros."""
-    return truth.outcome_at(row, dose)
-
-
-@inline
-def gain_at(gain: Gain, dose: float) -> float:
-    return gain.at_maximum * effect_of(dose / gain.maximum, gain.exponent, gain.saturation)
-
-
-@inline
-def value_at(values: Floats, grid: Floats, gain: Gain, row: int, dose: float) -> float:
-    """One column is scaled by the shared curve. More are interpolated over the grid, which starts at zero."""
-    if values.shape[1] == 1:
-        return float(gain_at(gain, dose) * values[row, 0])
-    if dose == 0.0:
-        return 0.0
-    low = count_up_to(grid, dose) - 1
-    if low == len(grid) - 1:
-        return float(values[row, low])
-    share = (dose - grid[low]) / (grid[low + 1] - grid[low])
-    return float(values[row, low] + share * (values[row, low + 1] - values[row, low]))
-
-
-class Tabulated(NamedTuple):
-    """Outcomes held in arrays, with a row for each patient. `noise` is added to readings, and may be empty."""
-
-    efficacy: Floats
-    toxicity: Floats
-    noise: Floats
-    grid: Floats
-    efficacy_gain: Gain
-    toxicity_gain: Gain
-
-    def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
-        reading = value_at(self.toxicity, self.grid, self.toxicity_gain, row, dose)
-        if len(self.noise) and dose > 0.0:
-            reading += float(self.noise[row])
-        return value_at(self.efficacy, self.grid, self.efficacy_gain, row, dose), reading
+    def values_at(self, doses: Floats) -> Floats:
+        """At each patient's own dose."""
+        if self.is_proportional:  # which needs nothing compiled
+            return np.asarray(_factor_at(self, cast(float, doses)) * self.values[:, 0])
+        _fill(self, doses, values := np.empty(len(doses)))
+        return values
 
 
 class Computed(NamedTuple):
-    """Outcomes from a user's functions. `rest` has zeros in their place, and holds the noise."""
+    """One outcome, from a user's function. It cannot enter the compiled loop."""
 
-    rest: Tabulated
-    efficacy: OfDose | None
-    toxicity: OfDose | None
-    first: int = 0
+    function: OfDose
 
-    def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
-        efficacy, reading = self.rest.outcome_at(row, dose)
-        row += self.first
-        return efficacy + evaluated(self.efficacy, row, dose), reading + evaluated(self.toxicity, row, dose)
+    def value_at(self, row: int, dose: float) -> float:
+        value = self.function(int(row), float(dose)) if dose else 0.0
+        if not isinstance(value, _NUMBERS) or not math.isfinite(value):
+            raise OutcomeError(
+                f"an outcome's function must return one finite number; at {dose:g} it gave {shown(value)}"
+            )
+        return float(value)
 
-
-def evaluated(function: OfDose | None, row: int, dose: float) -> float:
-    if function is None or dose == 0.0:
-        return 0.0
-    value = function(int(row), float(dose))
-    if not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < np.inf:
-        raise OutcomeError(f"an outcome's function must return one finite number; at {dose:g} it gave {shown(value)}")
-    return float(value)
+    def values_at(self, doses: Floats) -> Floats:
+        return np.array([self.value_at(row, dose) for row, dose in enumerate(doses.tolist())])
 
 
-def in_python(truth: Tabulated | Computed) -> Callable[[int, float], tuple[float, float]]:
-    """`outcome_at` for a Python loop. With one shared curve it is several times quicker, as lists beat arrays there."""
-    if isinstance(truth, Computed) or truth.efficacy.shape[1] + truth.toxicity.shape[1] > 2:
-        return truth.outcome_at
-    if truth.efficacy_gain != truth.toxicity_gain or len(truth.noise):
-        return truth.outcome_at
-    efficacy, toxicity, gain = truth.efficacy[:, 0].tolist(), truth.toxicity[:, 0].tolist(), truth.toxicity_gain
-    at_maximum, maximum, exponent, saturation = gain
-
-    def outcomes(row: int, dose: float) -> tuple[float, float]:
-        factor = at_maximum * effect_of(dose / maximum, exponent, saturation)
-        return factor * efficacy[row], factor * toxicity[row]
-
-    return outcomes
-
-
-def part_of(truth: Tabulated | Computed, span: slice) -> Tabulated | Computed:
-    """Some consecutive rows, numbered from 0."""
-    if isinstance(truth, Computed):
-        return truth._replace(rest=_rows(truth.rest, span), first=truth.first + span.start)
-    return _rows(truth, span)
-
-
-def _rows(truth: Tabulated, span: slice) -> Tabulated:
-    return Tabulated(truth.efficacy[span], truth.toxicity[span], truth.noise[span], *truth[3:])
+@method
+def value_at(outcome: Tabulated | Computed, row: int, dose: float) -> float:
+    raise NotImplementedError
 
 
 @inline
-def _fill(truth: TrueOutcomes, doses: Floats, efficacy: Floats, toxicity: Floats) -> None:
-    for row in range(len(doses)):
-        efficacy[row], toxicity[row] = outcome_at(truth, row, doses[row])
+def _factor_at(outcome: Tabulated, dose: float) -> float:
+    return outcome.at_maximum * effect_of(dose / outcome.maximum, outcome.exponent, outcome.saturation)
 
 
 @kernel
-def _fill_compiled(truth: Tabulated, doses: Floats, efficacy: Floats, toxicity: Floats) -> None:
-    _fill(truth, doses, efficacy, toxicity)
+def _fill(outcome: Tabulated, doses: Floats, values: Floats) -> None:
+    for row in range(len(doses)):
+        values[row] = value_at(outcome, row, doses[row])
 
 
-def give(truth: Tabulated | Computed, doses: Floats, efficacy: Floats, toxicity: Floats) -> None:
-    """Fill in every patient's outcomes at doses that are already settled."""
-    if isinstance(truth, Tabulated):
-        _fill_compiled(truth, doses, efficacy, toxicity)
-    else:
-        _fill(truth, doses, efficacy, toxicity)
+class Truth(NamedTuple):
+    """A block of patients' outcomes at any dose, and how their toxicity is read.
+
+    Attributes:
+        noise: Is added to the reading of each patient who is exposed. It may be empty.
+        yes: If it is not 0, a reading is this where toxicity reaches 1, and otherwise 0.
+        carry_over: The share of an exposure that lasts to the next reading.
+        exposures: With carry-over, each patient's latest. Giving a dose changes it.
+        patient: Each row's place in `exposures`.
+    """
+
+    efficacy: Tabulated | Computed
+    toxicity: Tabulated | Computed
+    noise: Floats
+    yes: float
+    carry_over: float
+    exposures: Floats
+    patient: Ints
+
+    def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
+        """Give a dose. Returns the efficacy, and the reading of toxicity."""
+        return outcome_at(self, row, dose)
+
+    def readings_at(self, doses: Floats) -> Floats:
+        """Give every patient a dose that is already settled."""
+        exposures = doses
+        if self.carry_over:
+            _expose_all(self.carry_over, self.exposures, self.patient, exposures := doses.copy())
+        # The same arithmetic serves a whole block.
+        read = cast(Callable[[Truth, slice, Floats, Floats], Floats], _reading)
+        return read(self, slice(None), exposures, self.toxicity.values_at(exposures))
+
+
+@inline
+def outcome_at(truth: Truth, row: int, dose: float) -> tuple[float, float]:
+    exposure = _expose(truth.carry_over, truth.exposures, truth.patient[row], dose) if truth.carry_over else dose
+    return value_at(truth.efficacy, row, dose), _reading(truth, row, exposure, value_at(truth.toxicity, row, exposure))
+
+
+@inline
+def _reading(truth: Truth, row: int, exposure: float, toxicity: float) -> float:
+    if len(truth.noise):
+        toxicity = toxicity + truth.noise[row] * (exposure > 0.0)
+    return truth.yes * (toxicity >= 1.0) if truth.yes else toxicity
+
+
+@inline
+def _expose(carry_over: float, exposures: Floats, patient: int, dose: float) -> float:
+    exposures[patient] = carry_over * exposures[patient] + (1.0 - carry_over) * dose
+    return float(exposures[patient])
+
+
+@kernel
+def _expose_all(carry_over: float, exposures: Floats, patient: Ints, doses: Floats) -> None:
+    """Turn each dose into the exposure that it brings."""
+    for row in range(len(doses)):
+        doses[row] = _expose(carry_over, exposures, patient[row], doses[row])
 
 
 @attrs.frozen(field_transformer=checked)
@@ -195,6 +200,7 @@ NoiseLaw: TypeAlias = Gaussian | Uniform | TwoPoint
 
 
 def noise_from(law: NoiseLaw, normals: Floats) -> Floats:
+    """Each law is a function of a standard normal, so two noises can be correlated."""
     match law:
         case Gaussian():
             return law.scale * normals

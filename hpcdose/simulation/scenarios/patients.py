@@ -1,4 +1,4 @@
-"""How your own policy, or your own patients, plug in."""
+"""Blocks of simulated patients: what a scenario yields, and how they are checked, cut and joined."""
 
 import bisect
 import functools
@@ -29,13 +29,14 @@ from ...settings.checks import (
     positive,
 )
 from ...settings.doses import Curve, Proportional, shape_of
-from .outcomes import Computed, Gain, NoiseLaw, OfDose, Outcomes, Tabulated, noise_from
+from .outcomes import Computed, NoiseLaw, OfDose, Outcomes, Tabulated, Truth, noise_from
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
+EVERYONE = "everyone"
 MOST_GROUPS = 1000  # each has a flag for every patient
 SMALL_BLOCK = 2048  # a smaller block is held back, to be joined with the next
-NO_NOISE = read_only(np.empty(0))
+NO_NOISE, NOBODY = read_only(np.empty(0)), read_only(np.empty(0, np.int64))
 
 
 def _grid(given: object, name: str) -> tuple[float, ...]:
@@ -74,6 +75,7 @@ class Response:
 
 
 PROPORTIONAL = Response()
+parse_carry_over = between(0, 0.999)
 
 
 def stated_dose(response: Response) -> float | None:
@@ -82,19 +84,6 @@ def stated_dose(response: Response) -> float | None:
 
 def assay_law(response: Response) -> NoiseLaw | None:
     return response.assay_noise if isinstance(response.assay_noise, NoiseLaw) else None
-
-
-@functools.lru_cache(64)
-def _curves(response: Response, maximum: float, efficacy_dose: float | None) -> tuple[Floats, Gain, Gain]:
-    if response.doses and maximum > response.doses[-1]:
-        raise ConfigError(
-            f"the patients' outcomes stop at a dose of {response.doses[-1]:g}; lower the maximum dose, {maximum:g}"
-        )
-    efficacy, toxicity = (
-        Gain(shape_of(curve, full or maximum).effect(maximum), *shape_of(curve, maximum))
-        for curve, full in ((response.efficacy, efficacy_dose), (response.toxicity, stated_dose(response)))
-    )
-    return read_only(np.array(sorted({0.0, *response.doses}))), efficacy, toxicity
 
 
 def _held(array: NDArray[Scalar]) -> NDArray[Scalar]:
@@ -122,7 +111,7 @@ def parse_outcomes(given: "ArrayLike | OfDose") -> Outcomes:
     return _held(values)
 
 
-def optional_outcomes(given: "ArrayLike | OfDose | None") -> Outcomes | None:
+def _optional_outcomes(given: "ArrayLike | OfDose | None") -> Outcomes | None:
     return None if given is None else parse_outcomes(given)
 
 
@@ -172,6 +161,7 @@ class Patients:
         groups: For each group to report on, True or False for each patient.
         response: How outcomes grow with the dose.
         patient: If patients return, who each row is: numbered from 0, afresh in each trial.
+        carry_over: If they return, the share of a patient's exposure that lasts to their next reading.
 
     Example:
         >>> own_curves = hd.Response(doses=[10, 20])
@@ -183,12 +173,13 @@ class Patients:
     contexts: Floats = attrs.field(converter=parse_contexts, eq=comparable)
     efficacy: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
     toxicity: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
-    mean_efficacy: Outcomes | None = attrs.field(default=None, converter=optional_outcomes, eq=comparable)
+    mean_efficacy: Outcomes | None = attrs.field(default=None, converter=_optional_outcomes, eq=comparable)
     true_bound: "Callable[[Config], ArrayLike | OfDose] | None" = None
-    mean_toxicity: Outcomes | None = attrs.field(default=None, converter=optional_outcomes, eq=comparable)
+    mean_toxicity: Outcomes | None = attrs.field(default=None, converter=_optional_outcomes, eq=comparable)
     groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
     response: Response = PROPORTIONAL
     patient: Ints | None = attrs.field(default=None, converter=_identities, eq=comparable)
+    carry_over: float = 0.0
 
     def __attrs_post_init__(self) -> None:
         if self.true_bound is not None:
@@ -197,18 +188,42 @@ class Patients:
             one_of(self.response, "Patients.response", Response)
             _check_curve("efficacy", self.efficacy, self.response.efficacy)
             _check_curve("toxicity", self.toxicity, self.response.toxicity)
+        if self.carry_over != 0.0 and parse_carry_over(self.carry_over, "carry_over") and self.patient is None:
+            raise ConfigError("carry_over is for patients who return; say who each row is, with `patient`")
         size = len(self.contexts)
         optional = self.mean_efficacy, self.mean_toxicity, self.patient
         for column in (self.efficacy, self.toxicity, *optional, *self.groups.values()):
             if type(column) is np.ndarray and column.shape != (size,):
-                check_shape(column, self)
+                _check_shape(column, self)
 
-    def truth(self, maximum: float, noise: Floats = NO_NOISE) -> Tabulated | Computed:
-        """Their outcomes at any dose up to `maximum`, with `noise`, if there is any, added to each reading."""
-        return truth_of(self, self.efficacy, self.toxicity, maximum, noise)
+    def truth(self, maximum: float, noise: Floats = NO_NOISE, exposures: Floats | None = None) -> Truth:
+        """Their outcomes at any dose up to `maximum`, with `noise`, if there is any, added to each reading.
 
-    def _efficacy_dose(self) -> float | None:
-        return stated_dose(self.response)
+        With carry-over, `exposures` holds each patient's from one block to the next.
+        """
+        who = self.patient if self.carry_over and self.patient is not None else NOBODY
+        return Truth(
+            efficacy=efficacy_of(self, self.efficacy, maximum),
+            toxicity=toxicity_of(self, self.toxicity, maximum),
+            noise=noise,
+            yes=float(isinstance(self, YesOrNo)),
+            carry_over=float(self.carry_over),
+            exposures=np.zeros(who.max(initial=-1) + 1) if exposures is None else exposures,
+            patient=who,
+        )
+
+
+@attrs.frozen(kw_only=True)
+class TableRows(Patients):
+    """Patients from a real table. `person` says which of its people each row is, in whichever trial."""
+
+    person: Ints = attrs.field(eq=False)
+    has_efficacy: bool
+
+
+@attrs.frozen(kw_only=True)
+class YesOrNo(Patients):
+    """Patients whose `toxicity` is the full dose over their own tolerance. A reading says only whether it reached 1."""
 
 
 def _check_curve(name: str, outcomes: Outcomes, curve: Curve) -> None:
@@ -218,7 +233,7 @@ def _check_curve(name: str, outcomes: Outcomes, curve: Curve) -> None:
         )
 
 
-def check_shape(column: NDArray[Scalar], patients: Patients) -> None:
+def _check_shape(column: NDArray[Scalar], patients: Patients) -> None:
     if len(column) != len(patients.contexts):
         raise OutcomeError(f"there are {len(patients.contexts)} contexts; give every outcome and group as many values")
     if column.ndim == 2 and not 0 < column.shape[1] == len(patients.response.doses):
@@ -228,23 +243,40 @@ def check_shape(column: NDArray[Scalar], patients: Patients) -> None:
         )
 
 
-def truth_of(
-    patients: Patients, efficacy: Outcomes, toxicity: Outcomes, maximum: float, noise: Floats
+def toxicity_of(patients: Patients, outcomes: Outcomes, maximum: float) -> Tabulated | Computed:
+    """Any toxicities of these patients, at doses up to the `maximum`."""
+    response = patients.response
+    return _at_any_dose(outcomes, response, response.toxicity, stated_dose(response), maximum)
+
+
+def efficacy_of(patients: Patients, outcomes: Outcomes, maximum: float) -> Tabulated | Computed:
+    """Without an efficacy, a table's benefit is the share of the full dose, however far its grid of toxicities goes."""
+    response, is_stated = patients.response, not isinstance(patients, TableRows) or patients.has_efficacy
+    full_dose = stated_dose(response) if is_stated else response.full_dose
+    return _at_any_dose(outcomes, response, response.efficacy, full_dose, maximum)
+
+
+def _at_any_dose(
+    outcomes: Outcomes, response: Response, curve: Curve, full_dose: float | None, maximum: float
 ) -> Tabulated | Computed:
-    """Any pair of outcomes for these patients, in the form that the loop takes."""
-    grid, *gains = _curves(patients.response, maximum, patients._efficacy_dose())
+    grid, *shape = _curve_terms(tuple(response.doses), curve, full_dose, maximum)
+    if callable(outcomes):
+        return Computed(outcomes)
+    if outcomes.ndim == 2 and outcomes.shape[1] < len(grid):
+        outcomes = read_only(np.pad(outcomes, [(0, 0), (1, 0)]))
+    return Tabulated(outcomes.reshape(len(outcomes), -1), grid, *shape)
 
-    def columns(outcomes: Outcomes) -> Floats:
-        if callable(outcomes):
-            return read_only(np.zeros((len(patients.contexts), 1)))
-        if outcomes.ndim == 2 and outcomes.shape[1] < len(grid):
-            return read_only(np.pad(outcomes, [(0, 0), (1, 0)]))
-        return outcomes.reshape(len(outcomes), -1)
 
-    arrays = Tabulated(columns(efficacy), columns(toxicity), noise, grid, *gains)
-    if callable(efficacy) or callable(toxicity):
-        return Computed(arrays, efficacy if callable(efficacy) else None, toxicity if callable(toxicity) else None)
-    return arrays
+@functools.lru_cache(64)
+def _curve_terms(
+    doses: tuple[float, ...], curve: Curve, full_dose: float | None, maximum: float
+) -> tuple[Floats, float, float, float, float]:
+    if doses and maximum > doses[-1]:
+        raise ConfigError(
+            f"the patients' outcomes stop at a dose of {doses[-1]:g}; lower the maximum dose, {maximum:g}"
+        )
+    at_maximum = shape_of(curve, full_dose or maximum).effect(maximum)
+    return read_only(np.array(sorted({0.0, *doses}))), at_maximum, *shape_of(curve, maximum)
 
 
 @runtime_checkable
@@ -261,21 +293,6 @@ def parse_scenario(given: object, name: str) -> Scenario:
     return given
 
 
-_FUNCTION = -1  # in place of an array's number of axes
-
-
-@attrs.frozen(kw_only=True)
-class Replayed(Patients):
-    """Patients from a real table. `person` says which of its people each row is, in whichever trial."""
-
-    person: Ints = attrs.field(eq=False)
-    has_efficacy: bool
-
-    def _efficacy_dose(self) -> float | None:
-        """Without an efficacy, benefit is the share of the full dose, however far a grid of toxicities goes."""
-        return super()._efficacy_dose() if self.has_efficacy else self.response.full_dose
-
-
 def spans(rows: int, dim: int) -> Iterator[range]:
     """These rows in blocks that are small enough to stay in the cache."""
     size = min(16_384, max(2**17 // max(dim, 1), 512))
@@ -284,7 +301,7 @@ def spans(rows: int, dim: int) -> Iterator[range]:
 
 def _columns(kind: type[Patients]) -> tuple[str, ...]:
     """The fields that hold something for each patient."""
-    shared = "true_bound", "groups", "response", "has_efficacy"
+    shared = "true_bound", "groups", "response", "carry_over", "has_efficacy"
     return tuple(name for name in attrs.fields_dict(kind) if name not in shared)
 
 
@@ -324,26 +341,16 @@ def join(blocks: Sequence[Patients], true_bound: Callable[[Config], Outcomes] | 
     return attrs.evolve(first, true_bound=true_bound, groups=groups, **columns)  # type: ignore[arg-type]
 
 
-def _axes(outcomes: Outcomes | None) -> int:
-    return 0 if outcomes is None else getattr(outcomes, "ndim", _FUNCTION)
+def _axes(*outcomes: Outcomes | None) -> tuple[int | None, ...]:
+    """Each array's number of axes: 0 if it is absent, and None for a function."""
+    return tuple(0 if each is None else getattr(each, "ndim", None) for each in outcomes)
 
 
 def form_of(patients: Patients) -> tuple[object, ...]:
-    """What two blocks must share to be joined. The first item says whether an outcome is a function."""
-    axes = (
-        getattr(patients.efficacy, "ndim", _FUNCTION),
-        getattr(patients.toxicity, "ndim", _FUNCTION),
-        _axes(patients.mean_efficacy),
-        _axes(patients.mean_toxicity),
-    )
-    return (
-        _FUNCTION in axes,
-        axes,
-        type(patients),
-        patients.contexts.shape[1],
-        patients.response,
-        not patients.true_bound,
-    )
+    """What two blocks must share to be joined. It holds None if an outcome is a function."""
+    axes = _axes(patients.efficacy, patients.toxicity, patients.mean_efficacy, patients.mean_toxicity)
+    width = patients.contexts.shape[1]
+    return *axes, type(patients), width, patients.response, patients.carry_over, not patients.true_bound
 
 
 def bound_of(patients: Patients, config: Config) -> Outcomes:
@@ -352,7 +359,7 @@ def bound_of(patients: Patients, config: Config) -> Outcomes:
         return patients.toxicity
     bound = parse_outcomes(patients.true_bound(config))
     if not callable(bound):
-        check_shape(bound, patients)
+        _check_shape(bound, patients)
     return bound
 
 
@@ -370,6 +377,8 @@ def drawn(scenario: Scenario, rng: np.random.Generator, trials: int, rounds: int
             first = first or patients
             if patients.groups.keys() != first.groups.keys() or (patients.patient is None) != (first.patient is None):
                 raise changed_groups()
+            if patients.patient is not None and not 0 <= patients.patient.min() <= patients.patient.max() < rounds:
+                raise ConfigError(f"patient must be from 0 to {rounds - 1:,}; number each trial's patients afresh")
             yield patients
     if left:
         raise ConfigError(
@@ -405,10 +414,10 @@ def enlarged(blocks: Iterable[Patients], configs: Sequence[Config]) -> Iterator[
 
     for patients in blocks:
         rows, form = len(patients.contexts), form_of(patients)
-        small, planned = rows < SMALL_BLOCK and not form[0], []
+        small, planned = rows < SMALL_BLOCK and None not in form, []
         if small and patients.true_bound:
             planned = [bound_of(patients, config) for config in configs]
-            form, small = (*form, *map(_axes, planned)), not any(map(callable, planned))
+            form, small = (*form, *_axes(*planned)), not any(map(callable, planned))
         if held and (not small or form != held_form or size >= 4 * SMALL_BLOCK):
             yield release()
         if small:

@@ -1,10 +1,11 @@
 """Simulated patients. Each trial has its own truth, and every design meets the same patients."""
 
 import _thread
+import functools
 import math
 import queue
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -16,28 +17,13 @@ from ...kernels.backend.compile import kernel
 from ...models import Model
 from ...policy.config import Config
 from ...settings.assumptions import normal_quantile
-from ...settings.checks import between, checked, parsed, positive, up_to
+from ...settings.checks import SMALLEST, between, checked, each, parsed, positive, text, up_to
 from .outcomes import NoiseLaw, noise_from
-from .patients import Patients, Response, spans
+from .patients import EVERYONE, Patients, Response, YesOrNo, spans
 
 # Fewer normals than this do not repay the start of a thread.
-_FEWEST_IN_KERNEL = 30_000
-
-
-def project(
-    rng: np.random.Generator, truths: Floats, contexts: Floats, out: Floats, clock: tuple[int, int], on_sphere: bool
-) -> None:
-    """Fill in normal contexts, and in `out`: their projections on two unit vectors, and two standard normals.
-
-    The unit vectors, `truths`, are drawn anew whenever a trial starts. `clock` is the rounds already
-    played in this trial, and the rounds in a trial.
-    """
-    (played, rounds), (rows, dim), work = clock, contexts.shape, (truths, contexts, out, clock, on_sphere)
-    normals = rows * (dim + 2) + len(range(-played % rounds, rows, rounds)) * 2 * dim
-    if normals < _FEWEST_IN_KERNEL:
-        _project(None, rng.standard_normal(normals), *work)
-    else:
-        _out_of_reach(lambda: _project(rng, np.empty(0), *work))
+_FEWEST_IN_KERNEL = 10_000
+_dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))
 
 
 def _out_of_reach(work: Callable[[], None]) -> None:
@@ -96,28 +82,18 @@ def _project(
         at, played = at + dim + 2, played + 1 if played + 1 < rounds else 0
 
 
-@kernel
-def pick_rows(uniforms: Floats, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
-    """Pick rows of a table, without replacement within each trial, by Fisher and Yates's shuffle."""
-    played, rounds = clock
-    for row in range(len(picks)):
-        other = min(played + int(uniforms[row] * (len(order) - played)), len(order) - 1)
-        order[played], order[other] = order[other], order[played]
-        picks[row] = order[played]
-        played = played + 1 if played + 1 < rounds else 0
-
-
-_dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))
-
-
 def _projections(
     rng: np.random.Generator, trials: int, rounds: int, dim: int, *, on_sphere: bool
 ) -> Iterator[tuple[Floats, Floats, Floats]]:
-    """Contexts, their projections on each trial's two true directions, and two standard normals each."""
-    truths = np.empty((2, dim))
+    """Normal contexts, their projections on each trial's two true directions, and two standard normals each."""
+    truths, is_long = np.empty((2, dim)), trials * rounds * (dim + 2) >= _FEWEST_IN_KERNEL
     for span in spans(trials * rounds, dim):
-        contexts, out = np.empty((len(span), dim)), np.empty((4, len(span)))
-        project(rng, truths, contexts, out, (span.start % rounds, rounds), on_sphere)
+        contexts, out, played = np.empty((len(span), dim)), np.empty((4, len(span))), span.start % rounds
+        work = truths, contexts, out, (played, rounds), on_sphere
+        if is_long:  # in a kernel, a generator gives NumPy's own stream twice as fast
+            _out_of_reach(functools.partial(_project, rng, np.empty(0), *work))
+        else:
+            _project(None, rng.standard_normal(trials * (rounds * (dim + 2) + 2 * dim)), *work)
         yield contexts, out[:2], out[2:]
 
 
@@ -264,4 +240,85 @@ class LogNormal:
         )
 
 
-Synthetic: TypeAlias = Sphere | Bump | LogNormal | Assumed
+def _risks(given: object, name: str) -> tuple[float, ...] | dict[str, tuple[float, ...]]:
+    if not isinstance(given, Mapping):
+        return each(between(0, 1))(given, name)
+    return {text(group, "a group's name"): each(between(0, 1))(row, name) for group, row in given.items()}
+
+
+@attrs.frozen(kw_only=True, field_transformer=checked)
+class Risks:
+    """A phase I scenario: each patient has a toxicity or not, with a stated risk at each dose.
+
+    A reading is 0 or 1. The oracle gives the highest dose whose risk is at most delta.
+
+    Args:
+        doses: The rising doses at which the risks are stated. Between them, the risk is interpolated.
+        risks: The chance of a toxicity at each dose, or a dict of such lists by group. A patient's context then says
+            which group they are in, as a `Categorical` covariate with the groups in this order would.
+        shares: Each group's share of the patients, in the same order. By default they are equal.
+
+    Example:
+        >>> model, levels = hd.Calibrated(dim=0, start_dose=10), hd.DoseLevels([10, 20, 40])
+        >>> oracle = hd.Oracle(hd.Config(model=model, threshold=0.5, delta=0.3, doses=levels))
+        >>> hd.simulate(oracle, hd.Risks(doses=[10, 20, 40], risks=[0.1, 0.25, 0.5]), rounds=30).final_dose[20].mean
+        1.0
+    """
+
+    doses: Sequence[float] = attrs.field(metadata=parsed(each(positive)))
+    risks: Sequence[float] | Mapping[str, Sequence[float]] = attrs.field(hash=False, metadata=parsed(_risks))
+    shares: Sequence[float] = attrs.field(default=(), metadata=parsed(each(positive)))
+
+    def __attrs_post_init__(self) -> None:
+        rows = [*self.by_group.values()]
+        if not (rows and self.response.doses) or any(len(row) != len(self.doses) for row in rows):
+            raise ConfigError(f"there are {len(self.doses)} doses; give at least one, and a risk for each")
+        if np.any(np.diff(rows) < 0):
+            raise ConfigError("a risk falls as the dose rises; list the risks in the order of the doses")
+        if len(self.shares) not in (0, len(rows)):
+            raise ConfigError("shares needs one number for each group in risks")
+
+    @property
+    def by_group(self) -> Mapping[str, Sequence[float]]:
+        """The risks in each group, or for "everyone"."""
+        return self.risks if isinstance(self.risks, Mapping) else {EVERYONE: self.risks}
+
+    @property
+    def response(self) -> Response:
+        """It stops at the highest dose."""
+        return Response(doses=self.doses)
+
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+        """Yield the patients of `trials` trials of `rounds` rounds, drawn with `rng`."""
+        count = len(self.by_group)
+        shares = np.array(self.shares or [1.0] * count)
+        for span in spans(trials * rounds, count):
+            group = rng.choice(count, len(span), p=shares / shares.sum()) if count > 1 else np.zeros(len(span), int)
+            yield self._patients(group, rng.random(len(span)))
+
+    def _patients(self, group: Ints, luck: Floats) -> Patients:
+        """A patient tolerates every dose whose risk is at most their `luck`, which is uniform."""
+        members = {name: group == place for place, name in enumerate(self.by_group)}
+        doses, toxicity = [0.0, *self.doses], np.empty(len(group))
+
+        def at_full_dose(risks: Sequence[float], luck: Floats | float) -> Floats:
+            tolerance = np.interp(luck, [0.0, *risks], doses, right=np.inf)
+            return np.asarray(doses[-1] / np.maximum(tolerance, SMALLEST))
+
+        def true_bound(config: Config) -> Floats:
+            # A dose whose risk is just delta is safe, whatever the rounding.
+            return (1 - 1e-9) * np.take([at_full_dose(risks, config.delta) for risks in self.by_group.values()], group)
+
+        for name, risks in self.by_group.items():
+            toxicity[members[name]] = at_full_dose(risks, luck[members[name]])
+        return YesOrNo(
+            contexts=np.equal.outer(group, np.arange(1, len(members))),
+            efficacy=np.ones(len(group)),
+            toxicity=toxicity,
+            true_bound=true_bound,
+            groups=members if isinstance(self.risks, Mapping) else None,
+            response=self.response,
+        )
+
+
+Synthetic: TypeAlias = Sphere | Bump | LogNormal | Assumed | Risks

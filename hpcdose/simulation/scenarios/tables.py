@@ -1,9 +1,11 @@
-"""Simulated trials on the patients of a real table."""
+"""The patients of a real table, as a scenario."""
 
 from __future__ import annotations  # keeps the signatures in help() short
 
+import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TypeAlias
 
 import attrs
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, OutcomeError, TableError, shown
+from ...kernels.backend.compile import kernel
 from ...policy.config import Config, context_columns, context_length, covariate_columns, cuts_of
 from ...policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
 from ...settings.checks import count, floats, one_of
@@ -26,8 +29,8 @@ from .outcomes import OfDose, Outcomes
 from .patients import (
     PROPORTIONAL,
     Patients,
-    Replayed,
     Response,
+    TableRows,
     comparable,
     parse_contexts,
     parse_groups,
@@ -36,8 +39,18 @@ from .patients import (
     spans,
     stated_dose,
 )
-from .synthetic import pick_rows
 from .visits import MOST_APART, by_first_appearance, staggered
+
+
+@kernel
+def _pick_rows(uniforms: Floats, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
+    """Pick rows of a table, without replacement within each trial, by Fisher and Yates's shuffle."""
+    played, rounds = clock
+    for row in range(len(picks)):
+        other = min(played + int(uniforms[row] * (len(order) - played)), len(order) - 1)
+        order[played], order[other] = order[other], order[played]
+        picks[row] = order[played]
+        played = played + 1 if played + 1 < rounds else 0
 
 
 def _own_contexts(given: ArrayLike) -> Floats:
@@ -76,6 +89,9 @@ class Replay:
         apart: How many new patients start between one patient's visits. With 0, and no shuffle, rows keep their order.
         id_column: The column that `patient` was read from, if any. A design with no `Config.patient` is then not told.
 
+    Attributes:
+        origin: The names of the file and the column that the toxicities were read from, if any, for a report.
+
     Example:
         >>> table = hd.Replay(contexts=[[0], [1]], toxicity=lambda row, dose: (1 + row) * dose**2)
         >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
@@ -92,6 +108,7 @@ class Replay:
     patient: Ints | None = attrs.field(default=None, converter=by_first_appearance, eq=comparable)
     apart: int = attrs.field(default=0, converter=_apart)
     id_column: str | None = None
+    origin: tuple[str, str] = attrs.field(default=("", ""), init=False, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         one_of(self.shuffle, "Replay.shuffle", bool)
@@ -118,7 +135,7 @@ class Replay:
         for span in spans(trials * rounds, dim):
             rows = np.arange(span.start, span.stop) % rounds
             if self.shuffle:
-                pick_rows(rng.random(len(span)), order, rows, (span.start % rounds, rounds))
+                _pick_rows(rng.random(len(span)), order, rows, (span.start % rounds, rounds))
             yield self._patients(rows, None if self.patient is None else self.patient[rows])
 
     def _staggered(
@@ -133,7 +150,7 @@ class Replay:
             yield by_patient[firsts[chosen[who]] + visit], who
 
     def _patients(self, rows: Ints, who: Ints | None) -> Patients:
-        return Replayed(
+        return TableRows(
             contexts=self.contexts.take(rows, axis=0),
             efficacy=np.ones(len(rows)) if self.efficacy is None else rows_of(self.efficacy, rows),
             toxicity=rows_of(self.toxicity, rows),
@@ -200,7 +217,7 @@ def replay_scenario(
     order = np.arange(len(rows.contexts))
     if patient is not None and rows.table is not None:
         order = dosing_order(rows.table, np.ones(len(order), bool))
-    return Replay(
+    scenario = Replay(
         contexts=rows.contexts[order],
         toxicity=harm if patient is None else rows_of(harm, order),
         efficacy=benefit if patient is None or benefit is None else rows_of(benefit, order),
@@ -211,6 +228,9 @@ def replay_scenario(
         apart=apart,
         id_column=next((config.patient for config in configs if config.patient), None),
     )
+    file = os.fspath(table) if isinstance(table, str | os.PathLike) else ""
+    object.__setattr__(scenario, "origin", (Path(file).name, toxicity if isinstance(toxicity, str) else ""))
+    return scenario
 
 
 def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Rows, Ints | None]:

@@ -13,7 +13,7 @@ from ...kernels.backend.compile import kernel
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import between, checked, parsed, up_to
 from .outcomes import Outcomes
-from .patients import Patients, Scenario, drawn, form_of, join, parse_scenario, spans, take
+from .patients import Patients, Scenario, drawn, form_of, join, parse_carry_over, parse_scenario, spans, take
 
 MOST_APART, MOST_VISITS = 10**6, 10**7
 
@@ -37,37 +37,14 @@ def staggered(visits: Ints, apart: int, rounds: int) -> tuple[Ints, Ints]:
 
 
 @kernel
-def _number(patient: Ints, seen: Ints, visit: Ints, played: int) -> None:
+def number_visits(patient: Ints, seen: Ints, visit: Ints) -> None:
+    """Fill in which of their visits each row is, from 0. `seen` counts each patient's visits so far."""
     for row in range(len(patient)):
-        if played == 0:
-            for other in range(len(seen)):
-                seen[other] = 0
         visit[row] = seen[patient[row]]
         seen[patient[row]] += 1
-        played = played + 1 if played + 1 < len(seen) else 0
 
 
-class VisitCounter:
-    """Numbers each patient's visits from 0, block after block."""
-
-    def __init__(self, rounds: int) -> None:
-        self.rounds, self.played, self.seen = rounds, 0, np.empty(0, np.int64)
-
-    def __call__(self, patient: Ints | None) -> Ints:
-        """Empty, if nobody returns."""
-        if patient is None:
-            return np.empty(0, np.int64)
-        if not 0 <= patient.min() <= patient.max() < self.rounds:
-            raise ConfigError(f"patient must be from 0 to {self.rounds - 1:,}; number each trial's patients afresh")
-        if not len(self.seen):
-            self.seen = np.zeros(_within_limit(self.rounds), np.int64)
-        visit = np.empty(len(patient), np.int64)
-        _number(patient, self.seen, visit, self.played)
-        self.played = (self.played + len(patient)) % self.rounds
-        return visit
-
-
-def _within_limit(rounds: int) -> int:
+def check_visits(rounds: int) -> int:
     if rounds > MOST_VISITS:
         raise LimitError(f"a trial whose patients return has {MOST_VISITS:,} rounds at most; use fewer")
     return rounds
@@ -93,6 +70,9 @@ class Visits:
         variation: The standard deviation of log toxicity from visit to visit, which leaves no trace on the next.
         drift: That of the lasting step that each patient's log toxicity takes before each return.
         trend: The mean of that step.
+        carry_over: The share r of an exposure that lasts to the next reading. Each dose makes the exposure
+            r·exposure + (1 − r)·dose, and toxicity answers to that, even after a zero dose. The oracle gives the dose
+            whose steady state is safe.
 
     Example:
         >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
@@ -107,10 +87,11 @@ class Visits:
     variation: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(between(0, 10)))
     drift: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(between(0, 10)))
     trend: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(between(-10, 10)))
+    carry_over: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(parse_carry_over))
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         """Yield the visits of `trials` trials of `rounds` rounds, drawn with `rng`."""
-        visits = min(self.visits, _within_limit(rounds))
+        visits = min(self.visits, check_visits(rounds))
         people = math.ceil(rounds / visits)
         who, visit = staggered(np.full(people, visits), self.apart, rounds)
         for patients, whole in self._whole_trials(rng, trials, people):
@@ -128,6 +109,7 @@ class Visits:
         return attrs.evolve(
             patients,
             patient=who,
+            carry_over=self.carry_over,
             toxicity=_scaled(own, lasting * passing),
             mean_toxicity=_scaled(own, lasting),
             true_bound=lambda config: _scaled(own, lasting * math.exp(self.variation * normal_quantile(config.delta))),
@@ -148,3 +130,8 @@ class Visits:
                 patients, (whole, rest) = join(held), divmod(size, people)
                 held, size = [take(patients, np.arange(size - rest, size))] if rest else [], rest
                 yield patients, whole
+
+
+def beneath(scenario: Scenario) -> Scenario:
+    """Where the patients come from, whether or not they return."""
+    return beneath(scenario.scenario) if isinstance(scenario, Visits) else scenario

@@ -1,1 +1,276 @@
-"""Every design under every scenario: resumable, and safe to share."""
+"""Design studies: every design under every scenario, resumable, from Python or a short TOML file."""
+
+import contextlib
+import time
+import zipfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import cast
+
+import attrs
+import numpy as np
+
+from ...errors import ConfigError, shown
+from ...files import PathLike, as_path, make_folder, replacing
+from ...policy.design_files import design_from, read_toml
+from ...policy.state_files import checksum
+from ...settings.checks import checked, each, members, one_of, parse_seed, parsed, text, up_to
+from ...settings.plain import build, build_any, describe, kind_of, known
+from ...tables.groups import By
+from ...tables.reading import file_and_sheet
+from ..designs import Design, FixedDose, InExpectation, Oracle, config_of, parse_designs
+from ..engine.tasks import Finished, OnProgress, execute, source_digest
+from ..plan import MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, Delay, Plan, parse_delay
+from ..results import Result
+from ..results.summaries import results_of
+from ..results.tally import PeopleSeen, Tally
+from ..scenarios.patients import Response, Scenario, parse_scenario
+from ..scenarios.synthetic import Synthetic
+from ..scenarios.tables import replay_scenario
+from ..scenarios.visits import Visits
+from ..simulating import rounds_for
+from .pooling import pooled, pooled_doses, pooled_like
+
+_SECONDS_BETWEEN_SAVES = 0.5
+
+
+def _scenarios(given: object, name: str) -> dict[str, Scenario]:
+    if not isinstance(given, Mapping) or not given:
+        raise ConfigError("scenarios must map at least one name to a scenario")
+    return {text(label, "a scenario's name"): parse_scenario(scenario, name) for label, scenario in given.items()}
+
+
+def _absolute(given: object, name: str) -> Path:
+    return as_path(given).absolute()
+
+
+def _delay(given: object, name: str) -> Delay | int:
+    return given if isinstance(given, Delay) else parse_delay(given, name).patients
+
+
+@attrs.frozen(kw_only=True, field_transformer=checked)
+class Study:
+    """A grid of designs and scenarios, for `run_study`.
+
+    Args:
+        title: The report's heading.
+        designs: Designs by name.
+        scenarios: Scenarios by name.
+        trials: How many trials of each design to run in each scenario.
+        rounds: The patients in a trial or, if they return, the visits. For a table, all of its rows by default.
+        seed: With the other settings, it settles the results.
+        cohort: How many patients are dosed together, from one state.
+        delay: How many more patients are dosed before an outcome arrives.
+        dose_unit: The unit of a dose, such as "mg", for the report.
+        toxicity_unit: That of toxicity, such as "ng/mL".
+        inputs: Files that the report must never replace. `read_study` lists the tables that it read.
+    """
+
+    title: str = attrs.field(default="Design study", metadata=parsed(text))
+    designs: Mapping[str, Design] = attrs.field(metadata=parsed(parse_designs))
+    scenarios: Mapping[str, Scenario] = attrs.field(metadata=parsed(_scenarios))
+    trials: int = attrs.field(metadata=parsed(up_to(MOST_TRIALS)))
+    rounds: int | None = attrs.field(default=None, metadata=parsed(up_to(MOST_ROUNDS)))
+    seed: int = attrs.field(default=0, metadata=parsed(parse_seed))
+    cohort: int = attrs.field(default=1, metadata=parsed(up_to(MOST_WAITING)))
+    delay: Delay | int = attrs.field(default=0, metadata=parsed(_delay))
+    dose_unit: str | None = attrs.field(default=None, metadata=parsed(text))
+    toxicity_unit: str | None = attrs.field(default=None, metadata=parsed(text))
+    inputs: Sequence[PathLike] = attrs.field(default=(), eq=False, metadata=parsed(each(_absolute)))
+
+    def __attrs_post_init__(self) -> None:
+        self.plans()
+
+    def plans(self) -> list[Plan]:
+        """One for each scenario."""
+        shared = {name: getattr(self, name) for name in ("designs", "trials", "seed", "cohort", "delay")}
+        return [
+            Plan(scenario=scenario, rounds=rounds_for(scenario, self.rounds), **shared)
+            for scenario in self.scenarios.values()
+        ]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class StudyResults:
+    """What `run_study` returns, and `write_report` takes.
+
+    Attributes:
+        study: The study that was run.
+        results: `results[scenario][design]` is a `Result`.
+        too_few: The scenarios that replay fewer than ten people, whom no pooling can hide.
+    """
+
+    study: Study
+    results: Mapping[str, Mapping[str, Result]]
+    too_few: tuple[str, ...] = ()
+
+
+class _Checkpoint:
+    """One scenario's finished tasks, and the file that keeps them."""
+
+    def __init__(self, plan: Plan, folder: Path | None) -> None:
+        self.plan, self.first_save = pooled(plan)
+        self.tasks, self.saved_at = 0, time.monotonic()
+        self.tallies: Sequence[Tally] = ()
+        self.dosed, self.file = [PeopleSeen() for _ in plan.designs], None
+        # Nothing can show that a user's function is unchanged, so its results are never reused.
+        if folder is not None and not plan.runs_users_code:
+            inputs = describe([list(plan.designs.values()), plan.scenario], hash_data=True)
+            self.file = folder / f"{checksum([plan.settings, inputs, source_digest(), np.__version__])}.npz"
+            with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):  # then start again
+                self._read(self.file)
+
+    def _read(self, file: Path) -> None:
+        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
+            groups, designs = tuple(saved["names"].tolist()), range(len(self.plan.designs))
+            tallies = [Tally(groups, *(saved[f"{name}_{at}"] for name in Tally._fields[1:])) for at in designs]
+            self.tallies, self.tasks = tallies, int(saved["tasks"])
+
+    def _with(self, design: int, task: Finished) -> Tally:
+        """A table's first tasks settle its bands of doses, before anything is saved, and later ones keep to them.
+
+        If each task pooled its own, their bands would overlap, and chain into one.
+        """
+        later, settling = task.tallies[design], self.first_save or self.plan.tasks
+        if self.plan.pooled is not None and self.tasks >= settling:
+            earlier = self.tallies[design]
+            return earlier.plus(later._replace(doses=pooled_like(later.doses, earlier.doses)))
+        self.dosed[design].include(task.dosed[design])
+        tally = self.tallies[design].plus(later) if self.tallies else later
+        is_due = self.plan.pooled is not None and self.tasks + 1 == settling
+        return tally._replace(doses=pooled_doses(tally.doses, self.dosed[design])) if is_due else tally
+
+    def add(self, task: Finished) -> None:
+        self.tallies, self.tasks = [self._with(design, task) for design in range(len(task.tallies))], self.tasks + 1
+        due = self.tasks == self.plan.tasks or time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES
+        if due and self.file is not None and self.first_save is not None and self.tasks >= self.first_save:
+            tallies, fields = enumerate(self.tallies), Tally._fields[1:]
+            arrays = {f"{name}_{at}": getattr(tally, name) for at, tally in tallies for name in fields}
+            names = np.array(self.tallies[0].groups, dtype=str)
+            with replacing(self.file, lambda _: None) as stream:
+                np.savez(stream, allow_pickle=False, tasks=self.tasks, names=names, **arrays)
+            self.saved_at = time.monotonic()
+
+
+def run_study(
+    study: Study,
+    *,
+    checkpoints: PathLike | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    progress: OnProgress | None = None,
+) -> StudyResults:
+    """Run a study. The result is the same on any number of threads and on any executor.
+
+    A replayed table is pooled at ten people or more to a point: a stretch of rounds, a visit, a group or a dose.
+
+    Args:
+        study: The designs, the scenarios and the size of the trials.
+        checkpoints: A folder for finished work, which is kept under a hash of its settings, its data and this
+            library's code. A later run goes on from there.
+        workers: How many threads to use: by default all cores, or one if your own code is involved.
+        executor: A process pool or a cluster, to use in place of threads.
+        progress: Called often, with the rounds done and their total.
+
+    Example:
+        >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
+        >>> designs, scenarios = {"fixed": hd.FixedDose(config, dose=0.25)}, {"skewed": hd.LogNormal(dim=2)}
+        >>> done = hd.run_study(hd.Study(designs=designs, scenarios=scenarios, trials=10, rounds=30))
+        >>> done.results["skewed"]["fixed"].dose.mean
+        0.25
+    """
+    plans = one_of(study, "study", Study).plans()
+    folder = None if checkpoints is None else make_folder(checkpoints)
+    parts = [_Checkpoint(plan, folder) for plan in plans]
+    work = [(part.plan, part.tasks) for part in parts]
+    with contextlib.closing(execute(work, workers, executor, progress)) as finished:
+        for index, task in finished:
+            parts[index].add(task)
+    named = dict(zip(study.scenarios, parts, strict=True))
+    return StudyResults(
+        study=study,
+        results={name: results_of(part.plan, part.tallies) for name, part in named.items()},
+        too_few=tuple(name for name, part in named.items() if part.first_save is None),
+    )
+
+
+def read_study(path: PathLike) -> Study:
+    """A `Study` from a TOML file.
+
+    Args:
+        path: The file. The paths of its tables are relative to it.
+    """
+    file = as_path(path)
+    return study_from(read_toml(file), file.parent)
+
+
+def _by(given: object, name: str) -> object:
+    return given  # checked against the table
+
+
+@attrs.frozen(kw_only=True, field_transformer=checked)
+class TableScenario:
+    """A scenario of the kind "table": a file, and the options of `replay`."""
+
+    path: str = attrs.field(metadata=parsed(text))
+    toxicity: str = "toxicity"
+    efficacy: str | None = None
+    dose: str | None = None
+    shuffle: bool = False
+    apart: int = 0
+    by: By = attrs.field(default=(), metadata=parsed(_by))
+    response: Response = attrs.field(factory=Response)
+
+
+def _section(data: object, where: str) -> dict[str, object]:
+    if not isinstance(data, dict):
+        raise ConfigError(f"{where} must be a TOML table, such as [{where}], not {shown(data)}")
+    return dict(data)
+
+
+def _scenario(data: object, where: str, designs: Mapping[str, Design], folder: Path) -> Scenario:
+    item = _section(data, where)
+    if "visits" in item:  # a number, or the other arguments of `Visits`
+        visits = item.pop("visits")
+        options = visits if isinstance(visits, dict) else {"visits": visits}
+        return build(Visits, options | {"scenario": _scenario(item, where, designs, folder)}, f"{where}.visits")
+    if "risks" in item:  # at the designs' own levels, unless it says otherwise
+        levels = {tuple(config_of(design).doses.levels) for design in designs.values()} - {()}
+        item = {"kind": "risks"} | ({"doses": list(levels.pop())} if len(levels) == 1 else {}) | item
+    if "kind" in item:
+        known(str(item["kind"]).lower(), dict.fromkeys([*map(kind_of, members(Synthetic)), "table"]), f"{where}.kind")
+    if str(item.get("kind", "table" if "path" in item else "")).lower() != "table":
+        return cast(Scenario, build_any(Synthetic, item, where))
+    options = attrs.asdict(build(TableScenario, item | {"kind": kind_of(TableScenario)}, where), recurse=False)
+    return replay_scenario(designs, folder / options.pop("path"), **options)
+
+
+def study_from(data: Mapping[str, object], folder: Path) -> Study:
+    for name in data:
+        known(name, dict.fromkeys([*(field for field in attrs.fields_dict(Study) if field != "inputs"), "shared"]), "")
+    shared = _section(data.get("shared", {}), "shared")
+    listed = {
+        name: _section(item, f"designs.{name}") for name, item in _section(data.get("designs", {}), "designs").items()
+    }
+    configs = {
+        name: design_from(shared | item, f"designs.{name}") for name, item in listed.items() if "like" not in item
+    }
+
+    def baseline(item: dict[str, object], where: str) -> Design:
+        config = configs[known(str(item.pop("like")), configs, f"{where}.like")]
+        if ("dose" in item) != (item.get("kind", "fixed_dose") == "fixed_dose") or not item:
+            raise ConfigError(f"{where}: a baseline needs either a dose, or kind = 'oracle' or 'in_expectation'")
+        return cast(Design, build_any(FixedDose | Oracle | InExpectation, item | {"config": config}, where))
+
+    designs = {name: configs.get(name) or baseline(item, f"designs.{name}") for name, item in listed.items()}
+
+    sections = _section(data.get("scenarios", {}), "scenarios")
+    scenarios = {name: _scenario(item, f"scenarios.{name}", designs, folder) for name, item in sections.items()}
+    tables = tuple(
+        file_and_sheet(folder / item["path"])[0]
+        for item in sections.values()
+        if isinstance(item, dict) and "path" in item
+    )
+    settings = {name: item for name, item in data.items() if name != "shared"}
+    return build(Study, settings | {"designs": designs, "scenarios": scenarios, "inputs": tables})

@@ -155,7 +155,7 @@ def test_without_an_efficacy_a_grid_and_a_function_count_the_same_benefit(full_d
 def test_the_command_line_replays_own_curves_under_a_design_that_states_one(tmp_path):
     from typer.testing import CliRunner
 
-    from hpcdose.cli.commands import app
+    from hpcdose.cli import _commands
 
     (tmp_path / "t.csv").write_text("age,drop_1,drop_2\n30,0.2,0.6\n40,0.3,0.7\n")
     (tmp_path / "d.toml").write_text("""
@@ -167,7 +167,7 @@ curve = { kind = "power", exponent = 2 }
 model = { kind = "calibrated", start_dose = 1 }
 """)
     words = ["replay", f"{tmp_path}/t.csv", "--design", f"{tmp_path}/d.toml", "--toxicity", "drop_{dose}"]
-    assert CliRunner().invoke(app, words).exit_code == 0
+    assert CliRunner().invoke(_commands(), words).exit_code == 0
 
 
 def test_propofol_through_a_study_file_has_the_tables_own_overdose_rate(data, tmp_path):
