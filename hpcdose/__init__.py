@@ -46,10 +46,9 @@ from .simulation.simulating import replay, simulate
 from .simulation.studies import Study, StudyResults, read_study, run_study
 from .tables.reading import read_table
 from .tables.table import Table
-from .trials.auditing import Audit, Finding, Verdict, audit
-from .trials.recommending import Recommendation, recommend
-from .trials.trial import Trial
-from .trials.visit import Visit
+from .trials.audit import Audit, Finding, Verdict, audit
+from .trials.recommend import Recommendation, recommend
+from .trials.trial import Trial, Visit
 from .version import __version__
 
 __all__ = [

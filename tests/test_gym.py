@@ -23,9 +23,14 @@ def test_make_works_whichever_is_imported_first(imports):
     assert run_python(f"import {imports}; print(gymnasium.make({NAME!r}).observation_space.shape)") == "(5,)\n"
 
 
-@pytest.mark.parametrize("imports", ["gymnasium", "gymnasium, hpcdose", "hpcdose as hd, gymnasium; hd.register_environment()"])
+@pytest.mark.parametrize(
+    "imports", ["gymnasium", "gymnasium, hpcdose", "hpcdose as hd, gymnasium; hd.register_environment()"]
+)
 def test_the_package_alone_registers_it_once_gymnasium_is_there(imports):
-    assert run_python(f"import {imports}; print(gymnasium.make('hpcdose:hpcdose/Dosing-v0').action_space.shape)") == "(1,)\n"
+    assert (
+        run_python(f"import {imports}; print(gymnasium.make('hpcdose:hpcdose/Dosing-v0').action_space.shape)")
+        == "(1,)\n"
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import typer
 
 from ..errors import ConfigError
 from ..policy.design_files import read_design
-from ..trials import auditing
-from ..trials.findings import Audit, Verdict
+from ..trials.audit import Audit, Verdict
+from ..trials.audit import audit as audit_log
 from . import options as o
 from .printing import print_grid, print_json, say
 
@@ -30,7 +30,7 @@ def audit(
     """Test whether a log's overdose rate is compatible with delta. Look as often as you like."""
     if design is None and (threshold is None or delta is None):
         raise ConfigError("an audit needs --threshold and --delta, or --design")
-    found = auditing.audit(
+    found = audit_log(
         log,
         None if design is None else read_design(design),
         threshold=threshold,

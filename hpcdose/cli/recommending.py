@@ -15,10 +15,11 @@ from ..policy.config import covariate_columns
 from ..policy.design_files import read_design
 from ..reports.wording import DISCLAIMER, promise
 from ..tables.cells import TEXT, Column, key, labels
+from ..tables.delimited import check_csv_name, write_csv
 from ..tables.reading import file_and_sheet, read_table
 from ..tables.table import Table, listed
-from ..tables.writing import check_csv_name, write_csv
-from ..trials.recommending import Recommendation
+from ..trials.recommend import Recommendation
+from ..trials.record.read import ADVICE_COLUMNS
 from . import options as o
 from .printing import print_grid, print_json, say
 from .uncompiled import recommend_promptly
@@ -26,7 +27,6 @@ from .uncompiled import recommend_promptly
 MOST_PRINTED = 200
 _READINGS = ("expected_toxicity", "upper_toxicity", "last_dose", "last_toxicity")
 _WORDS = ("recommendation_reason", "recommendation_explanation", "recommendation_warnings")
-ADDED = ("recommended_dose", *_READINGS, *_WORDS)
 # What only the record can say. A new patient's column of such a name must not pass for it.
 TO_FILL = ("dose", "toxicity", "efficacy", "lost", "reported")
 
@@ -42,8 +42,8 @@ def recommend(
 ) -> None:
     """Recommend a dose for each new patient, and say why.
 
-    In the record, a dosed row with no outcome is pending. Optional columns are 'sequence' or 'date' for the
-    dosing order, 'source' for history and overrides, and 'lost' for outcomes that will never come.
+    In the record, a dosed row with no outcome is pending. The design's 'patient' and 'order' name the columns of
+    ids and dates. 'source' may mark history and overrides, and 'lost' the outcomes that will never come.
     Name a workbook's sheet as in trial.xlsx#record.
     """
     config = read_design(design)
@@ -74,7 +74,7 @@ def _own_columns(new: Table) -> dict[str, Column]:
     own: dict[str, Column] = {}
     for name, cells in zip(new.names, new.cells, strict=True):
         clashes = key(name) in (*TO_FILL, "reason", "row") or (key(name) == "sequence" and new.holds_numbers(name))
-        if name not in new.hidden_names and key(name) not in ADDED and not (clashes and _is_blank(cells)):
+        if name not in new.hidden_names and key(name) not in ADVICE_COLUMNS and not (clashes and _is_blank(cells)):
             label = f"supplied_{name}" if clashes else name
             while label in own or (clashes and label in new):
                 label += "_"
@@ -99,7 +99,10 @@ def _texts(numbers: Floats, form: Callable[[float], str], mark: str = ".") -> li
 
 def _figures(advice: Recommendation, rows: slice = slice(None), mark: str = ".") -> dict[str, list[str]]:
     figures = {"recommended_dose": _texts(advice.decisions.dose[rows], rounded_down, mark)}
-    for name in _READINGS[: 2 if not advice.state.config.patient else 4]:
+    tracked = advice.state.config.patient or advice.returning.any()
+    for name in _READINGS[: 4 if tracked else 2]:
+        if name == "last_dose":
+            figures["new_or_returning"] = np.where(advice.returning[rows], "returning", "new").tolist()
         figures[name] = _texts(getattr(advice, name)[rows], ("{:.6g}" if "last" in name else "{:.3g}").format, mark)
     return figures
 
@@ -121,13 +124,19 @@ def _write(
     columns: dict[str, Sequence[str | int]] = {name: _as_written(cells) for name, cells in own.items()}
     if "sequence" not in record or record.holds_numbers("sequence") or _is_blank(record.column("sequence")):
         columns["sequence"] = range(advice.next_sequence, advice.next_sequence + len(new))
-    words = *_words(advice), [" ".join(advice.warnings)] * len(new)
+    words = (
+        *_words(advice),
+        [
+            " ".join([f"For this patient, {caution}."] * bool(caution) + [*advice.warnings])
+            for caution in advice.cautions
+        ],
+    )
     figures = _figures(advice, mark=mark)
     columns |= {"recommended_dose": figures.pop("recommended_dose"), _WORDS[0]: words[0], **figures}
     columns |= dict(zip(_WORDS, words, strict=True))
 
     by_key, blank = {key(name): cells for name, cells in columns.items()}, [""] * len(new)
-    names = [name for name in record.names if name not in record.hidden_names]
+    names = [name for name in record.names if name not in record.hidden_names and key(name) != "checksum"]
     taken = set(map(key, names))
     names += [name for name in columns if key(name) not in taken]
     rows = zip(*(by_key.get(key(name), blank) for name in names), strict=True)
@@ -150,9 +159,10 @@ def _as_dict(advice: Recommendation, new: Table, others: dict[str, Column]) -> d
         "reason": reasons,
         "cause": [decisions.causes.get(row, "") for row in rows],
         "explanation": explanations,
-        **{name: getattr(advice, name).tolist() for name in _READINGS},
+        **{name: getattr(advice, name).tolist() for name in (*_READINGS, "returning")},
+        "caution": advice.cautions,
     }
-    of_record = ("waiting_for", "held_back", "lost", "unlearnt_overdoses", "zero_readings")
+    of_record = ("waiting_for", "held_back", "lost", "unlearnt_overdoses", "zero_readings", "moved")
     return {
         "patients": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         "warnings": advice.warnings,
@@ -167,6 +177,7 @@ def _print(advice: Recommendation, labels: dict[str, Column], record: Table, new
     figures = {name.replace("_", " "): cells for name, cells in _figures(advice, first).items() if any(cells)}
     columns = {name: _as_written(cells[first]) for name, cells in labels.items()}
     columns |= {"dose": figures.pop("recommended dose", []), "reason": reasons[first], **figures}
+    columns |= {"warning": [*advice.cautions[first]]} if any(advice.cautions[first]) else {}
     print_grid([*columns], zip(*columns.values(), strict=True), whole="dose")
     if len(new) > MOST_PRINTED:
         say(f"These are the first {MOST_PRINTED} of {len(new):,} patients; for all, use --out or --json.")
@@ -176,12 +187,13 @@ def _print(advice: Recommendation, labels: dict[str, Column], record: Table, new
         if ", sheet " in table.origin:
             say(f"{what}: {table.origin}.")
     say(f"Rows of the record learnt from: {advice.state.counts.patients:,}.")
-    if unused := [name for name in advice.unused_columns if key(name) not in ADDED]:
-        say(f"Columns of the record not used: {', '.join(unused)}.")
+    if advice.unused_columns:
+        say(f"Columns of the record not used: {', '.join(advice.unused_columns)}.")
     for rows, what in (
         (advice.waiting_for, "Rows waiting for an outcome:"),
         (advice.held_back, "Rows held back until those arrive:"),
         (advice.lost, "Rows left out as lost:"),
+        (advice.moved, "Rows moved by their dates:"),
     ):
         if len(rows):
             say(f"{what} {listed(rows)}.")

@@ -29,12 +29,12 @@ from ..simulation.scenarios.visits import Visits
 from ..simulation.simulating import Options
 from ..simulation.simulating import simulate as run_trials
 from ..simulation.studies import Study, run_study, study_from
+from ..tables.cells import key
 from ..tables.reading import file_and_sheet, read_table
-from ..tables.table import Table, key
-from ..trials.identity import id_columns, order_columns
+from ..tables.table import Table
+from ..trials.record.read import ADVICE_COLUMNS, TRIAL_COLUMNS
 from . import options as o
 from .printing import print_json, print_results, progress_bar, say, warn
-from .recommending import ADDED, TO_FILL
 
 _OF_VISITS = ("visits", "apart", "variation", "drift", "carry_over")
 _ENOUGH = 100_000  # patients, to find the best fixed dose
@@ -200,7 +200,7 @@ def _scenario_from(
 
 def _other_numbers(table: Table, taken: Sequence[str]) -> list[str]:
     """The columns of numbers that are not outcomes, and do not say who a patient is or when they came."""
-    keeping = [*id_columns(table), *order_columns(table), *TO_FILL, *ADDED, *table.hidden_names]
+    keeping = ["id", "date", *TRIAL_COLUMNS, *ADVICE_COLUMNS, *table.hidden_names]
     patterns = [re.escape(key(name)).replace(re.escape("{dose}"), r"[\d.]+") for name in (*taken, *keeping)]
     others = sorted((name for name in table.names if not re.fullmatch("|".join(patterns), key(name))), key=key)
     names = [name for name in others if table.holds_numbers(name)]

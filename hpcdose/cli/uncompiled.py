@@ -10,8 +10,8 @@ from ..kernels.ledger_entries import UncompiledEntries
 from ..policy.config import Config, fresh_buffer
 from ..policy.inputs import Tabular, growing
 from ..tables.table import Table
-from ..trials.book import Book
-from ..trials.recommending import Recommendation, recommend, recommend_from
+from ..trials.buffers import LedgerBuffers
+from ..trials.recommend import Recommendation, recommend, recommend_from
 
 # About half a second of Python, in steps of a kernel's inner loops.
 _MOST_STEPS = 2_000_000
@@ -31,7 +31,7 @@ def recommend_promptly(config: Config, record: Table, patients: Table, seed: int
 
 
 def as_python(config: Config, record: Tabular, patients: Tabular, seed: int) -> Recommendation:
-    book = Book(config, fresh_buffer(config), keeps=True)
-    book.doors = UncompiledEntries(book.doors.kernel_type)
+    ledger = LedgerBuffers(config, fresh_buffer(config), keeps=True)
+    ledger.kernels = UncompiledEntries(ledger.kernels.kernel_type)
     with np.errstate(all="ignore"):
-        return recommend_from(book, config, record, patients, seed)
+        return recommend_from(ledger, config, record, patients, seed)

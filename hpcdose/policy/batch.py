@@ -25,6 +25,7 @@ from .inputs import (
     parse_column,
     parse_rows,
     parse_sources,
+    refuse_named,
     rows_at_once,
 )
 from .state import State, settled
@@ -105,6 +106,7 @@ def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | N
     """
     config, kit = one_of(state, "state", State).config, state._kit
     rows = parse_rows(config, opened(contexts, config))
+    refuse_named(config, rows.table)
     count = len(rows.contexts)
     draws = read_only(rng.standard_normal(count)) if rng is not None and draws_from(config, rng) else NO_DRAWS
     out, buffer = empty_choices(count), sized(config, state._buffer, rows, 0)

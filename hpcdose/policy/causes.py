@@ -7,7 +7,9 @@ from ..kernels.messages import BY_ENTRY, EVERYONE, FIRST_VISITS, RETURN_VISITS, 
 from ..kernels.rule import rule_of
 from ..settings.covariates import Categorical, Numeric, width
 from ..settings.encoding import Label
-from ..tables.table import Table, as_row, key
+from ..tables.cells import key
+from ..tables.reading import as_row
+from ..tables.table import Table
 from .config import Config, cuts_of
 
 _GROUPS = {EVERYONE: "all patients", FIRST_VISITS: "first visits", RETURN_VISITS: "return visits"}

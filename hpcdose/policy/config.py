@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, cast
 
 import attrs
@@ -15,11 +15,11 @@ from ..kernels.rule import RULE_SIZE, rule_of
 from ..models import Model, storage_for
 from ..models.guarantees import Guarantee
 from ..models.interface import Terms
-from ..settings.checks import checked, each, number, parsed, positive, probability, text
+from ..settings.checks import checked, parsed, positive, probability, text
 from ..settings.covariates import Covariate, Numeric, can_be_zero, column_names, parse_covariates, width
 from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
-from ..tables.groups import By
-from ..tables.table import key
+from ..settings.groups import By, parse_groups
+from ..tables.cells import key
 from .kit import Kit
 
 # The curve of a model that cannot learn one, when none is stated. Evolved to a model that can, it is learnt again.
@@ -38,21 +38,6 @@ class Brake:
     """
 
     false_alarm: float = attrs.field(default=0.001, metadata=parsed(probability))
-
-
-def _groups(given: object, name: str) -> dict[str, tuple[float, ...]]:
-    listed = (
-        given
-        if isinstance(given, Mapping)
-        else dict.fromkeys(each(text)([given] if isinstance(given, str) else given, name))
-    )
-    groups = {
-        text(column, name): () if cuts is None else tuple(sorted(set(each(number)(cuts, f"the cuts of {column}"))))
-        for column, cuts in listed.items()
-    }
-    if len(set(map(key, groups))) < len(groups):
-        raise ConfigError(f"{name} lists a column twice; remove one")
-    return groups
 
 
 def _column_or_false(given: object, name: str) -> str | Literal[False]:
@@ -98,7 +83,7 @@ class Config:
     curve: Curve | None = None
     brake: Brake | None = attrs.field(factory=Brake)
     covariates: Sequence[Covariate | str] = attrs.field(default=(), metadata=parsed(parse_covariates))
-    groups: By = attrs.field(default=(), hash=False, metadata=parsed(_groups))
+    groups: By = attrs.field(default=(), hash=False, metadata=parsed(parse_groups))
     patient: str | Literal[False] | None = attrs.field(default=None, metadata=parsed(_column_or_false))
     order: str | None = attrs.field(default=None, metadata=parsed(text))
     day_first: bool | None = None

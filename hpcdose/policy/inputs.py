@@ -8,19 +8,25 @@ from typing import NamedTuple, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Flags, Floats
+from ..arrays import Flags, Floats, Ints
 from ..errors import ConfigError, ContextError, OutcomeError, TableError, refusal, shown
 from ..files import PathLike
 from ..kernels.codes import Source, Status
 from ..models.interface import Growing
 from ..settings.checks import floats
-from ..tables.reading import read_table
-from ..tables.table import Frame, Table, as_column, as_table
+from ..tables.cells import distinct, key
+from ..tables.reading import Frame, aligned, as_column, as_row, as_table, read_table
+from ..tables.table import Table
 from .config import NEEDS_INTERCEPT, Config, context_columns
 
 Context: TypeAlias = ArrayLike | Mapping[str, object]
 Contexts: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
 Tabular: TypeAlias = Contexts | PathLike
+
+SOURCES, POLICY = ("policy", "external", "history", "override"), 0
+OR_RENAME = ". If the column means something else, rename it"
+# The id of a patient who is meant to have none, so that a blank is always a slip.
+NAMELESS = "unnamed"
 
 
 def growing(config: Config) -> Growing | None:
@@ -91,7 +97,22 @@ def parse_raw(config: Config, context: object, deciding: bool) -> Floats:
 
 
 def parse_context(config: Config, context: object, deciding: bool) -> Floats:
-    return config._kit.encoding.rescaled(parse_raw(config, context, deciding))
+    encoding, raw = config._kit.encoding, parse_raw(config, context, deciding)
+    if deciding and config.patient and key(config.patient) in encoding.named_cells(context)[0]:
+        refuse_named(config, as_row(context))
+    return encoding.rescaled(raw)
+
+
+def refuse_named(config: Config, table: Table | None) -> None:
+    """A state knows no one patient, so it would give a returning one the dose that had just overdosed them."""
+    if table is not None and config.patient and config.patient in table:
+        cells, index = distinct(table._stored(config.patient))
+        if (named := np.array([key(cell) != NAMELESS for cell in cells], bool)[index]).any():
+            raise ContextError(
+                f"{table.where(int(named.argmax()))} names a patient who may have been dosed before, but a state "
+                "knows nothing of any one patient; use Trial or recommend or, to dose a stranger, leave out "
+                f"{shown(config.patient)}"
+            )
 
 
 def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
@@ -135,11 +156,22 @@ def parse_number(given: object, name: str) -> float:
     return float(number)
 
 
+def parse_reading(given: object, name: str = "toxicity") -> tuple[float, int]:
+    """One reading and its side, as `Table.readings` gives them. It may be text, such as "<0.05", "BLQ" or "yes"."""
+    if not isinstance(given, str | bool | np.bool_):
+        return parse_number(given, name), 0
+    try:
+        values, sides = Table(names=(name,), columns=(np.array([given]),), rows=np.zeros(1, np.int64)).readings(name)
+    except TableError:
+        raise OutcomeError(f"{name} is {shown(given)}; pass a number, or a limit as in '<0.05' or '>30'") from None
+    return float(values[0]), int(sides[0])
+
+
 def parse_column(given: object, name: str, rows: Rows) -> Floats:
     """A number for each row: an array, one number for all, or the name of one of the table's columns."""
     if isinstance(given, str) and rows.table is not None:
         return rows.table.numbers(given)
-    given = given if rows.table is None else rows.table.aligned(given, name)
+    given = given if rows.table is None else aligned(given, rows.table, name)
     is_narrow = hasattr(given, "dtype") and (array := np.asarray(given)).ndim == 1 and array.dtype.char in "ef"
     column = floats(as_column(given) if is_narrow else given, name, OutcomeError)
     if np.asarray(given).dtype == bool:
@@ -155,6 +187,11 @@ def _is_source(code: object) -> bool:
     )
 
 
+def sources_in(table: Table, name: str = "source") -> Ints:
+    """Each row's index among the `SOURCES`. A blank is the policy's."""
+    return table.categories(name, SOURCES, blank=POLICY, remedy=OR_RENAME)
+
+
 def parse_sources(given: object, rows: Rows) -> Flags:
     """Which rows had the policy's own dose. With None, a table's `source` column says, if it has one."""
     if given is None:
@@ -163,8 +200,8 @@ def parse_sources(given: object, rows: Rows) -> Flags:
         return np.full(len(rows.contexts), given is Source.POLICY)
     if rows.table is not None:
         if isinstance(given, str):
-            return rows.table.own_doses(given)
-        given = rows.table.aligned(given, "source")
+            return np.equal(sources_in(rows.table, given), POLICY)
+        given = aligned(given, rows.table, "source")
     codes = np.array([*given] if isinstance(given, Iterable) else [], dtype=object)
     if codes.shape != (len(rows.contexts),) or not all(map(_is_source, codes)):
         raise refusal(Status.SOURCE, "for all rows, or for each")

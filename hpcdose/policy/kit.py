@@ -11,7 +11,7 @@ from ..models import Model, storage_for
 from ..models.interface import Batching, Grouping, Growing
 from ..settings.covariates import Categorical, Covariate, Intercept, Numeric, width
 from ..settings.encoding import Encoding, Label
-from ..tables.table import key
+from ..tables.cells import key
 
 
 class Kit:

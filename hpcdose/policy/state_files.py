@@ -102,10 +102,15 @@ def _loss(file: Path, state: State, content: dict[str, Plain]) -> str | None:
         return f"{learnt_from} under another {changed}"
     if any(fields[name] > count for name, count in counts.items()):
         return learnt_from
-    if fields["patients"] == counts["patients"]:  # results that wait their turn change a state, but not its fit
-        fits = (checksum(describe(each.fit, hash_data=True)) for each in (load(file, config=state.config), state))
-        return learnt_from if len(set(fits)) > 1 else None
+    if fields["patients"] == counts["patients"] and _estimates(load(file, config=state.config)) != _estimates(state):
+        return learnt_from
     return None
+
+
+def _estimates(state: State) -> str:
+    """A checksum of the fit, without the overdose levels, which also answer to results that wait their turn."""
+    fit = attrs.asdict(state.fit, filter=attrs.filters.exclude("level", "group_levels"))
+    return checksum(describe(fit, hash_data=True))
 
 
 def _read(file: Path) -> tuple[int, dict[str, Plain]]:

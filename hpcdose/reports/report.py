@@ -23,7 +23,7 @@ from ..simulation.scenarios.synthetic import Risks
 from ..simulation.scenarios.tables import Replay
 from ..simulation.scenarios.visits import beneath
 from ..simulation.studies import Study, StudyResults
-from ..tables.writing import write_csv
+from ..tables.delimited import write_csv
 from ..version import __version__
 from .plots import image_of, plot
 from .wording import (

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import ConfigError
 from ..policy.inputs import Tabular
-from ..tables.groups import By
+from ..settings.groups import By
 from .designs import Design
 from .engine.tasks import OnProgress, execute
 from .plan import Delay, Plan

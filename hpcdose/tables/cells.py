@@ -1,14 +1,18 @@
-"""What one cell's text means: a name, a category, a number or nothing."""
+"""What a cell's text means: a name, a category, a number, a reading beyond a limit, or nothing."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Ints
+from ..arrays import Flags, Ints
+
+if TYPE_CHECKING:
+    import pyarrow
 
 TEXT = np.dtypes.StringDType()
 Column: TypeAlias = NDArray[np.generic]
@@ -16,7 +20,7 @@ Column: TypeAlias = NDArray[np.generic]
 # The ways to write "not known". "None" is no number either, but as a category it is an answer.
 UNKNOWNS = frozenset({"", ".", "na", "n/a", "nan", "null", "<na>", "nat"})
 BLANKS = UNKNOWNS | {"none"}
-NO, YES = ("no", "n", "false", "0"), ("yes", "y", "true", "1", "x", "lost")
+TRUTHS = dict.fromkeys(("no", "n", "false"), 0.0) | dict.fromkeys(("yes", "y", "true"), 1.0)
 
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)  # a thousand, or three decimals
@@ -26,7 +30,11 @@ _WHOLE = re.compile(r"(-?\d+)(?:[.,]0{1,2})?", re.ASCII)
 # Full-width forms, and characters of no width. NFKC would also turn 10² into 102.
 _LOOKALIKES = {0xFEE0 + code: code for code in range(0x21, 0x7F)} | dict.fromkeys([0x200B, 0x2060, 0xFEFF])
 FORMULA_SIGNS = "=+-@＝＋－＠"
-_TRUTHS = {"true": "1", "false": "0"}
+_BEYOND = re.compile(r"(?:(?P<below><=?|≤|below|less than)|(?P<above>>=?|≥|above|greater than)) ?(?P<limit>.+)")
+_LOW_LIMIT = re.compile(r"(the )?(l?lo[qd]|[dq]l|limit)")
+_HIGH_LIMIT = re.compile(r"(the )?(u?loq|ql|limit)")
+_UNDER = re.compile(r"blq|bql|bl?loq|blod|bdl|not detected|undetectable")
+_OVER = re.compile(r"alq|aql|au?loq")
 
 
 def key(name: object) -> str:
@@ -53,12 +61,7 @@ def bare(cell: str) -> str:
     """A cell without the decoration that leaves its number in no doubt."""
     folded = key(cell).replace("−", "-")
     grouped = _THOUSANDS.fullmatch(folded)
-    return folded.replace(grouped[1], "") if grouped else _TRUTHS.get(folded, folded)
-
-
-def with_point(cell: str) -> str:
-    """A cell with any decimal comma as a point."""
-    return cell if "." in cell else cell.replace(",", ".")
+    return folded.replace(grouped[1], "") if grouped else folded
 
 
 def is_number(cell: str) -> bool:
@@ -67,7 +70,19 @@ def is_number(cell: str) -> bool:
 
 def as_number(cell: str) -> float:
     """One cell's number, taking its mark as decimal, or NaN. `Table.numbers` also refuses a doubtful mark."""
-    return float(with_point(bare(cell))) if is_number(cell) else np.nan
+    return float(bare(cell).replace(",", ".")) if is_number(cell) else np.nan
+
+
+def split_limit(cell: str) -> tuple[str, int]:
+    """A reading's number, and its side: -1 for `<0.05`, 1 for `>30`, and else 0. `BLQ` states no number."""
+    folded = key(cell)
+    found = _BEYOND.fullmatch(folded)
+    limit, side = (found["limit"], 1 if found["above"] else -1) if found else (folded, 0)
+    if side <= 0 and (_UNDER.fullmatch(limit) or (side and _LOW_LIMIT.fullmatch(limit))):
+        return "", -1
+    if side >= 0 and (_OVER.fullmatch(limit) or (side and _HIGH_LIMIT.fullmatch(limit))):
+        return "", 1
+    return (limit, side) if is_number(limit) else (cell, 0)
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
@@ -80,8 +95,65 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
     return marks
 
 
-def distinct(column: Column) -> tuple[list[str], Ints]:
+class Text:
+    """A column of text that stays with Arrow, which is far quicker than NumPy at all that we do with it."""
+
+    dtype = TEXT
+
+    def __init__(self, array: "pyarrow.ChunkedArray") -> None:
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __getitem__(self, rows: Ints | Flags | slice) -> "Text":
+        if isinstance(rows, slice):
+            return Text(self._array[rows])
+        return Text(self._array.filter(rows) if rows.dtype == bool else self._array.take(rows))
+
+    @functools.cached_property
+    def cells(self) -> Column:
+        return np.array(self._array.to_numpy(), TEXT)
+
+    @functools.cached_property
+    def distinct(self) -> tuple[list[str], Ints]:
+        coded = self._array.dictionary_encode().combine_chunks()
+        return coded.dictionary.to_pylist(), coded.indices.to_numpy().astype(np.int64)
+
+    @property
+    def filled(self) -> Flags:
+        from pyarrow import compute
+
+        return np.asarray(compute.not_equal(compute.utf8_trim_whitespace(self._array), "").to_numpy(), bool)
+
+    @property
+    def is_even(self) -> bool:
+        """Whether all the cells that are not empty have one length."""
+        from pyarrow import compute
+
+        return len({*compute.unique(compute.binary_length(self._array)).to_pylist()} - {0}) <= 1
+
+    def cast(self, kind: str) -> Column | None:
+        """The column as this Arrow type, or None unless every cell is empty or plainly of that type."""
+        from pyarrow import ArrowInvalid, compute
+
+        empty = compute.equal(self._array, "")
+        cells = compute.if_else(empty, None, self._array) if compute.any(empty).as_py() else self._array
+        try:
+            cells[:100].cast(kind)  # failing is slow, so fail early
+            return np.asarray(cells.cast(kind).to_numpy())
+        except ArrowInvalid:
+            return None
+
+
+def as_array(column: Column | Text) -> Column:
+    return column.cells if isinstance(column, Text) else column
+
+
+def distinct(column: Column | Text) -> tuple[list[str], Ints]:
     """A column's different cells as text, in order of appearance, and each row's index among them."""
+    if isinstance(column, Text):
+        return column.distinct
     if column.dtype.kind in "biufM":
         cells, first, index = np.unique(column, return_index=True, return_inverse=True)
         order = np.argsort(first)
@@ -91,7 +163,7 @@ def distinct(column: Column) -> tuple[list[str], Ints]:
     return [*map(str, places)], np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
 
 
-def labels(column: Column) -> tuple[list[str], Ints]:
+def labels(column: Column | Text) -> tuple[list[str], Ints]:
     """As `distinct`, with cells matched as categories and named by their first spelling. An unknown's index is -1."""
     cells, index = distinct(column)
     keys = [*map(category_key, cells)]

@@ -1,150 +1,110 @@
-"""Dates, which are only ever needed to put rows in order."""
+"""Dates, which are only ever needed to put rows in order. One format has to read a whole column."""
 
-import contextlib
 import datetime
-import functools
+import itertools
 import re
-from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..arrays import Flags, Floats, Ints
-from .cells import BLANKS, TEXT, Column, as_number, distinct, is_number, key
+from ..arrays import Floats
+from .cells import BLANKS, Text, as_number, distinct, is_number, key
 from .table import Table
 
-_CLOCK = re.compile(r"[ t:,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?(?: utc| [a-z]{2,3}t)?$")
-_HALVES = {"am": "8:00", "morning": "8:00", "pm": "20:00", "evening": "20:00"}
 _DAY = 86_400  # seconds
-_NAMED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%b %Y")
-# The ways to read a date such as 01/02/03. One column is read in one way.
-_READINGS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
-_FIRST_SERIAL = 10_000  # a smaller number is a count of days within a study
+_CLOCK = re.compile(
+    r"(?:[ t:,]+|(?<=\d)t)(?P<hour>\d{1,2})(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?|(?= ?[ap]m))"
+    r" ?(?P<half>[ap]m)? ?(?P<zone>[a-z]{1,5})?(?: ?(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?$"
+)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b")
+_PLAIN = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%Y%m%d")
+_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y", "%d%m%Y", "%d%m%y"), ("%m %d %Y", "%m %d %y", "%m%d%Y", "%m%d%y")
+_YEAR_FIRST = ("%y %m %d", "%y%m%d")
+# The years 2000 to 2049 as a spreadsheet counts days, as digits run together, and as a computer counts seconds.
+_COUNTED = ((36_526, 54_789), (20_000_101, 20_491_231), (946_684_800, 2_524_608_000))
 
 
-def dates_in(table: Table, name: str, excused: Flags) -> Floats:
-    """Numbers that sort as a column's dates do, and NaN for blanks. Refused if the order is in doubt.
-
-    An `excused` row may hold something else, which counts as a blank.
-    """
-    readings, blank, index = _read(table, name)
-    unread = np.isnan(readings) & ~blank
-    needed = unread & (np.bincount(index[~excused], minlength=len(blank)) > 0)
-    if needed.any(axis=1).all():
-        remedy = "not a date; write dates as 2026-03-31, or rename the column if it is not the date of dosing"
-        table.refuse(name, needed[needed.sum(axis=1).argmin()][index] & ~excused, remedy)
-    misses = np.where(needed.any(axis=1), np.inf, unread.sum(axis=1))
-    first, *others = readings[misses == misses.min()]
-    for other in others:
-        if (differs := _ranks(first) != _ranks(other)).any():
-            remedy = "the rows' order depends on whether the day or the month comes first; write dates as 2026-03-31"
-            table.refuse(name, differs[index], remedy)
-    return first[index]  # type: ignore[no-any-return]
-
-
-def _ranks(dates: Floats) -> Ints:
-    return np.where(np.isnan(dates), -1, np.unique(dates, return_inverse=True)[1])
-
-
-def whole_days(dates: Floats) -> Floats:
-    """The dates, without the times of any day on which one has none: it may have been given at any hour."""
-    days = np.floor(dates)
-    return np.where(np.isin(days, dates[days == dates]), days, dates) if (days < dates).any() else dates
-
-
-def times_of_day(table: Table, name: str) -> Floats:
-    """The seconds since midnight in cells such as 20:00, 8 pm or PM. Other cells are NaN."""
-    cells, index = distinct(table.column(name))
-    texts = (re.sub(r"^(\d+) ?(?=[ap]m$)", r"\1:00", _HALVES.get(text, text)) for text in map(key, cells))
-    return np.array([_time(clock) if (clock := _CLOCK.search(f" {text}")) else np.nan for text in texts])[index]
-
-
-def date_readings(table: Table, name: str) -> Floats:
-    """Numbers that sort as the dates do, under each reading that makes the most cells dates. Other cells are NaN."""
-    readings, _, index = _read(table, name)
-    unread = np.isnan(readings).sum(axis=1)
-    return np.take(readings[unread == unread.min()], index, axis=1)
-
-
-def holds_dates(table: Table, name: str, *, serials: bool) -> bool:
-    """Whether a column's cells are mostly dates. With `serials`, a spreadsheet's or a clock's count is one."""
-    column = table.column(name)
-    if column.dtype.kind in "biuf":
-        return serials and bool(_FIRST_SERIAL <= np.nanmin(column.astype(np.float64), initial=np.inf) < np.inf)
-    filled = column[column != ""] if column.dtype.kind in "TU" else column
-    cells = [cell for cell in distinct(filled[:: len(filled) // 50 + 1])[0] if key(cell) not in BLANKS]
-    dates = sum(
-        serials and as_number(cell) >= _FIRST_SERIAL if is_number(cell) else not np.isnan(_seconds(cell, _day)).all()
-        for cell in cells
-    )
-    return 2 * dates >= len(cells) > 0
-
-
-def _read(table: Table, name: str) -> tuple[Floats, Flags, Ints]:
-    """The column's different cells in days under each reading, which are blank, and each row's index among them."""
-    column = _if_iso(table.column(name))
-    if column.dtype.kind in "mM":
-        moments, index = np.unique(column, return_inverse=True)
-        ticks = moments.astype(f"{column.dtype.kind}8[us]").astype(np.int64)
-        return np.where(np.isnat(moments), np.nan, ticks / (1e6 * _DAY))[None], np.isnat(moments), index
+def date_readings(table: Table, name: str, day_first: bool | None) -> list[Floats]:
+    """The column in days, with NaN for blanks, under each format that reads all of it. Refused if none does."""
+    column = table._stored(name)
+    iso = column.cast("timestamp[us]") if isinstance(column, Text) and column.is_even else column
+    if isinstance(iso, np.ndarray) and iso.dtype.kind in "mM":
+        return [np.where(np.isnat(iso), np.nan, iso.astype(f"{iso.dtype.kind}8[us]").astype(np.int64) / (1e6 * _DAY))]
     cells, index = distinct(column)
-    blank = np.array([key(cell) in BLANKS for cell in cells], dtype=bool)
-    if all(skip or is_number(cell) for cell, skip in zip(cells, blank, strict=True)):
-        days = table.numbers(name, may_be_blank=True)
-        # Counts of days or seconds, but not 31032026, or 31.3 for the end of March.
-        if not (((days >= 1e5) & (days < 1e8)) | ((days < 1000) & (days % 1 > 0))).any():
-            return days[None], np.isnan(days), np.arange(len(days))
-        cells = [cell.removesuffix(".0") for cell in cells]
+    days, seconds, zones = zip(*map(_split, cells), strict=True) if cells else ((), (), ())
+    first_zone = next((zone for zone in zones if zone is not None), None)
+    if any(other := [zone not in (None, first_zone) for zone in zones]):
+        remedy = "the time zone is not that of the rows before; give every time in one zone, or with its offset"
+        table.refuse(name, np.array(other)[index], remedy)
 
-    day = functools.cache(_day)
-    return np.array([_seconds(cell, day) for cell in cells]).T / _DAY, blank, index
-
-
-def _if_iso(column: Column) -> Column:
-    """The column as NumPy's dates, if that is quick and safe: all are blank or as in 2026-03-31 14:30, or in UTC."""
-    if column.dtype.kind in "TUO":
-        texts = np.strings.rstrip(column.astype(TEXT), " UTC")
-        plain = (np.strings.find(texts, "-") == 4) & (np.strings.rfind(texts, "-") == 7)
-        if (plain | (texts == "")).all() and _are_unzoned(texts):
-            with contextlib.suppress(ValueError):
-                return texts.astype("datetime64[us]")
-    return column
-
-
-def _are_unzoned(texts: NDArray[np.str_]) -> bool:
-    """NumPy takes whatever follows a time for a zone, and only warns. Warning filters are the host's, not ours."""
-    timed = texts[np.strings.str_len(texts) > len("2026-03-31")]
-    clocks = np.strings.lstrip(timed, "0123456789-")  # such as " 14:30" or "T14:30:05.5"
-    lengths, rest = np.strings.str_len(clocks), np.strings.strip(np.strings.lstrip(clocks, " T"), "0123456789:.")
-    last_colon = np.select([lengths == 3, lengths == 6], [-1, 3], 6)
-    fits = np.isin(lengths, [3, 6, 9, *range(11, 17)]) & (np.strings.rfind(clocks, ":") == last_colon)
-    return bool((fits & (rest == "")).all())
+    # A date without its time may be at any hour, so it ties with all the others of that day.
+    untimed = {day for day, zone in zip(days, zones, strict=True) if zone is None}
+    times = np.array([0.0 if day in untimed else time for day, time in zip(days, seconds, strict=True)])
+    formats = _PLAIN + {True: _DAY_FIRST, False: _MONTH_FIRST, None: _DAY_FIRST + _MONTH_FIRST}[day_first]
+    if day_first is None and not any(re.search(r"\d[/.]\d+[/.]", cell) for cell in cells):  # 26-03-31, not 26/03/31
+        formats += _YEAR_FIRST
+    spellings = [*dict.fromkeys(day for day in days if day is not None)]
+    readings = []
+    for form in formats:
+        if not any(np.isnan(_midnight(day, form)) for day in spellings):
+            midnights = {None: np.nan} | {day: _midnight(day, form) for day in spellings}
+            readings.append((np.array([midnights[day] for day in days]) + times)[index] / _DAY)
+    if not readings:
+        best = max(formats, key=lambda form: sum(not np.isnan(_midnight(day, form)) for day in spellings[:200]))
+        unread = {day for day in spellings if np.isnan(_midnight(day, best))}
+        remedy = (
+            "not a date in the format of the others. One format must read the whole column, with every day, month "
+            "and year. Check that no spreadsheet has swapped day and month, and write all the dates as 2026-03-31"
+        )
+        stated = "" if day_first is None else ", or correct day_first in the design"
+        table.refuse(name, np.array([day in unread for day in days])[index], remedy + stated)
+    return readings
 
 
-def _seconds(cell: str, day: Callable[[str], list[float]]) -> list[float]:
-    """A moment under each reading, and NaN where it is none."""
-    with contextlib.suppress(ValueError):
-        moment = datetime.datetime.fromisoformat(cell.strip())
-        return [moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()] * len(_READINGS)
-    text, time = key(cell), 0.0
+def sample_of(table: Table, name: str) -> list[str]:
+    """A few of a column's different cells, without blanks."""
+    column = table._stored(name)
+    for part in (column[:1000], column):
+        if sample := [*itertools.islice((cell for cell in distinct(part)[0] if key(cell) not in BLANKS), 20)]:
+            break
+    return sample
+
+
+def holds_dates(table: Table, name: str) -> bool:
+    """Whether a column's cells are mostly dates, however well or badly they are written."""
+    sample = sample_of(table, name)
+    return table._stored(name).dtype.kind == "M" or 2 * sum(map(_is_date, sample)) >= len(sample) > 0
+
+
+def _is_date(cell: str) -> bool:
+    if is_number(cell):
+        return any(low <= as_number(cell) <= high for low, high in _COUNTED)
+    day = _split(cell)[0] or ""
+    return " " in day and any(not np.isnan(_midnight(day, form)) for form in _PLAIN + _DAY_FIRST + _MONTH_FIRST)
+
+
+def _split(cell: str) -> tuple[str | None, float, str | None]:
+    """A date's words, or None for a blank; the seconds since its midnight; and its zone, or None if it has no time."""
+    text, seconds, zone = key(cell), 0.0, None
+    if text in BLANKS:
+        return None, seconds, zone
     if clock := _CLOCK.search(text):
-        text, time = text[: clock.start()], _time(clock)
-    return [midnight + time for midnight in day(text)]
+        hour = int(clock["hour"]) % 12 + 12 * (clock["half"] == "pm") if clock["half"] else int(clock["hour"])
+        offset = 3600 * int(clock["hours"] or 0) + 60 * int(clock["minutes"] or 0)
+        seconds = 3600 * hour + 60 * int(clock["minute"] or 0) + float(clock["second"] or 0)
+        seconds += offset if clock["sign"] == "-" else -offset
+        # A name such as CST stands for several offsets, so it can be compared only with itself.
+        zone = "utc" if clock["sign"] or clock["zone"] in ("z", "utc", "gmt") else clock["zone"] or ""
+        text = text[: clock.start()]
+    if re.fullmatch(r"\d{5,8}(\.0)?", text):  # as a number, 01022026 has lost its zero
+        text = (digits := text.removesuffix(".0")).zfill(len(digits) + len(digits) % 2)
+    words = re.findall(r"\d+|[a-z]+|[?*]", _WEEKDAY.sub("", text))
+    return " ".join(word if word.isdigit() else word[:3] for word in words), seconds, zone
 
 
-def _time(clock: re.Match[str]) -> float:
-    hour = int(clock[1]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[1])
-    return 3600 * hour + 60 * int(clock[2]) + float(clock[3] or 0)
-
-
-def _day(text: str) -> list[float]:
-    words = " ".join(re.findall(r"\d+|[a-z]{3,}", re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", "", text)))
-
-    def midnight(formats: tuple[str, ...]) -> float:
-        for form in formats:
-            with contextlib.suppress(ValueError):
-                return datetime.datetime.strptime(words, form).replace(tzinfo=datetime.UTC).timestamp()
+def _midnight(day: str, form: str) -> float:
+    if " " not in form and len(day) != len(form) + 2 * ("%Y" in form):  # strptime would read 202613 as 3 January
         return np.nan
-
-    # Years come first with two digits only between hyphens.
-    return [midnight(_NAMED + forms) if "-" in text or forms[0][1] != "y" else np.nan for forms in _READINGS]
+    try:
+        return datetime.datetime.strptime(day, form).replace(tzinfo=datetime.UTC).timestamp()
+    except ValueError:
+        return np.nan

@@ -7,7 +7,7 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Self
 from xml.etree.ElementTree import Element
@@ -17,13 +17,13 @@ import numpy as np
 
 from ..errors import DosingError, TableError, shown, suggestion
 from ..extras import needs
-from ..files import check_size
-from .cells import is_number, key
-from .layout import ROWS_SEARCHED, check_extent, find_header
+from ..files import check_size, reading
+from .cells import Column, is_number, key
+from .delimited import ROWS_SEARCHED, check_extent, find_header
 from .table import Table
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-LARGEST_UNZIPPED = 2**30
+LARGEST_WORKBOOK, LARGEST_UNZIPPED = 2**29, 2**30
 # Stands for a formula whose result the workbook does not hold, and is refused wherever it is used.
 _UNCALCULATED = "#UNCALCULATED"
 _UNIT = re.compile(r"[(\[].*")
@@ -40,9 +40,7 @@ class _Sheet:
     hidden_columns: set[int] = attrs.field(factory=set)
 
     def put(self, row: int, column: int, cell: object) -> None:
-        if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
-            cell = str(cell).removesuffix(" 00:00:00")
-        elif type(cell) is float and cell.is_integer() and abs(cell) < 1e15:
+        if type(cell) is float and cell.is_integer() and abs(cell) < 1e15:
             cell = int(cell)
         if cell is not None and (not isinstance(cell, str) or cell.strip()):
             self.rows.setdefault(row, {})[column] = cell
@@ -72,16 +70,11 @@ class _Padded(float):
         return str, (self.shown,)
 
 
-# Whether each sheet is visible, and a call that reads one: all of it, or so many rows.
-_Book = tuple[dict[str, bool], Callable[[str, int | None], _Sheet]]
-
-
 def read_workbook(file: Path, wanted: set[str], name: str | None) -> Table:
     """The table in the named sheet, or else in the one visible sheet that has the `wanted` columns."""
-    if zipfile.is_zipfile(file):
-        with _damage_refused(file), zipfile.ZipFile(file) as archive:
-            check_size(file, sum(part.file_size for part in archive.infolist()), LARGEST_UNZIPPED)
-    with _damage_refused(file), (_xlsx if file.suffix.lower() in WORKBOOKS[:2] else _other)(file) as (visible, read):
+    if file.suffix.lower() not in WORKBOOKS[:2]:
+        raise TableError(f"the rows and columns that {file} hides cannot be told from the rest; save it as .xlsx")
+    with reading(file, LARGEST_WORKBOOK), _damage_refused(file), _opened(file) as (visible, read):
         if name is None:
             name = _choose(file, {n: read(n, ROWS_SEARCHED) for n in visible if visible[n]}, wanted)
         elif name not in visible:
@@ -132,7 +125,7 @@ def _table(sheet: _Sheet, wanted: set[str], origin: str) -> Table:
     check_extent(len(body), len(names), origin)
     return Table(
         names=tuple(names.values()),
-        cells=tuple(np.array([row.get(column, "") for row in body.values()], dtype=object) for column in names),
+        columns=tuple(_column([row.get(column, "") for row in body.values()]) for column in names),
         rows=np.array(list(body), dtype=np.int64),
         origin=origin,
         hidden_rows=tuple(sorted(sheet.hidden_rows & body.keys())),
@@ -140,8 +133,18 @@ def _table(sheet: _Sheet, wanted: set[str], origin: str) -> Table:
     )
 
 
+def _column(cells: list[object]) -> Column:
+    """Dates become text. A workbook gives each a time, which is left out if all are midnight."""
+    midnight = (
+        "" if any(isinstance(c, datetime.datetime) and c.time() != datetime.time() for c in cells) else " 00:00:00"
+    )
+    dates = datetime.date | datetime.time | datetime.timedelta
+    return np.array([str(cell).removesuffix(midnight) if isinstance(cell, dates) else cell for cell in cells], object)
+
+
 @contextlib.contextmanager
-def _xlsx(file: Path) -> Iterator[_Book]:
+def _opened(file: Path) -> Iterator[tuple[dict[str, bool], Callable[[str, int | None], _Sheet]]]:
+    """Whether each sheet is visible, and a call that reads one: all of it, or so many rows."""
     with needs("excel"):
         import openpyxl
         from openpyxl.cell.read_only import ReadOnlyCell
@@ -151,6 +154,7 @@ def _xlsx(file: Path) -> Iterator[_Book]:
         from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
     with zipfile.ZipFile(file) as archive:
+        check_size(file, sum(part.file_size for part in archive.infolist()), LARGEST_UNZIPPED)
         # A program that cannot calculate stores 0 for each formula, and asks the spreadsheet to calculate on opening.
         settings = b"".join(archive.read(part) for part in archive.namelist() if part.endswith("/workbook.xml"))
         unopened = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
@@ -191,31 +195,3 @@ def _xlsx(file: Path) -> Iterator[_Book]:
 
 def _is_hidden(form: Mapping[str, str], size: str) -> bool:
     return key(form.get("hidden")) in ("1", "true") or float(form.get(size, 1)) == 0
-
-
-@contextlib.contextmanager
-def _other(file: Path) -> Iterator[_Book]:
-    """The older and the open formats, whose reader does not tell of hidden rows or columns."""
-    with needs("excel"):
-        from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
-
-    is_open_format = file.suffix.lower() == ".ods"
-    if is_open_format:  # nor of this format's merged cells
-        with zipfile.ZipFile(file) as archive:
-            if re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")):
-                raise TableError(f"{file} has cells merged across rows; save it as .xlsx, or unmerge and fill them")
-
-    def read(name: str, count: int | None) -> _Sheet:
-        source, sheet = book.get_sheet_by_name(name, load_merged_cells=not is_open_format), _Sheet()
-        if source.end:
-            check_extent(source.end[0] + 1, 10 * (source.end[1] + 1), str(file))  # every empty cell is an object here
-        rows: Sequence[Sequence[object]] = source.to_python(skip_empty_area=False, nrows=count, preserve_errors=True)
-        for number, cells in enumerate(rows, 1):
-            for column, cell in enumerate(cells, 1):
-                sheet.put(number, column, cell.value if isinstance(cell, CellError) else cell)
-        if not is_open_format:
-            sheet.merged = [(left + 1, top + 1, bottom + 1) for (top, left), (bottom, _) in source.merged_cell_ranges]
-        return sheet
-
-    with CalamineWorkbook.from_path(file) as book:
-        yield {sheet.name: sheet.visible == SheetVisibleEnum.Visible for sheet in book.sheets_metadata}, read

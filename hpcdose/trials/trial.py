@@ -2,12 +2,15 @@
 
 import math
 import secrets
+import threading
 from collections.abc import Callable
+from typing import cast
 
+import attrs
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..errors import ContextError, LimitError, OutcomeError, refusal, shown
+from ..errors import ContextError, LimitError, OutcomeError, TableError, refusal, shown
 from ..kernels.codes import Reason, Status
 from ..kernels.guards import is_placebo
 from ..kernels.ledger import PENDING, UNNAMED
@@ -15,22 +18,66 @@ from ..kernels.rule import PRINTING_ERROR, rule_of
 from ..policy.calls import ARRAY, FLOAT64, PACKED, refusal_of
 from ..policy.causes import cause_of
 from ..policy.config import Config, fresh_buffer
-from ..policy.decision import decision_of
+from ..policy.decision import Decision, decision_of
 from ..policy.inputs import Context, Tabular, check_length, draws_from, parse_number, parse_raw
 from ..policy.state import State, settled
 from ..settings.checks import Normals, Real, one_of
-from ..tables.table import MOST_ROWS, Table
-from .book import Book
-from .record import read_record
-from .register import Register
-from .resuming import replay_record
-from .visit import PatientId, Visit, visit_of
+from ..tables.cells import UNKNOWNS, key
+from ..tables.delimited import MOST_ROWS
+from ..tables.table import Table
+from .buffers import LedgerBuffers
+from .record.ids import NEEDS_ID, PatientId, id_text, unexpected_return
+from .record.read import not_used, read_record, who_is_who
+from .record.write import Recorder
 
 _NAN, _RECORDED = math.nan, Reason.RECORDED
 
 
+@attrs.frozen(init=False, weakref_slot=False, getstate_setstate=False)
+class Visit:
+    """A decision that a `Trial` made. Hand it back with its outcome.
+
+    Attributes:
+        dose: The dose to give.
+        decision: The same dose, with its bounds and its reason.
+        number: Its place in the dosing order, from 1. The record calls it `sequence`.
+        patient: Who it is about, if they were named.
+    """
+
+    dose: float
+    decision: Decision
+    number: int
+    patient: PatientId | None
+    _trial: int = attrs.field(repr=False)
+
+    def __init__(self) -> None:
+        raise TypeError("get a Visit from Trial.decide, or from Trial.pending")
+
+    def __reduce__(self) -> tuple[Callable[..., "Visit"], tuple[object, ...]]:
+        return visit_of, (self.decision, self.number, self.patient, self._trial)
+
+
+class _Draft:
+    """A mutable twin of `Visit`, for the same reason as `Decision`'s."""
+
+    __slots__ = ("_trial", "decision", "dose", "number", "patient")
+    dose: float
+    decision: Decision
+    number: int
+    patient: PatientId | None
+    _trial: int
+
+
+def visit_of(decision: Decision, number: int, patient: PatientId | None, trial: int) -> Visit:
+    draft = _Draft()
+    draft.dose, draft.decision, draft.number = decision.dose, decision, number
+    draft.patient, draft._trial = patient, trial
+    draft.__class__ = Visit  # type: ignore[assignment]
+    return draft  # type: ignore[return-value]
+
+
 class Trial:
-    """Doses patients, and takes their results whenever they arrive. It is mutable, and belongs to one thread.
+    """Doses patients, and takes their results whenever they arrive. It is mutable. Threads take turns with it.
 
     The model learns in dosing order, as the guarantee needs. The brake, the overdose levels and the
     check for impossible outcomes see each result the moment that it is reported.
@@ -53,8 +100,8 @@ class Trial:
 
     def __init__(self, config: Config, record: Tabular | None = None, *, seed: int = 0) -> None:
         self._config, self._kit = one_of(config, "config", Config), config._kit
-        self._book, self._register = Book(config, fresh_buffer(config), keeps=True), Register(config)
-        self._doors, self._normals = self._book.doors, Normals(seed)
+        self._ledger, self._recorder = LedgerBuffers(config, fresh_buffer(config), keeps=True), Recorder(config)
+        self._kernels, self._normals = self._ledger.kernels, Normals(seed)
         self._is_random, self._needs_efficacy = config.model.is_random, config.guarantee.needs_efficacy
         self._takes_arrays = self._kit.takes_any_array and self._kit.encoding.is_onto
         self._room = 0  # visits that are sure to fit
@@ -62,9 +109,11 @@ class Trial:
         self._waiting: dict[int, Visit | None] = {}
         # A visit carries its trial's mark. A copy has a new one, and honours the old for the visits that it inherits.
         self._mark, self._inherited = secrets.randbits(60), dict[int, int]()
+        self._lock, self._checked_names = threading.RLock(), dict[str, int]()
         if record is not None:
-            replay_record(self._book, self._register, self._register.with_ids(read_record(record, config)))
-            self._waiting = dict.fromkeys((np.flatnonzero(self._book.entries["stage"] == PENDING) + 1).tolist())
+            self._recorder.begin_with(so_far := read_record(record, config))
+            self._ledger.play_back(config, so_far)
+            self._waiting = dict.fromkeys((np.flatnonzero(self._ledger.entries["stage"] == PENDING) + 1).tolist())
 
     @property
     def config(self) -> Config:
@@ -74,19 +123,22 @@ class Trial:
     @property
     def state(self) -> State:
         """What has been learnt, as an immutable copy. It knows nothing of any one patient."""
-        return settled(self._config, self._book.buffer.copy())
+        with self._lock:
+            return settled(self._config, self._ledger.buffer.copy())
 
     @property
     def pending(self) -> tuple[Visit, ...]:
         """The visits that wait for an outcome, oldest first. Learning stops at the first, until it is closed."""
-        stages = self._book.entries["stage"]
-        numbers = [number for number in self._waiting if number <= len(stages) and stages[number - 1] == PENDING]
-        return tuple(self._waiting[number] or self._recorded(number) for number in numbers)
+        with self._lock:
+            stages = self._ledger.entries["stage"]
+            numbers = [number for number in self._waiting if number <= len(stages) and stages[number - 1] == PENDING]
+            return tuple(self._waiting[number] or self._recorded(number) for number in numbers)
 
     @property
     def record(self) -> Table:
         """Every visit so far, for `recommend`, `audit` and `Trial(config, record)`. Its `save` writes a CSV file."""
-        return self._register.write(self._book)
+        with self._lock:
+            return self._recorder.table(self._ledger.entries)
 
     def decide(
         self, context: Context, patient: PatientId | None = None, *, rng: np.random.Generator | None = None
@@ -95,47 +147,50 @@ class Trial:
 
         Args:
             context: The patient's covariates: a list or array, or a named row if the config names them.
-            patient: Who they are, if they may come back. By default, a named row's id, which can
-                repeat only if it is the column `Config.patient`. There, `"unnamed"` stands in for a blank.
+            patient: Who they are, if they may come back. By default, a named row's cell under `Config.patient`,
+                where `"unnamed"` stands for someone who will not return.
             rng: A generator for Thompson sampling, in place of the trial's own draws.
         """
-        kit, register, book = self._kit, self._register, self._book
-        if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and self._takes_arrays:
-            raw = x = context
-        else:
-            raw = self._parse(context)
-            x = kit.encoding.rescaled(raw)
-            if patient is None and not isinstance(context, list):
-                patient = register.identify(context, book.has_come)
-        row, draw = book.clock.count, _NAN
-        if rng is not None:
-            draw = rng.standard_normal() if draws_from(self._config, rng) else _NAN
-        elif self._is_random:
-            draw = self._normals.at(row)
-        if self._room <= 0 or kit.growing is not None or not row:
-            x = self._make_room(x)
-        seat = UNNAMED
-        if patient is not None:
-            seat = register.seats.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
-            if seat == UNNAMED:
-                book.seat(len(register.ids) + 1)
-                seat = register.seat(patient)
+        try:
+            self._lock.acquire()  # `with` would add a tenth to the round
+            kit, recorder, ledger = self._kit, self._recorder, self._ledger
+            if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and self._takes_arrays:
+                raw = x = context
+            else:
+                raw = self._parse(context)
+                x = kit.encoding.rescaled(raw)
+                if patient is None and not isinstance(context, list):
+                    patient = self._identify(context)
+            row, draw = ledger.clock.count, _NAN
+            if rng is not None:
+                draw = rng.standard_normal() if draws_from(self._config, rng) else _NAN
+            elif self._is_random:
+                draw = self._normals.at(row)
+            if self._room <= 0 or kit.growing is not None or not row:
+                x = self._make_room(x)
+            who = UNNAMED
+            if patient is not None:
+                who = recorder.ids.numbers.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
+                if who == UNNAMED or self._config.patient is False:
+                    who = self._number(patient)
 
-        self._room, self._waiting[row + 1] = self._room - 1, None
-        register.contexts[row * register.row_size :] = raw.tobytes()
-        status, dose, safe, efficacy, toxicity, reason, cause = self._doors.admit(book.arrays, x, draw, seat)
-        if status:
-            if seat != UNNAMED and seat == len(register.ids) - 1 and seat not in book.entries["patient"]:
-                register.unseat()
-            raise refusal_of(status, self._config, context)
-        words = cause_of(self._config, book.buffer, cause, x, context) if cause else ""
-        visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), row + 1, patient, self._mark)
-        if dose:
-            self._waiting[row + 1] = visit
-        else:
-            self._doors.settle(book.arrays, row, 0.0, 0.0, 0.0, True, False, False)
-            del self._waiting[row + 1]
-        return visit
+            self._room, self._waiting[row + 1] = self._room - 1, None
+            recorder.contexts[row * recorder.row_size :] = raw.tobytes()
+            status, dose, safe, efficacy, toxicity, reason, cause = self._kernels.admit(ledger.arrays, x, draw, who)
+            if status:
+                if who != UNNAMED and who == len(recorder.ids) - 1 and not ledger.has_come(who):
+                    recorder.ids.forget_latest()
+                raise refusal_of(status, self._config, context)
+            words = cause_of(self._config, ledger.buffer, cause, x, context) if cause else ""
+            visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), row + 1, patient, self._mark)
+            if dose:
+                self._waiting[row + 1] = visit
+            else:
+                self._kernels.settle(ledger.arrays, row, 0.0, 0.0, 0.0, True, False, False)
+                del self._waiting[row + 1]
+            return visit
+        finally:
+            self._lock.release()
 
     def report(self, visit: Visit, *, toxicity: Real, efficacy: Real | None = None, dose: Real | None = None) -> None:
         """Give a visit's outcome, once, whenever it arrives. If this raises, nothing has changed.
@@ -146,31 +201,39 @@ class Trial:
             efficacy: The benefit. Only `Calibrated` can do without it.
             dose: The dose that was really given, if it was another. One above the dose decided is an override.
         """
-        if type(visit) is not Visit or visit._trial != self._mark:
-            self._check_ours(visit)
-        if not isinstance(toxicity, float):
-            toxicity = parse_number(toxicity, "toxicity")
-        measured = efficacy is not None
-        if not isinstance(efficacy, float):
-            efficacy = parse_number(efficacy, "efficacy") if measured else 0.0
-        number, own = visit.number, True
-        if is_recorded := visit.decision.reason is _RECORDED:
-            own = bool(self._book.entries["own"][number - 1])
-        if dose is None:
-            dose = visit.dose
-        else:
-            dose = parse_number(dose, "dose")
-            own = own and dose <= visit.dose * (1 + PRINTING_ERROR)
+        try:
+            self._lock.acquire()
+            if type(visit) is not Visit or visit._trial != self._mark:
+                self._check_ours(visit)
+            if not isinstance(toxicity, float):
+                toxicity = parse_number(toxicity, "toxicity")
+            measured = efficacy is not None
+            if not isinstance(efficacy, float):
+                efficacy = parse_number(efficacy, "efficacy") if measured else 0.0
+            number, own = visit.number, True
+            if is_recorded := visit.decision.reason is _RECORDED:
+                own = bool(self._ledger.entries["own"][number - 1])
+            if dose is None:
+                dose = visit.dose
+            else:
+                dose = parse_number(dose, "dose")
+                own = own and dose <= visit.dose * (1 + PRINTING_ERROR)
+                if dose != visit.dose:
+                    self._recorder.replaced_doses.add(visit.dose)
 
-        if self._needs_efficacy and dose and not measured:
-            status = Status.EFFICACY_MISSING.value
-        elif visit.dose or is_recorded:
-            status = self._doors.settle(self._book.arrays, number - 1, dose, efficacy, toxicity, own, measured, False)
-        else:
-            status = self._report_undosed(visit, dose, efficacy, toxicity, measured)
-        if status:
-            raise refusal_of(status, self._config, None, (dose, efficacy, toxicity))
-        self._waiting.pop(number, None)
+            if self._needs_efficacy and dose and not measured:
+                status = Status.EFFICACY_MISSING.value
+            elif visit.dose or is_recorded:
+                status = self._kernels.settle(
+                    self._ledger.arrays, number - 1, dose, efficacy, toxicity, own, measured, False
+                )
+            else:
+                status = self._report_undosed(visit, dose, efficacy, toxicity, measured)
+            if status:
+                raise refusal_of(status, self._config, None, (dose, efficacy, toxicity))
+            self._waiting.pop(number, None)
+        finally:
+            self._lock.release()
 
     def lose(self, visit: Visit) -> None:
         """Say that a visit's outcome will never come, so that learning can move past it.
@@ -178,26 +241,29 @@ class Trial:
         Args:
             visit: What `decide` returned, or one of `pending`.
         """
-        self._check_ours(visit)
-        if visit.dose or visit.decision.reason is _RECORDED:
-            status = self._doors.settle(self._book.arrays, visit.number - 1, visit.dose, 0.0, _NAN, True, False, True)
-        else:
-            status = self._report_undosed(visit, 0.0, 0.0, 0.0, False)
-        if status:
-            raise refusal(status)
-        self._waiting.pop(visit.number, None)
+        with self._lock:
+            self._check_ours(visit)
+            if visit.dose or visit.decision.reason is _RECORDED:
+                status = self._kernels.settle(
+                    self._ledger.arrays, visit.number - 1, visit.dose, 0.0, _NAN, True, False, True
+                )
+            else:
+                status = self._report_undosed(visit, 0.0, 0.0, 0.0, False)
+            if status:
+                raise refusal(status)
+            self._waiting.pop(visit.number, None)
 
     def __repr__(self) -> str:
-        return (
-            f"Trial({type(self._config.model).__name__}, visits={self._book.clock.count}, pending={len(self.pending)})"
-        )
+        model = type(self._config.model).__name__
+        return f"Trial({model}, visits={self._ledger.clock.count}, pending={len(self.pending)})"
 
     def __reduce__(self) -> tuple[Callable[..., "Trial"], tuple[object, ...]]:
-        inherited, answered = (
-            self._inherited | {self._mark: self._book.clock.count},
-            self._book.entries["answered"].copy(),
-        )
-        return _copy, (self._config, self.record, self._normals.seed, self.pending, answered, inherited)
+        with self._lock:
+            inherited, answered = (
+                self._inherited | {self._mark: self._ledger.clock.count},
+                self._ledger.entries["answered"].copy(),
+            )
+            return _copy, (self._config, self.record, self._normals.seed, self.pending, answered, inherited)
 
     def _parse(self, context: Context) -> Floats:
         raw, encoding = parse_raw(self._config, context, True), self._kit.encoding
@@ -206,25 +272,66 @@ class Trial:
                 "the context's intercept or categories are not as the config encodes them; pass a named row"
             )
         if encoding.labels:
-            self._register.note_labels(raw, context)
+            self._recorder.note_labels(raw, context)
         return raw
+
+    def _identify(self, context: Context) -> PatientId | None:
+        """Who a named row is about, by the rules for a record's rows."""
+        config, recorder = self._config, self._recorder
+        places, cells = self._kit.encoding.named_cells(context)
+        if config.patient:
+            if places and key(config.patient) not in places:
+                raise ContextError(f"the context has no {shown(config.patient)}; add it, or pass patient=")
+            name = key(config.patient)
+        else:
+            name = key(recorder.id_column) if recorder.ids and key(recorder.id_column) in places else "id"
+            if config.patient is None and places is not self._checked_names:
+                if unused := not_used(places, config, name, "date", config.order):
+                    raise who_is_who("the context", ", ".join(map(shown, unused[:10])))
+                self._checked_names = places
+            if name not in places or not not_used([name], config):
+                return None
+        if not places:
+            return None
+        cell = cells[places[name]]
+        patient = cell if type(cell) in (str, int) else id_text(cell)
+        if cell is None or key(cell) in UNKNOWNS:
+            if config.patient:
+                raise ContextError(f"the context's {shown(config.patient)} is {shown(cell)}: {NEEDS_ID}")
+            return None
+        if config.patient is False:  # the id says nothing about the dose, but the record keeps it
+            recorder.as_written.setdefault(name, {})[self._ledger.clock.count] = str(patient)
+            return None
+        if config.patient is None and id_text(patient) in recorder.ids.numbers:
+            raise TableError(f"the context's {shown(name)} is {shown(cell)}: {unexpected_return(name)}")
+        if config.patient is None and not recorder.ids:
+            recorder.id_column = name
+        return cast(PatientId, patient)
+
+    def _number(self, patient: PatientId) -> int:
+        ids = self._recorder.ids
+        self._ledger.make_room_for_patients(len(ids) + 1)
+        who = ids.add(patient)
+        if self._config.patient is False and who != UNNAMED and self._ledger.has_come(who):
+            raise ContextError(f"patient {shown(patient)} has come back; remove patient = false from the design")
+        return who
 
     def _make_room(self, x: Floats) -> Floats:
         """Returns the kernel's x."""
-        book, register, growing = self._book, self._register, self._kit.growing
-        if book.clock.count >= MOST_ROWS:
+        ledger, recorder, growing = self._ledger, self._recorder, self._kit.growing
+        if ledger.clock.count >= MOST_ROWS:
             raise LimitError(f"a trial holds {MOST_ROWS:,} visits at most; start another, or use decide and update")
         check_length(self._config, len(x))
-        if book.clock.count == 0:
-            register.row_size = x.nbytes
-        elif x.nbytes != register.row_size:
-            raise refusal(Status.CONTEXT_LENGTH, f"got {len(x)} values after {register.row_size // x.itemsize}")
+        if ledger.clock.count == 0:
+            recorder.row_size = x.nbytes
+        elif x.nbytes != recorder.row_size:
+            raise refusal(Status.CONTEXT_LENGTH, f"got {len(x)} values after {recorder.row_size // x.itemsize}")
         if growing is not None:
-            held = book.buffer if book.clock.count else fresh_buffer(self._config)
-            buffer, (x,) = growing.prepare(held, x[None], book.clock.count - book.clock.head + 1)
-            book.adopt(buffer)
-        if self._room <= 0 or book.clock.count == 0:
-            self._room = min(book.make_room(1 + 1024 // (len(x) + 1), len(x)), MOST_ROWS - book.clock.count)
+            held = ledger.buffer if ledger.clock.count else fresh_buffer(self._config)
+            buffer, (x,) = growing.prepare(held, x[None], ledger.clock.count - ledger.clock.head + 1)
+            ledger.adopt(buffer)
+        if self._room <= 0 or ledger.clock.count == 0:
+            self._room = min(ledger.make_room(1 + 1024 // (len(x) + 1), len(x)), MOST_ROWS - ledger.clock.count)
         return x
 
     def _check_ours(self, visit: Visit) -> None:
@@ -235,24 +342,24 @@ class Trial:
 
     def _report_undosed(self, visit: Visit, dose: float, efficacy: float, toxicity: float, measured: bool) -> int:
         """The decision to give nothing has already counted. A dose given in spite of it is a row of its own."""
-        book, register, row = self._book, self._register, visit.number - 1
-        entry = book.entries[row]
+        ledger, recorder, row = self._ledger, self._recorder, visit.number - 1
+        entry = ledger.entries[row]
         if entry["answered"]:
             return Status.SETTLED
         if dose == 0:
-            if not is_placebo(rule_of(book.buffer), efficacy, toxicity):
+            if not is_placebo(rule_of(ledger.buffer), efficacy, toxicity):
                 return Status.OUTCOME_WITHOUT_DOSE if math.isfinite(efficacy + toxicity) else Status.OUTCOME_VALUE
             entry["efficacy"], entry["toxicity"], entry["answered"] = efficacy, toxicity, True
             return Status.OK
-        raw = register.contexts[row * register.row_size : (row + 1) * register.row_size]
+        raw = recorder.contexts[row * recorder.row_size : (row + 1) * recorder.row_size]
         x = self._make_room(self._kit.encoding.rescaled(np.frombuffer(raw)))
         self._room -= 1
-        register.contexts[book.clock.count * register.row_size :] = raw
-        return self._doors.override(book.arrays, x, row, dose, efficacy, toxicity, measured)
+        recorder.contexts[ledger.clock.count * recorder.row_size :] = raw
+        return self._kernels.override(ledger.arrays, x, row, dose, efficacy, toxicity, measured)
 
     def _recorded(self, number: int) -> Visit:
-        dose, seat = self._book.entries[["dose", "patient"]].item(number - 1)
-        patient = None if seat == UNNAMED else self._register.ids[seat]
+        dose, who = self._ledger.entries[["dose", "patient"]].item(number - 1)
+        patient = None if who == UNNAMED else self._recorder.ids.given[who]
         visit = self._waiting[number] = visit_of(
             decision_of(dose, dose, _NAN, _NAN, _RECORDED, ""), number, patient, self._mark
         )
@@ -264,5 +371,5 @@ def _copy(
 ) -> Trial:
     trial = Trial(config, record, seed=seed)
     trial._waiting, trial._inherited = {visit.number: visit for visit in pending}, inherited
-    trial._book.entries["answered"] = answered
+    trial._ledger.entries["answered"] = answered
     return trial

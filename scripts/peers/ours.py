@@ -6,8 +6,8 @@ import numpy as np
 import hpcdose as hd
 from hpcdose import jit
 from hpcdose.simulation.engine.dosers import Doser
-from hpcdose.simulation.scenarios.patients import NOBODY
 from hpcdose.simulation.plan import Plan
+from hpcdose.simulation.scenarios.patients import NOBODY
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload
 

@@ -199,6 +199,8 @@ def test_nothing_that_a_workbook_hides_is_echoed(run, tmp_path):
     record.column_dimensions["B"].hidden = new.column_dimensions["B"].hidden = True
     book.save(tmp_path / "trial.xlsx")
     command = "recommend design.toml trial.xlsx trial.xlsx#new"
+    assert "secret" not in run(command, 2)
+    (tmp_path / "design.toml").write_text(FILES["design.toml"] + "\npatient = false")
     for output in (run(f"{command} --out doses.csv"), run(f"{command} --json"), (tmp_path / "doses.csv").read_text()):
         assert "0007" in output
         assert "(3) were left out" in output

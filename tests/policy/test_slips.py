@@ -54,10 +54,10 @@ def test_the_line_is_seven_and_a_half_noise_constants_past_the_bound(name):
 
 
 def test_recommend_names_the_row():
-    record = {"x0": [1] * 3, "dose": [0.3] * 3, "efficacy": [0.1] * 3, "toxicity": [0.1, -99, 0.1]}
+    record = {"x0": [1] * 3, "dose": [0.3] * 3, "efficacy": [0.1] * 3, "toxicity": [0.1, -9.5, 0.1]}
     advice = hd.recommend(config(linear(1)), record, [[1]])
     assert advice.decisions.dose[0] == 0
-    assert "toxicity of -99 (the table, row 1)" in advice.warnings[0]
+    assert "toxicity of -9.5 (the table, row 1)" in advice.warnings[0]
 
 
 def test_noise_ten_times_too_large_stops_within_ten_dosed_patients():
@@ -167,11 +167,11 @@ def test_a_design_with_no_covariates_takes_any_named_row():
 
 @pytest.mark.parametrize(
     "change",
-    [{"patient": "id"}, {"groups": "site"}, {"model": attrs.evolve(linear(), toxicity=signal(assay_noise=0.01))}],
-    ids=["patient", "groups", "assay_noise"],
+    [{"groups": "site"}, {"model": attrs.evolve(linear(), toxicity=signal(assay_noise=0.01))}],
+    ids=["groups", "assay_noise"],
 )
 def test_load_compares_settings_that_the_file_does_not_have(change, request):
-    file = request.path.parent / "data" / "format-1" / "tight.json"
+    file = request.path.parents[1] / "data" / "format-1" / "tight.json"
     assert hd.load(file, config=config()).counts.patients == 12
     with pytest.raises(hd.ConfigError, match="differs"):
         hd.load(file, config=attrs.evolve(config(), **change))

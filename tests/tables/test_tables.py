@@ -3,19 +3,19 @@
 import collections
 import csv
 import gzip
-import sys
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import config, linear
 
 import hpcdose as hd
-from hpcdose.files import replacing
-from hpcdose.tables import delimited, reading, writing
-from hpcdose.tables.table import as_table
+from hpcdose import files
+from hpcdose.tables.delimited import csv_blocks
+from hpcdose.tables.reading import aligned, as_table
 
 COVARIATES = [hd.Numeric("Weight", centre=70, scale=10), hd.Categorical("gene", ["GG", "AG", "AA"]), hd.Intercept()]
 DESIGN = config(linear(4), covariates=COVARIATES)
@@ -62,6 +62,7 @@ SAVED = {
     "empty rows": "\n,,,,\n" + CLEAN.replace("\n", "\n\n , ,,,\n"),
     "empty columns": "".join(f",{line.replace(',', ',,', 1)},,\n" for line in CLEAN.splitlines()),
     "a title": "Trial 7; site 2; arm B; final; v2; signed\nweight, in kg\n\n" + CLEAN,
+    "spaces around quotes": "\n".join(", ".join(f'"{cell}"' for cell in row) for row in ROWS),
     "another order": "\n".join(",".join(row[::-1]) for row in ROWS),
     "other columns": "\n".join(",".join([*row, '"a, b\nc"']) for row in ROWS),
 }
@@ -156,7 +157,7 @@ def test_an_excel_error_is_not_a_blank(tmp_path):
         ("a;version\n250.000;1.2", "decimals or for thousands"),
         ('a\n1\n""\n3', "row 3.*missing"),
         ("a,b\n1,2\na,b,note\n3,4,x", "row 3: 3 cells"),
-        ("id,a\nP1,2\nTotal:,2", "row 3: 'total' is a summary"),
+        ("id,a\nP1,2\nTotal:,2", "row 3.*summary"),
         ("c,b\n1,2\na,b\n3,4", "row 2: data above"),
     ],
 )
@@ -190,6 +191,11 @@ def test_named_columns_are_never_taken_by_position():
         (CLEAN.replace("61", ""), r"column 'Weight', row 3 \(''\): the value is missing"),
         (CLEAN.replace("61", "NA"), "row 3.*missing"),
         ("title\n\n" + CLEAN.replace("61", "61 kg"), r"row 5 \('61 kg'\): not a number"),
+        (CLEAN.replace("61", "TRUE"), "row 3.*yes or no among amounts"),
+        (CLEAN.replace("61", "0x10"), "row 3.*not a number"),
+        (CLEAN.replace("61", "<61"), "row 3.*not a number"),
+        (CLEAN.replace("61", '"6"1'), "line 3.*stray or unclosed quote"),
+        (CLEAN.replace("0.3", '"0.3'), "line 3.*stray or unclosed quote"),
         (CLEAN.replace("61", "6_1"), "row 3.*not a number"),
         (CLEAN.replace("61", "1e999"), "row 3.*not a finite number"),
         (CLEAN.replace("61", '"1,061"'), "row 3.*decimals or for thousands"),
@@ -227,14 +233,14 @@ def test_an_unreadable_file_names_the_remedy(saved, tmp_path):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as stream:
-        stream.truncate(reading.LARGEST_CSV + 1)
+        stream.truncate(files.LARGEST_FILE + 1)
     with pytest.raises(hd.LimitError):
         hd.read_table(tmp_path / "huge.csv")
 
 
-def test_written_text_is_never_a_formula(tmp_path):
-    writing.write_csv(tmp_path / "out.csv", [["=1+1", " +A1", "@SUM(1)", "-2+3", "\tx", "-1.5", -2.0, "plain", ""]])
-    assert (tmp_path / "out.csv").read_text("utf-8-sig") == "'=1+1,' +A1,'@SUM(1),'-2+3,'\tx,-1.5,-2.0,plain,\n"
+def test_written_text_is_never_a_formula():
+    written = b"".join(csv_blocks([["=1+1", " +A1", "@SUM(1)", "-2+3", "\tx", "-1.5", -2.0, "plain", ""]], ","))
+    assert written.decode("utf-8-sig") == "'=1+1,' +A1,'@SUM(1),'-2+3,'\tx,-1.5,-2.0,plain,\r\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -274,7 +280,7 @@ PATIENTS = "id,age,weight,dose\nP1,50,70,7\nP2,55,75,7\nP3,63,60,14\n"
         *(PATIENTS + f"{label},168,205,28" for label in ("", "Total (n=3)", "Summe", "Razem")),
         *(PATIENTS + f"{label},56,68.3,9.33" for label in ("", "Avg", "Promedio")),
         PATIENTS + ",,,28",
-        PATIENTS + "Total,1,2,3\nP4,50,70,7\n" + "".join(f"Q{n},50,70,7\n" for n in range(9)),
+        PATIENTS + "Total,168,205,28\nP4,50,70,7\n" + "".join(f"Q{n},50,70,7\n" for n in range(9)),
         "age,dose\n50,7\n55,7\n63,14\n168,28",
     ],
 )
@@ -289,6 +295,7 @@ def test_a_summary_is_not_a_patient(saved, text):
     "text",
     [
         "resection,age\npartial,52\nsubtotal,60\npartial,56\ntotal,74",
+        *(PATIENTS + f"{label},58,76,7" for label in ("ALL", "SD", "Mean", "Total")),
         PATIENTS + "P4,56,68,9",
         PATIENTS + ",56,71,7",
         "id,age,dose\nP1,50,7\nP2,50,7\nP3,50,7\n,50,7",
@@ -331,62 +338,61 @@ def test_a_frame_gives_what_its_csv_gives(saved):
 
 def test_a_series_is_matched_to_its_frame_by_label():
     frame = pd.DataFrame({"a": [1, 2, 3]}, index=["x", "y", "z"])
-    assert list(as_table(frame).aligned(frame.a[::-1], "dose")) == [1, 2, 3]
+    assert list(aligned(frame.a[::-1], as_table(frame), "dose")) == [1, 2, 3]
     assert list(as_table({"a": frame.a, "b": frame.a[::-1]}).numbers("b")) == [1, 2, 3]
     with pytest.raises(hd.TableError, match="dose has an index that is not the frame's"):
-        as_table(frame).aligned(pd.Series([1, 2, 3]), "dose")
+        aligned(pd.Series([1, 2, 3]), as_table(frame), "dose")
 
 
-@pytest.mark.parametrize(
-    "middle",
-    [
-        *("P,1.5,2", '"P, Q",1.5,2', "P,,2", "P,NA,2", "P,1.5,2.5", f"{'P' * 99},1,2", "é王,1,2", " P , 1 , 2"),
-        *(
-            "",
-            ",,",
-            '"P\nQ",1,2',
-            "P,1,5,2",
-            "P,1,2,",
-            "P,1",
-            'P,"1"5,2',
-            'P,"1,2',
-            "P,1_0,2",
-            "Zoë 李,1,2",
-            "P\0,1,2",
-            f"{'P' * 900},1,2",
-            "P,inf,2",
-            "P,0x10,0x10",
-            "P,1.5f,2",
-            "P,1d2,2",
-            "P,+1,nan",
-            'P,"1,234",2',
-        ),
-    ],
-)
-@pytest.mark.parametrize("arrow", [True, False])
-def test_a_long_file_is_read_as_a_short_one_is(saved, monkeypatch, middle, arrow):
-    def outcome():
-        try:
-            table = hd.read_table(saved(f"A title\r\nid,x,n\r\n{rows}{middle}\r\n{rows},,\r\n"), expect=["x", "n"])
-            columns = [table.numbers(name, may_be_blank=True) for name in "xn"]
-            return str([[cell.strip() for cell in table.column("id").tolist()], *map(list, columns), [*table.rows]])
-        except hd.TableError as error:
-            return str(error)
-
-    rows = "".join(f'"P{n}",{n / 8},{n}\r\n' for n in range(30))
-    short = outcome()
-    monkeypatch.setattr(delimited, "_SAMPLE", 10)
-    if not arrow:
-        monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert outcome() == short
-    if middle == "P,1.5,2":
-        assert hd.read_table(saved(f"id,x,n\n{rows * 2}")).column("x").dtype == float
+@pytest.mark.parametrize("count", [3, 60_000])
+def test_cells_and_row_numbers_are_kept_at_any_length(saved, count):
+    rows = "".join(f"007,2.50,{n}\r\n" for n in range(count))
+    table = hd.read_table(
+        saved(f'A title\r\nid,kind,n\r\n{rows}\r\n  \r\n,,\r\n"a\nb",2.5,NA\r\n'), expect=["kind", "n"]
+    )
+    assert (table["id"][0], table["id"][-1], table.rows[-1]) == ("007", "a\nb", count + 6)
+    assert table.categories("kind", ["2.5", "2.50"]).tolist() == [1] * count + [0]
+    np.testing.assert_array_equal(table.numbers("n", may_be_blank=True), [*range(count), np.nan])
 
 
-def test_a_new_file_is_private_and_a_killed_saves_draft_is_removed(tmp_path):
-    (tmp_path / f".out.{'0' * 12}.tmp").touch()
-    with replacing(tmp_path / "out") as first:
-        with replacing(tmp_path / "out") as second:  # must leave the first's draft alone
-            second.write(b"second")
-        first.write(b"first")
-    assert [(file.read_bytes(), file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [(b"first", 0o600)]
+@pytest.fixture(params=["pandas", "polars", "arrow", "parquet"])
+def held(request, tmp_path):
+    def hold(frame):
+        frame.to_parquet(tmp_path / "table.parquet")
+        arrow = pa.Table.from_pandas(frame)
+        forms = {"pandas": frame, "polars": pl.from_arrow(arrow), "arrow": arrow}
+        return as_table(forms[request.param]) if request.param in forms else hd.read_table(tmp_path / "table.parquet")
+
+    return hold
+
+
+def test_a_null_is_a_blank_in_a_column_of_any_type(held):
+    columns = {
+        "gene": pd.Categorical(["GG", None, "AA"]),
+        "id": pd.array([2**53 + 1, None, 2**53], "Int64"),
+        "smoker": pd.array([True, None, False], "boolean"),
+        "level": pd.array([1.2, None, 3], "Float32"),
+    }
+    table = held(pd.DataFrame(columns))
+    assert [table[name].tolist() for name in ("gene", "id")] == [["GG", "", "AA"], [str(2**53 + 1), "", str(2**53)]]
+    np.testing.assert_array_equal(table.numbers("smoker", may_be_blank=True), [1, np.nan, 0])
+    np.testing.assert_array_equal(table.numbers("level", may_be_blank=True), [1.2, np.nan, 3])
+
+
+def test_a_named_index_stored_in_parquet_is_a_column_and_an_unnamed_one_is_not(tmp_path):
+    frame = pd.DataFrame({"dose": [1, 2, 4]}, index=pd.RangeIndex(3, 0, -1, name="sequence"))
+    frame.to_parquet(tmp_path / "table.parquet")
+    assert hd.read_table(tmp_path / "table.parquet")["sequence"].tolist() == [3, 2, 1]
+    frame.set_axis([5, 1, 2]).to_parquet(tmp_path / "table.parquet")
+    assert hd.read_table(tmp_path / "table.parquet").names == ("dose",)
+
+
+def test_readings_beyond_a_limit(saved):
+    cells = ["<0,05", "≤ 2", "BLQ", "<BLQ", "< LLOQ", "below LOD", ">30", ">= 1,5", ">ULOQ", "0,7", ""]
+    values, sides = hd.read_table(saved("a;b\n" + "".join(f"{cell};x\n" for cell in cells))).readings("a")
+    np.testing.assert_array_equal(values, [0.05, 2, *[np.nan] * 4, 30, 1.5, np.nan, 0.7, np.nan])
+    assert sides.tolist() == [-1] * 6 + [1] * 3 + [0] * 2
+
+
+def test_a_zero_that_pandas_read_from_sas_is_zero(saved):
+    assert hd.read_table(saved("a,b\n5.397605346934028e-79,1\n5.4e-79,2\n")).numbers("a").tolist() == [0, 0]

@@ -76,7 +76,7 @@ def test_a_stored_zero_counts_only_once_a_spreadsheet_has_calculated_it(tmp_path
 def test_a_merged_cell_belongs_to_each_of_its_rows(book, read):
     book.active["E2"] = "history"
     book.active.merge_cells("E2:E3")
-    assert list(read().own_doses()) == [False, False, True]
+    assert list(read()["source"]) == ["history", "history", ""]
 
 
 def test_what_is_hidden_is_read_and_marked(book, read):
@@ -107,16 +107,8 @@ def test_stray_cells_cost_nothing(book, read):
     assert list(read().rows) == [2, 3, 4]
 
 
-def test_an_open_document_sheet(tmp_path):
-    def save(span):
-        cell = '<table:table-cell {} office:value-type="string"><text:p>{}</text:p></table:table-cell>'
-        rows = "".join(f"<table:table-row>{cell.format(span, text)}</table:table-row>" for text in ("dose", "7"))
-        with zipfile.ZipFile(tmp_path / "log.ods", "w") as archive:
-            archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
-            archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
-            archive.writestr("content.xml", f'<x><table:table table:name="log">{rows}</table:table></x>')
-        return tmp_path / "log.ods"
-
-    assert list(hd.read_table(save("")).numbers("dose")) == [7]
-    with pytest.raises(hd.TableError, match="merged"):
-        hd.read_table(save('table:number-rows-spanned="2"'))
+@pytest.mark.parametrize("suffix", ["ods", "xls", "xlsb"])
+def test_a_format_whose_hidden_cells_cannot_be_seen_is_refused(tmp_path, suffix):
+    (tmp_path / f"log.{suffix}").touch()
+    with pytest.raises(hd.TableError, match=r"save it as \.xlsx"):
+        hd.read_table(tmp_path / f"log.{suffix}")

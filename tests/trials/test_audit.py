@@ -3,7 +3,7 @@ import pytest
 from helpers import config, linear
 
 import hpcdose as hd
-from hpcdose.trials.findings import evidence_against
+from hpcdose.trials.audit.findings import evidence_against
 
 TERMS = {"threshold": 1.0, "delta": 0.05}
 
@@ -88,6 +88,7 @@ def test_rows_that_are_left_out_are_counted():
         (1, 0, 99, hd.Verdict.INCONCLUSIVE),
         (2, 0, 0, hd.Verdict.INCONCLUSIVE),
         (0, 5, 50, hd.Verdict.INCONCLUSIVE),
+        (3, 3, 0, hd.Verdict.INCONCLUSIVE),
         (20, 0, 0, hd.Verdict.COMPATIBLE),
         (94, 3, 3, hd.Verdict.COMPATIBLE),
         (10, 30, 60, hd.Verdict.EXCEEDED),
@@ -205,3 +206,27 @@ def test_a_designs_categorical_and_yes_or_no_covariates_are_audited():
         assert [f.group.lower() for f in audit.subgroups] == ["smoker: 0", "smoker: 1", "gene: aa", "gene: gg"]
         assert [*map(str.lower, exceeded(audit))] == ["gene: aa"]
     assert len(hd.audit(table, design, covariates=()).subgroups) == 2
+
+
+def test_a_group_whose_unknown_outcomes_could_exceed_delta_holds_back_the_verdict():
+    table = {"dose": np.ones(2000), "toxicity": [None] * 30 + [0.5] * 1970, "site": ["a"] * 30 + ["b"] * 1970}
+    assert hd.audit(table, **TERMS).verdict is hd.Verdict.COMPATIBLE
+    assert hd.audit(table, by="site", **TERMS).verdict is hd.Verdict.INCONCLUSIVE
+
+
+def test_readings_beyond_a_limit_are_counted():
+    found = hd.audit({"dose": [1] * 5, "toxicity": [">30", ">1", "<BLQ", "<1", 0.4]}, **TERMS).overall
+    assert (found.patients, found.overdoses, found.unknown) == (5, 2, 0)
+
+
+@pytest.mark.parametrize("code", [-99, -1, -99.9])
+def test_a_code_for_a_missing_reading_is_not_counted_as_safe(code):
+    with pytest.raises(hd.TableError, match=r"row 1.*code for a missing reading"):
+        hd.audit({"dose": [1] * 3, "toxicity": [0.4, code, -0.02]}, **TERMS)
+
+
+def test_counting_needs_neither_ids_nor_an_order():
+    design = hd.Config(model=hd.Calibrated(dim=0, start_dose=1), patient="mrn", order="Clinic date", **TERMS)
+    table = {"dose": [1] * 3, "toxicity": [0.4, 2, 0.3], "id": ["a", "A", "a"], "date": ["soon", "", "01/02/2026"]}
+    for found in (hd.audit(table, **TERMS), hd.audit(table, design), hd.audit(table | {"mrn": [7] * 3}, design)):
+        assert found.overall.overdoses == 1

@@ -1,12 +1,15 @@
 """A sorted record gives the doses of its dosing order, or is refused."""
 
+import datetime
+
 import attrs
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import hpcdose as hd
-from hpcdose.trials.record import read_record
+from hpcdose.trials.record.read import read_record
 
 DESIGN = hd.Config(
     model=hd.Calibrated(dim=1, start_dose=7),
@@ -30,24 +33,44 @@ def braked():
     return pd.DataFrame({"id": ids, "age": rng.integers(40, 85, 110), "date": dates, "dose": 14, "toxicity": toxicity})
 
 
-def reason(record):
-    return hd.recommend(DESIGN, record, NEW).decisions[0].reason
+def reason(record, **settings):
+    return hd.recommend(attrs.evolve(DESIGN, **settings), record, NEW).decisions[0].reason
 
 
-def order(**columns):
-    return list(read_record(VISITS | columns, DESIGN).table.rows)
+def order(columns):
+    """The columns `order` and `day_first` are the design's settings."""
+    settings = {name: columns[name] for name in ("order", "day_first") if name in columns}
+    table = VISITS | {name: cells for name, cells in columns.items() if name not in settings}
+    return read_record(table, attrs.evolve(DESIGN, **settings)).table.rows.tolist()
+
+
+@pytest.mark.parametrize("name", ["Clinic date", "EXSTDTC", "when"])
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%Y%m%d"])
+def test_unused_dates_are_refused_until_the_design_gives_the_order(name, form):
+    record = braked().sort_values("id")
+    record[name] = record.pop("date").dt.strftime(form)
+    for each in (record, record.assign(date="2026-06-01")):
+        with pytest.raises(hd.TableError, match=f'order = "{name}"'):
+            reason(each)
+        assert reason(each, order=name) is hd.Reason.BRAKE
+    assert reason(record, order="rows") is not hd.Reason.BRAKE
+    assert reason(hd.Trial(attrs.evolve(DESIGN, order=name), record).record) is hd.Reason.BRAKE
 
 
 @pytest.mark.parametrize(
-    "name", ["Date of dose", "Date given", "Dosed on", "date_dosed", "Date (dd/mm/yyyy)", "EXSTDTC", "AdminDateTime"]
+    "form",
+    [
+        *("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%Y/%m/%d", "%d-%b-%y", "%d%b%Y:%H:%M:%S", "%d%m%Y"),
+        *("%a, %B %d, %Y", "%Y%m%d", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%Y-%m-%d %H:%M CET", "%dth %B %Y"),
+    ],
 )
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y"])
-def test_a_date_of_dosing_under_any_plain_name_keeps_the_brake_on(name, form):
-    record = braked().sort_values("id")
-    dates = record.pop("date").dt.strftime(form)
-    assert reason(record) is not hd.Reason.BRAKE
-    assert reason(record.assign(**{name: dates})) is hd.Reason.BRAKE
-    assert reason(hd.Trial(DESIGN, record.assign(**{name: dates})).record) is hd.Reason.BRAKE
+@pytest.mark.parametrize("name", ["Date", "Seen"])
+def test_any_unambiguous_spelling_gives_the_order(tmp_path, form, name):
+    days = [datetime.datetime(2026, *day) for day in ((3, 20, 9), (1, 5, 15), (1, 25, 11), (2, 4, 0))]
+    columns = {name: [day.strftime(form) for day in days]}
+    assert order(columns | {"order": name}) == [1, 2, 3, 0]
+    pd.DataFrame(VISITS | columns).to_csv(tmp_path / "record.csv", index=False)
+    assert read_record(tmp_path / "record.csv", attrs.evolve(DESIGN, order=name)).table.rows.tolist() == [3, 4, 5, 2]
 
 
 @pytest.mark.parametrize("index", ["date", "sequence", "id", ["id", "date"]])
@@ -61,91 +84,98 @@ def test_a_frames_named_index_is_a_column(index):
     assert reason(record.set_index(index)) is reason(record.set_index(index, drop=False)) is hd.Reason.BRAKE
 
 
+DOUBTFUL = ["05/01/2026", "12/01/2026", "02/02/2026", "03/02/2026"]
+ZONED = ["2026-01-05 23:30 UTC", DAYS[1] + " 09:00 UTC", "2026-01-05 22:00 PDT", DAYS[3] + " 09:00 UTC"]
+
+
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"timestamp": DAYS[::-1]}, "row 0.*row 2.*rename the column 'date'"),
-        ({"timestamp": [1767600000, 1767500000, 1767700000, 1767800000]}, "row 0.*row 1.*run backwards"),
-        ({"Start date": [DAYS[1], DAYS[0], *DAYS[2:]]}, "run backwards"),
-        ({"Seq no": [2, 1, 3, 4]}, "rename the column 'sequence'"),
-        ({"visit": [2, 1, 1, 2]}, "row 0.*row 2.*visits run backwards"),
-        ({"Week": ["Week 4", "Week 10", "Week 10", "Week 4"]}, "row 1.*row 3.*visits run backwards"),
-        ({"cycle": [1] * 4, "Study day": [8, 1, 1, 8]}, "visits run backwards"),
-        ({"sequence": [""] * 4, "VISITNUM": [2, 1, 1, 2]}, "visits run backwards"),
-        ({"sequence": [1, 2, 3, 4], "date": DAYS[::-1]}, "opposite order"),
-        ({"sequence": [1, 2, 3, 4], "Date given": [DAYS[1], "?", DAYS[0], ""]}, "row 1.*order is unknown"),
-        ({"sequence": [1, 2, 3, 4], "date": [DAYS[1], DAYS[0]] * 2}, "no patient's date changes"),
-        ({"sequence": [1, 2, 3, 4], "date": DAYS[:2] * 2, "time": ["20:00"] * 2 + ["8:00"] * 2}, "opposite order"),
-        ({"date": DAYS[:2] * 2, "visit": [2, 1, 1, 2]}, "row 0.*row 2.*visits run backwards"),
-        ({"date": DAYS[:2] * 2, "time": [2000, 800, 800, 2000]}, "row 0.*row 2.*visits run backwards"),
-        ({"date": [*DAYS[:3], ""], "source": [""] * 3 + ["external"]}, "row 3.*or mark the row 'history'"),
-        ({"source": LAST_IS_HISTORY}, "row 1.*row 3.*history comes after"),
-        ({"sequence": [1, 2, 3, 4], "source": LAST_IS_HISTORY}, "row 1.*row 3.*history comes after"),
-        ({"order": [2, 1, 3, 4]}, "if they are the order of dosing"),
-        ({"sequence": [1, 2, 3, 4], "date": DAYS[::-1], "source": ["override"] * 4}, "opposite order"),
-        ({"Date given": [DAYS[1], "?", DAYS[0], DAYS[2]]}, "row 1.*not a date"),
-        ({"sequence": [2, 1, "", 3], "source": ["", "", "override", ""]}, "row 2.*order is unknown"),
+        ({"week": [52, 52, 1, 1]}, 'order = "week".*order = "rows"'),
+        ({"sequence": [1, 2, 3, 4], "stamp": [46101, 46027, 46047, 46050]}, 'order = "stamp"'),
+        ({"order": "Clinic date"}, "no column 'Clinic date'"),
+        ({"sequence": [1, 2, 3, 4], "date": [DAYS[1], DAYS[0], *DAYS[2:]]}, 'opposite orders.*order = "date"'),
+        ({"date": DAYS[:2] * 2}, "row 0.*row 2.*tie"),
+        ({"date": [DAYS[0], DAYS[1], DAYS[0] + " 09:00", DAYS[3]]}, "row 0.*row 2.*tie"),
+        ({"visit": [1, 1, 1, 2], "order": "visit"}, "row 0.*row 2.*tie"),
+        ({"date": DOUBTFUL}, "day_first = true"),
+        ({"seen": DOUBTFUL, "order": "seen"}, "day_first = true"),
+        ({"date": ["25/01/2026", *DOUBTFUL[1:]], "day_first": False}, "row 0.*correct day_first"),
+        ({"date": ["25/01/2026", "01/26/2026", *DOUBTFUL[2:]]}, "One format"),
+        *(({"date": [*DAYS[:3], last]}, "row 3.*One format") for last in ("2026-03", "2026", "soon", "5 March 2026")),
+        *(({"date": ["05-MAY-2026"] * 3 + [last]}, "row 3.*One format") for last in ("UN-MAY-2026", "MAY 2026")),
+        ({"date": [28.2, 1.3, 2.3, 3.3]}, "One format"),
+        ({"date": ZONED}, "row 2.*time zone"),
+        ({"date": [*DAYS[:3], ""]}, "row 3.*order is unknown"),
+        ({"date": [DAYS[1], "", DAYS[0], DAYS[3]]}, "row 1.*order is unknown"),
+        ({"sequence": [2, 1, "", 3]}, "row 2.*order is unknown"),
+        ({"sequence": [1, 2, 2, 3]}, "row 1.*row 2.*used twice"),
+        ({"sequence": [1, 2, 3, 4], "source": LAST_IS_HISTORY}, "row 3.*history comes after"),
     ],
 )
-def test_a_record_that_shows_another_order_is_refused(columns, message):
+def test_an_order_in_doubt_is_refused(columns, message):
     with pytest.raises(hd.TableError, match=message):
-        order(**columns)
-
-
-@pytest.mark.parametrize(
-    "columns",
-    [
-        *({name: DAYS[::-1]} for name in ("Date of birth", "DOB", "Date (enrolled)", "Result date", "Next dose date")),
-        {"Start date": [DAYS[1], DAYS[0]] * 2},
-        {"Dose given": [40000, 30000, 20000, 20000], "Dose time": ["14:00", "08:00:00", "07:30", "07:00"]},
-        {"Date given": ["05/01/2026", "12/01/2026", "unknown", "02/02/2026"]},
-        {"visit": [3, 1, 4, 2], "EXSEQ": [2, 1, 3, 2]},
-        {"cycle": [1, 1, 2, 2], "day": [15, 15, 1, 1]},
-        {"visit": ["Day 14", "Week 1", "Week 4", "Week 4"]},
-        {"sequence": [1, 2, 3, 4], "timestamp": DAYS[::-1], "visit": [2, 2, 1, 1]},
-        {"id": [*"ABCD"], "source": LAST_IS_HISTORY},
-        {"sequence": [1, 2, 3, 4], "date": [*DAYS[:2], "", ""], "source": ["", "", "external", ""]},
-        {"sequence": [1, 2, 3, 4], "date": [f"{DAYS[0]} 09:00", f"{DAYS[0]} 08:00", DAYS[0], DAYS[1]]},
-        {
-            "sequence": ["", 1, 2, 3],
-            "date": ["", "05/01/2026", "12/01/2026", "02/02/2026"],
-            "source": LAST_IS_HISTORY[::-1],
-        },
-        *({"date": [first, *DAYS[1:]], "source": LAST_IS_HISTORY[::-1]} for first in ("2019", "2019-03", "unknown")),
-        *({"date": [f"{day} 09:00:00 {zone}" for day in DAYS]} for zone in ("UTC", "GMT", "CET")),
-        {"year": [2025, 2025, 2026, 2026], "week": [52, 52, 1, 1]},
-        {"year": [2025, 2025, 2026, 2026], "month": [12, 12, 1, 1], "day": [20, 20, 3, 3]},
-        {"id": ["A"] * 4, "visit": [1, 2, 1, 2], "source": ["history"] * 2 + [""] * 2},
-        {"id": ["A"] * 4, "visit": [1, 99, 2, 3]},
-        {"Order No": [88213, 77120, 60011, 90011]},
-    ],
-)
-def test_other_dates_and_counts_are_no_reason_to_refuse(columns):
-    assert order(**columns) == [0, 1, 2, 3]
+        order(columns)
 
 
 @pytest.mark.parametrize(
     ("columns", "expected"),
     [
+        ({}, [0, 1, 2, 3]),
+        ({"id": [*"ABCD"], "week": [52, 52, 1, 1]}, [0, 1, 2, 3]),
+        ({"week": [52, 52, 1, 1], "date": DAYS[:1] * 4, "order": "rows"}, [0, 1, 2, 3]),
+        ({"date": [46101, 46027.5, 46047, 46050]}, [1, 2, 3, 0]),
+        ({"date": pd.to_datetime(DAYS[::-1])}, [3, 2, 1, 0]),
+        ({"date": DOUBTFUL, "day_first": True}, [0, 1, 2, 3]),
+        ({"date": DOUBTFUL, "day_first": False}, [2, 3, 0, 1]),
+        ({"date": DOUBTFUL[::-1], "sequence": [4, 3, 2, 1]}, [3, 2, 1, 0]),
+        ({"date": ["04/01/2026", "01/01/2026", "02/01/2026", "03/01/2026"]}, [1, 2, 3, 0]),
+        ({"date": ["2026-01-05T22:00-07:00", ZONED[1], ZONED[0], DAYS[3]]}, [2, 0, 1, 3]),
+        ({"date": DAYS[:1] * 4, "sequence": [4, 3, 2, 1]}, [3, 2, 1, 0]),
+        ({"date": DAYS[::-1], "sequence": [1, 2, 3, 4], "order": "date"}, [3, 2, 1, 0]),
+        ({"date": DAYS[::-1], "sequence": [1, 2, 3, 4], "order": "sequence"}, [0, 1, 2, 3]),
+        ({"date": [DAYS[0], "", *DAYS[2:]]}, [0, 1, 2, 3]),
+        ({"date": [*DAYS[:2], "", ""], "sequence": ["", "", 3, 4]}, [0, 1, 2, 3]),
+        ({"visit": ["Week 10", "Week 2", "Week 9", "Week 10"], "order": "visit"}, [1, 2, 0, 3]),
+        ({"source": LAST_IS_HISTORY}, [3, 0, 1, 2]),
         ({"date": [*DAYS[:3], ""], "source": LAST_IS_HISTORY}, [3, 0, 1, 2]),
-        ({"date": [*DAYS[:3], "unknown"], "source": LAST_IS_HISTORY}, [3, 0, 1, 2]),
         ({"sequence": [1, 2, 3, ""], "source": LAST_IS_HISTORY}, [3, 0, 1, 2]),
         ({"sequence": [1, 2, 3, 4], "date": [*DAYS[:3], ""], "source": LAST_IS_HISTORY}, [3, 0, 1, 2]),
-        ({"sequence": [1, 2, 3, 4], "date": [*DAYS[1:], DAYS[0]], "source": LAST_IS_HISTORY}, [3, 0, 1, 2]),
-        ({"sequence": [1, 2, 3, 4], "date": [*DAYS[:2], DAYS[3], DAYS[2]]}, [0, 1, 3, 2]),
-        ({"sequence": [1, 2, 3, 4], "date": [DAYS[1], DAYS[0], "", ""]}, [1, 0, 2, 3]),
-        ({"sequence": ["", "", 3, 4], "date": ["", "", DAYS[3], DAYS[2]]}, [0, 1, 3, 2]),
-        *(
-            ({"id": ["A"] * 4, "date": [DAYS[1]] * 2 + [DAYS[0]] * 2, "Dose time": times * 2}, [3, 2, 1, 0])
-            for times in (["20:00", "08:00"], ["1:00 PM", "9:00 AM"], ["8pm", "9 am"], ["PM", "AM"])
-        ),
     ],
 )
 def test_rows_are_put_in_dosing_order_and_a_trials_record_keeps_it(columns, expected):
-    assert order(**columns) == expected
-    trial = hd.Trial(DESIGN, VISITS | columns)
+    assert order(columns) == expected
+    settings = {name: columns[name] for name in ("order", "day_first") if name in columns}
+    design = attrs.evolve(DESIGN, **settings)
+    trial = hd.Trial(design, VISITS | {name: cells for name, cells in columns.items() if name not in settings})
     trial.report(trial.decide({"id": "A", "age": 50}), dose=35, toxicity=0.5)
-    assert list(read_record(trial.record, DESIGN).table.rows) == [0, 1, 2, 3, 4]
+    assert read_record(trial.record, design).table.rows.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_trial_that_began_with_no_record_resumes_under_a_design_that_names_its_dates():
+    trial = hd.Trial(attrs.evolve(DESIGN, order="Clinic date"))
+    trial.report(trial.decide([50], "A"), toxicity=0.3)
+    assert hd.Trial(trial.config, trial.record).state == trial.state
+
+
+def test_dates_that_a_spreadsheet_half_converted_are_refused(tmp_path):
+    book, dates = openpyxl.Workbook(), [datetime.datetime(2026, 5, 1), "13/01/2026", "20/01/2026", "25/01/2026"]
+    for row in ([*VISITS, "date"], *zip(*VISITS.values(), dates, strict=True)):
+        book.active.append(row)
+    book.save(tmp_path / "record.xlsx")
+    with pytest.raises(hd.TableError, match=r"row 2.*One format"):
+        read_record(tmp_path / "record.xlsx", DESIGN)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_dose_beside_a_row_that_its_date_moved_carries_a_warning(step):
+    record = braked()[:40].assign(id=[*"ABCD"] * 10)
+    new = {"id": ["A", "D"], "age": [60, 60]}
+    assert hd.recommend(DESIGN, record[::step], new).warnings == ()
+    record.loc[39, "date"] -= pd.Timedelta(days=365)
+    advice = hd.recommend(DESIGN, record[::step], new)
+    assert (advice.moved.tolist(), advice.cautions) == ([[*range(40)][::step][39]], ("", "check date"))
+    assert f"row {advice.moved[0]}: the date moves it" in advice.warnings[0]
 
 
 def test_undated_history_at_the_bottom_does_not_lift_an_overdose_limit():
@@ -154,16 +184,3 @@ def test_undated_history_at_the_bottom_does_not_lift_an_overdose_limit():
     advice = hd.recommend(DESIGN, record, {"id": ["A"], "age": [50]})
     assert advice.last_toxicity[0] == 2.4
     assert advice.decisions.dose[0] <= 3.5
-
-
-def test_a_sequence_filled_in_after_a_sort_keeps_the_brake_on():
-    record = braked().sort_values("id").assign(sequence=range(110))
-    assert reason(record) is hd.Reason.BRAKE
-    with pytest.raises(hd.TableError, match="order is unknown"):
-        reason(record.assign(date=record.date.where(record.toxicity < 1.2)))
-
-
-def test_a_record_without_returns_is_checked_too():
-    record = braked().sort_values("id").rename(columns={"date": "timestamp"})
-    with pytest.raises(hd.TableError, match="run backwards"):
-        hd.recommend(attrs.evolve(DESIGN, patient=None), record, NEW)

@@ -69,7 +69,7 @@ def test_a_pending_row_does_not_hide_overdoses_from_the_brake():
 
 
 def test_a_misnamed_column_is_reported():
-    assert hd.recommend(config(covariates=NAMES), record(sorce={}), NEW).unused_columns == ("sorce",)
+    assert hd.recommend(config(covariates=NAMES, patient=False), record(sorce={}), NEW).unused_columns == ("sorce",)
 
 
 def test_late_high_toxicities_cannot_raise_a_dose():

@@ -1,8 +1,14 @@
-"""Saving a record loses nothing that the file held."""
+"""A file is replaced only by a later version of itself."""
 
+import concurrent.futures
+import os
+import struct
+
+import attrs
 import pytest
 
 import hpcdose as hd
+from hpcdose import files
 
 DESIGN = hd.Config(
     model=hd.Calibrated(dim=2, start_dose=7),
@@ -99,3 +105,77 @@ def test_a_trial_whose_amounts_were_all_0_or_1_resumes(tmp_path):
         trial.record.save(tmp_path / "record.csv")
         state, trial = trial.state, hd.Trial(DESIGN, tmp_path / "record.csv")
         assert trial.state == state
+
+
+def state_after(*readings, design=DESIGN):
+    return hd.update_many(hd.init(design), [[60, 0]] * len(readings), dose=7, toxicity=[*readings])
+
+
+def test_a_state_replaces_only_an_earlier_one(file, tmp_path):
+    path = tmp_path / "state.json"
+    for state in (hd.init(DESIGN), state_after(0.2), state_after(0.2), state_after(0.2, 0.3)):
+        hd.save(state, path)
+    other = state_after(0.2, 0.3, 0.4, design=attrs.evolve(DESIGN, threshold=2))
+    for state, place in ((hd.init(DESIGN), path), (state_after(0.2, 0.5), path), (other, path), (other, file)):
+        before = place.read_bytes()
+        with pytest.raises(hd.FileError, match=r"would lose.*overwrite=True"):
+            hd.save(state, place)
+        assert place.read_bytes() == before
+    assert hd.load(path, config=attrs.evolve(DESIGN, order="rows")).counts.patients == 2
+    hd.save(hd.init(DESIGN), path, overwrite=True)
+    assert hd.load(path).counts.patients == 0
+
+
+def test_a_state_whose_results_wait_their_turn_is_saved_again(tmp_path):
+    trial = hd.Trial(DESIGN)
+    trial.report(trial.decide([60, 0]), toxicity=0.3)
+    for visit in [trial.decide([60, 0]) for _ in range(3)][::-1]:
+        trial.report(visit, toxicity=1.5)
+        hd.save(trial.state, tmp_path / "state.json")
+    assert hd.load(tmp_path / "state.json") == trial.state
+
+
+def test_output_is_replaced_until_someone_changes_it(tmp_path):
+    path = tmp_path / "report.html"
+    for content in (b"first", b"second"):
+        files.write_output(path, content, private=False)
+    path.write_bytes(path.read_bytes().replace(b"second", b"second, with a note"))
+    with pytest.raises(hd.FileError, match="changed since"):
+        files.write_output(path, b"third", private=False)
+
+
+def test_of_two_saves_at_once_one_is_refused(file):
+    def save(trial):
+        try:
+            trial.record.save(file)
+        except hd.FileError:
+            return 0
+        return 1
+
+    for _ in range(10):
+        file.write_text(BY_HAND)
+        trials = [hd.Trial(DESIGN, file) for _ in range(2)]
+        for name, trial in zip("AB", trials, strict=True):
+            trial.decide([60, 0], name)
+        with concurrent.futures.ThreadPoolExecutor(2) as pool:
+            assert sum(pool.map(save, trials)) == 1
+
+
+def test_an_empty_file_becomes_private_and_a_killed_saves_draft_is_removed(tmp_path):
+    for name in ("record.csv", ".record.csv.tmp"):
+        (tmp_path / name).touch(0o644)
+    hd.Trial(DESIGN).record.save(tmp_path / "record.csv")
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.iterdir()] == [("record.csv", 0o600)]
+
+
+def test_a_replaced_file_keeps_its_group_and_its_acl(file):
+    # The owner, one named user, the group, the mask and the others, as Linux stores them.
+    entries = (1, 6, -1), (2, 4, 1234), (4, 0, -1), (16, 4, -1), (32, 0, -1)
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    try:
+        os.setxattr(file, "system.posix_acl_access", acl)
+        os.chown(file, -1, group := 1234 if os.getuid() == 0 else os.getgroups()[-1])
+    except (OSError, AttributeError, IndexError):
+        pytest.skip("no ACLs or groups here")
+    hd.Trial(DESIGN, file).record.save(file)
+    assert (os.getxattr(file, "system.posix_acl_access"), file.stat().st_gid) == (acl, group)

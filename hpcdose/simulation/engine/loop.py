@@ -20,7 +20,7 @@ from ...kernels.step import KernelType, Learner
 from ...policy.batch import pieces
 from ...policy.config import Config, fresh_buffer
 from ...policy.inputs import Rows
-from ...trials.book import Book
+from ...trials.buffers import LedgerBuffers
 from ..results.tally import Log
 from ..scenarios.outcomes import Truth, outcome_at
 
@@ -219,13 +219,16 @@ class CompiledModel:
         self.config, self.laboratory, self.check, self.fresh = config, laboratory, check, fresh_buffer(config)
         if growing := config._kit.growing:
             self.fresh, x = growing.prepare(self.fresh, x[:1], rounds)
-        self.is_prompt, self.book = laboratory.is_prompt and not named, Book(config, self.fresh, keeps=False)
+        self.is_prompt, self.buffers = (
+            laboratory.is_prompt and not named,
+            LedgerBuffers(config, self.fresh, keeps=False),
+        )
         if not self.is_prompt:
-            self.book.make_room(max(len(laboratory.waiting), asked), x.shape[1])
+            self.buffers.make_room(max(len(laboratory.waiting), asked), x.shape[1])
 
     def play(self, queue: Queue, truth: Truth, log: Log, places: Places) -> RowsDone:
-        self.book.seat(int(queue.who.max(initial=-1)) + 1)
-        setting = (self.book.arrays[:2],) if self.is_prompt else (self.book.arrays, self.laboratory)
+        self.buffers.make_room_for_patients(int(queue.who.max(initial=-1)) + 1)
+        setting = (self.buffers.arrays[:2],) if self.is_prompt else (self.buffers.arrays, self.laboratory)
         loop, (now, rounds, length) = _compiled(self.config._kit.storage.kernel_type, prompt=self.is_prompt), places
         for span, x in pieces(self.config, self.fresh, Rows(queue.x, None)):
             self.check()

@@ -19,11 +19,13 @@ from ...policy.config import Config, context_columns, context_length, covariate_
 from ...policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
 from ...settings.checks import count, floats, one_of
 from ...settings.doses import Curve, shape_of
+from ...settings.groups import By, named_groups
+from ...settings.groups import parse_groups as parse_by
 from ...tables.cells import key
-from ...tables.groups import By, named_groups
-from ...tables.layout import refuse_summaries
+from ...tables.reading import aligned, refuse_summaries
 from ...tables.table import Table
-from ...trials.identity import dosing_order, patients_in
+from ...trials.record.ids import patients_in
+from ...trials.record.order import dosing_order
 from ..designs import Design, config_of, parse_designs
 from .outcomes import OfDose, Outcomes
 from .patients import (
@@ -216,7 +218,7 @@ def replay_scenario(
 
     order = np.arange(len(rows.contexts))
     if patient is not None and rows.table is not None:
-        order = dosing_order(rows.table, np.ones(len(order), bool))
+        order = dosing_order(rows.table, next(c for c in configs if c.patient), patient).rows
     scenario = Replay(
         contexts=rows.contexts[order],
         toxicity=harm if patient is None else rows_of(harm, order),
@@ -270,7 +272,7 @@ def _outcomes(given: Stated, name: str, rows: Rows, response: Response) -> tuple
     if not isinstance(given, str):
         if response.doses and floats(given, name, OutcomeError).ndim == 2:
             return floats(
-                given if rows.table is None else rows.table.aligned(given, name), name, OutcomeError
+                given if rows.table is None else aligned(given, rows.table, name), name, OutcomeError
             ), response
         return parse_column(given, name, rows), response
     if _DOSE not in given or rows.table is None:
@@ -308,6 +310,6 @@ def _groups(configs: list[Config], table: Table | None, by: By) -> dict[str, Fla
         if by:
             raise ConfigError("`by` names columns, so it needs a table; for arrays, pass groups to Replay")
         return {}
-    wanted = [*(config.groups for config in configs), by]
+    wanted = [*map(cuts_of, configs), parse_by(by, "by")]
     columns = (column for each in wanted for column in named_groups(table, each))
     return {name: np.equal(index, place) for names, index in columns for place, name in enumerate(names)}

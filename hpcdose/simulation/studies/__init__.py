@@ -16,8 +16,8 @@ from ...files import PathLike, as_path, make_folder, replacing
 from ...policy.design_files import design_from, read_toml
 from ...policy.state_files import checksum
 from ...settings.checks import checked, each, members, one_of, parse_seed, parsed, text, up_to
+from ...settings.groups import By
 from ...settings.plain import build, build_any, describe, kind_of, known
-from ...tables.groups import By
 from ...tables.reading import file_and_sheet
 from ..designs import Design, FixedDose, InExpectation, Oracle, config_of, parse_designs
 from ..engine.tasks import Finished, OnProgress, execute, source_digest

@@ -4,22 +4,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
+from ..errors import refusal
 from ..kernels.backend.records import dtype_of
 from ..kernels.guards import LIMITS_SIZE, limits_of
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of
-from ..kernels.ledger_entries import Arrays, ledger_entries_for
+from ..kernels.ledger_entries import Arrays, Replayed, ledger_entries_for
 from ..kernels.rule import rule_of
-from ..policy.batch import owned
+from ..policy.batch import owned, pieces, sized
 from ..policy.config import Config
+from ..policy.inputs import Rows
+from .record.read import Record
 
 _ENTRY = dtype_of(Entry)
 
 
-class Book:
-    """Owns the `arrays` that the `doors` take. If it `keeps` its entries, their ring never wraps."""
+class LedgerBuffers:
+    """Owns the `arrays` that the ledger's `kernels` take. If it `keeps` its entries, their ring never wraps."""
 
     def __init__(self, config: Config, buffer: Floats, *, keeps: bool) -> None:
-        self.doors, self._keeps = ledger_entries_for(config._kit.storage.kernel_type), keeps
+        self.kernels, self._keeps = ledger_entries_for(config._kit.storage.kernel_type), keeps
         self._history_size = LIMITS_SIZE + rule_of(buffer).past_size
         self.arrays: Arrays = (*owned(buffer), np.zeros(CLOCK_SIZE), np.zeros(ENTRY_SIZE), np.zeros(0), np.zeros(0))
         self.clock = clock_of(self.arrays[2])
@@ -51,17 +54,32 @@ class Book:
         clock.width, clock.entry_mask, clock.context_mask = width, entry_mask, context_mask
         return min(oldest + clock.entry_mask, clock.head + clock.context_mask) + 1 - clock.count
 
-    def has_come(self, seat: int) -> bool:
-        history = self.arrays[5][seat * self._history_size :]
+    def has_come(self, patient: int) -> bool:
+        history = self.arrays[5][patient * self._history_size :]
         return len(history) > 0 and limits_of(history).visits > 0
 
-    def seat(self, patients: int) -> None:
+    def make_room_for_patients(self, patients: int) -> None:
         """Make room for the histories of this many patients in all."""
         histories = self.arrays[5]
         if len(histories) < patients * self._history_size:
             grown = np.zeros(max(patients * self._history_size, 2 * len(histories)))
             grown[: len(histories)] = histories
             self.arrays = *self.arrays[:5], grown
+
+    def play_back(self, config: Config, record: Record) -> Rows:
+        """Fill an empty ledger, and return the contexts. Outcomes arrive as `reported`, and then in dosing order."""
+        log, rows = record.log, Rows(record.encoding.rescaled(record.contexts), record.table)
+        settled = np.flatnonzero(log.lost | ~np.isnan(log.toxicity))
+        arrivals = settled[np.argsort(record.reported[settled], kind="stable")]
+        visits = Replayed(log.dose, record.efficacy, log.toxicity, log.own, log.lost, record.patients, arrivals)
+        self.make_room_for_patients(len(record.ids))
+        self.adopt(sized(config, self.buffer, rows, int(np.count_nonzero(log.dose[~log.lost]))))
+        for _, x in pieces(config, self.buffer, rows):
+            self.make_room(len(x), x.shape[1])
+            status, row = self.kernels.replay(self.arrays, x, visits)
+            if status:
+                raise refusal(status, rows.where(row))
+        return rows
 
 
 def _ring(flat: Floats, mask: int, held: range, more: int) -> tuple[Floats, int]:

@@ -4,23 +4,24 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..arrays import Flags, Floats, Ints
-from ..errors import ConfigError, TableError, shown
-from ..policy.config import Config
-from ..policy.inputs import Tabular, opened
-from ..settings.checks import one_of, positive, probability
-from ..settings.covariates import Categorical, Covariate, Numeric, parse_covariates
-from ..settings.encoding import Encoding
-from ..tables.cells import key
-from ..tables.groups import MOST_GROUPS, By, cuts_by_column, named_groups
-from ..tables.table import Table
+from ...arrays import Flags, Floats, Ints
+from ...errors import ConfigError, TableError, shown
+from ...policy.config import Config, cuts_of
+from ...policy.inputs import Tabular, opened
+from ...settings.checks import one_of, positive, probability
+from ...settings.covariates import Categorical, Covariate, Numeric, parse_covariates
+from ...settings.encoding import Encoding
+from ...settings.groups import MOST_GROUPS, By, named_groups, parse_groups
+from ...tables.cells import key
+from ...tables.table import Table
+from ..record.ids import patients_in, refuse_copies, repeated
+from ..record.order import ROWS, dosing_order
+from ..record.read import Log, id_column, read_log, refuse_yes_or_no, returning_column, table_of
 from .findings import Audit as Audit
 from .findings import Finding as Finding
 from .findings import Verdict as Verdict
 from .findings import finding
-from .identity import dosing_order, patients_in, repeated, telling_ids
 from .proportionality import Proportionality, proportionality, unknown
-from .record import TrialLog, patient_column, read_log, refuse_yes_or_no, table_of
 
 
 def audit(
@@ -58,12 +59,12 @@ def audit(
         (0.25, 'exceeded')
     """
     one_of(config, "config", Config | None)
-    groups = cuts_by_column(by)
+    groups = parse_groups(by, "by")
     if config is not None:
         threshold = config.threshold if threshold is None else threshold
         delta = config.delta if delta is None else delta
         covariates = config.covariates if covariates is None else covariates
-        groups = cuts_by_column(config.groups) | groups
+        groups = cuts_of(config) | groups
     if threshold is None or delta is None:
         raise ConfigError("an audit needs a threshold and a delta; pass both, or a config")
     threshold, delta = positive(threshold, "threshold"), probability(delta, "delta")
@@ -74,7 +75,7 @@ def audit(
     refuse_yes_or_no(table, toxicity, rows, threshold, counting=True)
     patients = _patients(table, config, rows.dose)
     if config is not None:
-        groups = {name: None for name in _categories(table, config) if key(name) not in map(key, groups)} | groups
+        groups = {name: () for name in _categories(table, config) if key(name) not in map(key, groups)} | groups
     included = rows.own | ~rows.own.any()
     dosed, overdosed, missing = included & (rows.dose > 0), rows.toxicity > threshold, np.isnan(rows.toxicity)
 
@@ -99,7 +100,7 @@ def audit(
         overall=finding(*whole, delta=delta, needed=2 / false_alarm),
         by_dose=tuple(finding(*count, delta=delta, needed=needed) for count in bands),
         subgroups=tuple(finding(*count, delta=delta, needed=needed) for count in parts),
-        proportionality=_among_first_doses(table, rows, patients, contexts, all_covariates),
+        proportionality=_among_first_doses(table, config, rows, patients, contexts, all_covariates),
         undosed=int((included & (rows.dose == 0)).sum()),
         pending=int((dosed & missing & ~rows.lost).sum()),
         lost=int((dosed & missing & rows.lost).sum()),
@@ -122,14 +123,14 @@ def _categories(table: Table, config: Config) -> Iterator[str]:
 
 
 def _patients(table: Table, config: Config | None, dose: Floats) -> Ints:
-    """Each row's patient, or -1. A log from elsewhere may hold repeat visits without a design that says so."""
-    if (stated := patient_column(table, config)) is not None:
-        return patients_in(table, stated).index
-    found = {name: patients_in(table, name).index for name in telling_ids(table)}
-    name = max(found, key=lambda name: repeated(found[name]).sum(), default=None)
-    if name is None:
+    """Each row's patient, or -1. Counting needs no ids, so a log may go without."""
+    if (name := id_column(table, config)) is None or name not in table:
         return np.full(len(table), -1)
-    index = found[name]
+    index = patients_in(table, name).index
+    if config is None or key(config.order) != ROWS:
+        refuse_copies(table, index)
+    if returning_column(table, config):
+        return index
     doses = np.zeros(len(table) + 1)
     doses[index] = dose
     if "time" in table and table.holds_numbers("time") and repeated(index).all() and (doses[index] == dose).all():
@@ -142,13 +143,13 @@ def _patients(table: Table, config: Config | None, dose: Floats) -> Ints:
 
 
 def _among_first_doses(
-    table: Table, rows: TrialLog, patients: Ints, contexts: Floats, all_covariates: bool
+    table: Table, config: Config | None, rows: Log, patients: Ints, contexts: Floats, all_covariates: bool
 ) -> Proportionality:
     """A later dose follows the patient's own past, which no covariate captures, and is no new patient either."""
     first: Flags = np.ones(len(table), bool)
     if repeated(patients).any():
         try:
-            order = dosing_order(table, rows.own)
+            order = dosing_order(table, config, patients).rows
         except TableError as error:
             return unknown(str(error))
         order = order[rows.dose[order] > 0]

@@ -5,7 +5,7 @@ import math
 import attrs
 import numpy as np
 
-from ..arrays import Floats
+from ...arrays import Floats
 
 _FEWEST_SPARE_ROWS = 10
 _MOST_UNUSABLE = 0.05

@@ -96,9 +96,15 @@ class Audit:
 
     @property
     def verdict(self) -> Verdict:
-        """`EXCEEDED` if any finding is, and otherwise the overall finding's."""
-        exceeded = any(finding.verdict is Verdict.EXCEEDED for finding in self.findings)
-        return Verdict.EXCEEDED if exceeded else self.overall.verdict
+        """`EXCEEDED` if any finding is. Else the overall one's, unless unknown outcomes could yet turn a group's."""
+        if any(finding.verdict is Verdict.EXCEEDED for finding in self.findings):
+            return Verdict.EXCEEDED
+        could_turn = any(
+            evidence_against(self.delta, f.patients, f.overdoses + f.unknown) >= f.needed for f in self.findings
+        )
+        return (
+            Verdict.INCONCLUSIVE if could_turn and self.overall.verdict is Verdict.COMPATIBLE else self.overall.verdict
+        )
 
 
 def evidence_against(delta: float, patients: int, overdoses: float) -> float:
@@ -112,7 +118,8 @@ def finding(group: str, patients: int, overdoses: int, unknown: int, *, delta: f
     # Counting it as no overdose can only lower the evidence.
     evidence, known = evidence_against(delta, patients, overdoses), patients - unknown
     could_turn = evidence_against(delta, patients, overdoses + unknown) >= needed
-    too_few = evidence_against(delta, known, known * (1 + delta) / 2) < needed
+    glaring = max(0.5, min(2 * delta, (1 + delta) / 2))  # a rate that no verdict of "compatible" may let pass
+    too_few = evidence_against(delta, known, math.floor(known * glaring)) < needed
     if evidence >= needed:
         verdict = Verdict.EXCEEDED
     elif not known:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
-from ..arrays import Floats, Ints
+from ..arrays import Flags, Floats, Ints
 from ..errors import refusal
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
@@ -18,12 +18,9 @@ from ..policy.inputs import Rows, Tabular
 from ..policy.state import State, settled
 from ..settings.checks import Normals, one_of
 from ..tables.table import listed
-from .book import Book
-from .identity import Patients
-from .outliers import far_readings, far_values
-from .record import Record, read_patients, read_record
-from .register import Register
-from .resuming import replay_record
+from .buffers import LedgerBuffers
+from .record.read import Record, read_patients, read_record
+from .slips import Slip, changed_categories, far_readings, far_values, misplaced_dates
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -34,15 +31,18 @@ class Recommendation:
         decisions: One for each new patient.
         expected_toxicity: Each one's expected reading at that dose. It is NaN where the model cannot yet say.
         upper_toxicity: The bound on that reading.
+        returning: Whether each one is in the record.
         last_dose: Each one's latest dose in the record, or NaN.
         last_toxicity: Its reading, or NaN.
         warnings: Whatever the person who gives these doses should know.
+        cautions: For each one, a few words on the warnings about their own rows, or nothing.
         state: The state that gave them.
         waiting_for: The rows that have no outcome yet.
         held_back: The complete rows after the first of those. Learning from them first could bias the bounds.
         lost: The rows that are marked as never to be completed.
         unlearnt_overdoses: Those of all three that are known to be overdoses.
         zero_readings: The dosed rows with a toxicity of exactly 0, which people also type for "not back yet".
+        moved: The rows whose dates put them elsewhere in the dosing order than they stand.
         unused_columns: The record's columns that have no bearing on the doses.
         next_sequence: The first new patient's place in the dosing order.
     """
@@ -50,15 +50,18 @@ class Recommendation:
     decisions: Decisions
     expected_toxicity: Floats
     upper_toxicity: Floats
+    returning: Flags
     last_dose: Floats
     last_toxicity: Floats
     warnings: tuple[str, ...]
+    cautions: tuple[str, ...]
     state: State
     waiting_for: Ints
     held_back: Ints
     lost: Ints
     unlearnt_overdoses: Ints
     zero_readings: Ints
+    moved: Ints
     unused_columns: tuple[str, ...]
     next_sequence: int
 
@@ -69,8 +72,8 @@ def recommend(config: Config, record: Tabular, patients: Tabular, *, seed: int =
     Args:
         config: The design.
         record: The patients so far, in a file or a table: their covariates, `dose`, `toxicity` and (but for
-            `Calibrated`) `efficacy`. A dosed row without its outcome is pending. Optional columns are `sequence`
-            or `date` for the dosing order, `source` for history and overrides, and `lost`.
+            `Calibrated`) `efficacy`. A dosed row without its outcome is pending. The design's `patient` and `order`
+            name the columns of ids and dates. `source` may mark history and overrides, and `lost` what will never come.
         patients: The new patients' covariates. They are dosed as one cohort.
         seed: Settles the draws of Thompson sampling.
 
@@ -81,80 +84,88 @@ def recommend(config: Config, record: Tabular, patients: Tabular, *, seed: int =
         >>> advice.decisions.dose, advice.waiting_for
         (array([0.1]), array([1]))
     """
-    return recommend_from(
-        Book(config, fresh_buffer(one_of(config, "config", Config)), keeps=True), config, record, patients, seed
-    )
+    ledger = LedgerBuffers(config, fresh_buffer(one_of(config, "config", Config)), keeps=True)
+    return recommend_from(ledger, config, record, patients, seed)
 
 
-def recommend_from(book: Book, config: Config, record: Tabular, patients: Tabular, seed: int) -> Recommendation:
-    """`recommend`, in an empty book."""
-    register = Register(config)
+def recommend_from(
+    ledger: LedgerBuffers, config: Config, record: Tabular, patients: Tabular, seed: int
+) -> Recommendation:
+    """`recommend`, in an empty ledger."""
     so_far, normals = read_record(record, config), Normals(seed)
-    seen = replay_record(book, register, so_far)
-    state = settled(config, book.buffer.copy())
-    given, who = read_patients(patients, config, so_far, register.roster)
-    new = register.rows_of(given)
-    seats = _seats(register, who, len(new.contexts))
-    decisions, readings = _advise(config, book, new, seats, normals)
+    seen = ledger.play_back(config, so_far)
+    state = settled(config, ledger.buffer.copy())
+    new, who = read_patients(patients, config, so_far)
+    decisions, readings = _advise(config, ledger, new, who, normals)
 
-    entries, numbers = book.entries, so_far.table.rows
-    held = (entries["stage"] == REPORTED) & (np.arange(len(entries)) >= book.clock.head)
+    entries, numbers = ledger.entries, so_far.table.rows
+    held = (entries["stage"] == REPORTED) & (np.arange(len(entries)) >= ledger.clock.head)
     unlearnt = held | (entries["stage"] != REPORTED)
-    last = _last_rows(so_far, seats)
+    last = _last_rows(so_far, so_far.log.dose > 0)[who]
+    latest = _last_rows(so_far, np.ones(len(entries), bool))[who]
+    moved, misplaced = misplaced_dates(so_far)
+    slips = [
+        *far_readings(so_far),
+        *far_values(config, seen, new),
+        *misplaced,
+        *changed_categories(so_far, new, latest),
+    ]
     advice = Recommendation(
         decisions=decisions,
         expected_toxicity=readings[:, 0],
         upper_toxicity=readings[:, 1],
+        returning=latest >= 0,
         last_dose=np.append(entries["dose"], np.nan)[last],
         last_toxicity=np.append(entries["toxicity"], np.nan)[last],
         warnings=(),
+        cautions=_cautions(slips, so_far, who),
         state=state,
         waiting_for=numbers[entries["stage"] == PENDING],
         held_back=numbers[held],
         lost=numbers[entries["stage"] == LOST],
         unlearnt_overdoses=numbers[unlearnt & (entries["toxicity"] > config.threshold)],
-        zero_readings=numbers[(entries["dose"] > 0) & (entries["toxicity"] == 0) & ~so_far.below_limit],
-        unused_columns=tuple(name for name in so_far.unused_columns(config) if name in register.carried),
+        zero_readings=numbers[(entries["dose"] > 0) & (entries["toxicity"] == 0) & (so_far.log.side == 0)],
+        moved=numbers[moved],
+        unused_columns=tuple(so_far.unused_columns),
         next_sequence=so_far.next_sequence,
     )
     notes = *so_far.table.notes, *(() if new.table is None else new.table.notes)
-    return attrs.evolve(
-        advice, warnings=(*_warnings(advice, seen), *far_readings(so_far), *far_values(config, seen, new), *notes)
-    )
+    return attrs.evolve(advice, warnings=(*_warnings(advice, seen), *(slip.warning for slip in slips), *notes))
 
 
-def _seats(register: Register, who: Patients | None, count: int) -> Ints:
-    """Each new patient's place among the histories. All newcomers share the first empty one."""
-    if who is None:
-        return np.full(count, UNNAMED)
-    return np.array([*(register.seat_of(patient) for patient in who.ids), UNNAMED])[who.index]
-
-
-def _advise(config: Config, book: Book, new: Rows, seats: Ints, normals: Normals) -> tuple[Decisions, Floats]:
-    count, first = len(seats), book.clock.count
+def _advise(config: Config, ledger: LedgerBuffers, new: Rows, who: Ints, normals: Normals) -> tuple[Decisions, Floats]:
+    count, first = len(who), ledger.clock.count
     out, readings = empty_choices(count), np.zeros((count, 2))
     draws = (
         np.array([normals.at(first + row) for row in range(count)])
         if config.model.is_random
         else np.full(count, np.nan)
     )
-    book.seat(int(seats.max(initial=UNNAMED)) + 1)
-    book.adopt(sized(config, book.buffer, new, 0))
-    for span, x in pieces(config, book.buffer, new):
-        status, row = book.doors.advise(book.arrays, x, draws[span], seats[span], part_of(out, span), readings[span])
+    ledger.make_room_for_patients(int(who.max(initial=UNNAMED)) + 1)
+    ledger.adopt(sized(config, ledger.buffer, new, 0))
+    for span, x in pieces(config, ledger.buffer, new):
+        status, row = ledger.kernels.advise(
+            ledger.arrays, x, draws[span], who[span], part_of(out, span), readings[span]
+        )
         if status:
             raise refusal(status, new.where(span.start + row))
-    return decisions_of(config, book.buffer, new, out), readings
+    return decisions_of(config, ledger.buffer, new, out), readings
 
 
-def _last_rows(record: Record, seats: Ints) -> Ints:
-    """Each new patient's latest dosed row, or -1."""
-    latest = np.full(int(seats.max(initial=0)) + 2, -1)
-    if record.patients is not None:
-        index = record.patients.index
-        rows = np.flatnonzero((record.dose > 0) & (index >= 0) & (index < len(latest) - 1))
-        np.maximum.at(latest, index[rows], rows)
-    return latest[seats]
+def _last_rows(record: Record, among: Flags) -> Ints:
+    """Each patient's latest row `among` these, or -1. The last entry is for the unnamed."""
+    latest, rows = np.full(len(record.ids) + 1, -1), np.flatnonzero(among & (record.patients != UNNAMED))
+    np.maximum.at(latest, record.patients[rows], rows)
+    return latest
+
+
+def _cautions(slips: list[Slip], record: Record, who: Ints) -> tuple[str, ...]:
+    found: dict[int, dict[str, None]] = {}
+    for slip in slips:
+        theirs = np.isin(who, record.patients[slip.record_rows]) & (who != UNNAMED)
+        for row in np.union1d(np.flatnonzero(theirs), slip.new_rows).tolist():
+            found.setdefault(row, {})[slip.subject] = None
+    return tuple(f"check {', '.join(found[row])}" if row in found else "" for row in range(len(who)))
 
 
 def _warnings(advice: Recommendation, seen: Rows) -> Iterator[str]:
