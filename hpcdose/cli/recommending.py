@@ -13,13 +13,14 @@ from ..arrays import Floats
 from ..files import check_output
 from ..policy.config import covariate_columns
 from ..policy.design_files import read_design
+from ..policy.inputs import opened
 from ..reports.wording import DISCLAIMER, promise
-from ..tables.cells import TEXT, Column, key, labels
+from ..tables.cells import Column, as_text, key
 from ..tables.delimited import check_csv_name, write_csv
-from ..tables.reading import file_and_sheet, read_table
+from ..tables.reading import file_and_sheet
 from ..tables.table import Table, listed
 from ..trials.recommend import Recommendation
-from ..trials.record.read import ADVICE_COLUMNS
+from ..trials.record.read import ADVICE_COLUMNS, table_of
 from . import options as o
 from .printing import print_grid, print_json, say
 from .uncompiled import recommend_promptly
@@ -52,8 +53,8 @@ def recommend(
         inputs = [file_and_sheet(given)[0] for given in (design, record, patients)]
         check_output(out, inputs=inputs, overwrite=overwrite)
     covariates = covariate_columns(config)
-    so_far = read_table(record, expect=[*covariates, "dose", "toxicity"])
-    new = read_table(patients, expect=covariates).visible()
+    so_far = table_of(opened(record, config, ("dose", "toxicity")), "the record")
+    new = table_of(opened(patients, config), "the new patients").visible()
     advice = recommend_promptly(config, so_far, new, seed)
 
     own = _own_columns(new)
@@ -74,16 +75,12 @@ def _own_columns(new: Table) -> dict[str, Column]:
     own: dict[str, Column] = {}
     for name, cells in zip(new.names, new.cells, strict=True):
         clashes = key(name) in (*TO_FILL, "reason", "row") or (key(name) == "sequence" and new.holds_numbers(name))
-        if name not in new.hidden_names and key(name) not in ADVICE_COLUMNS and not (clashes and _is_blank(cells)):
+        if name not in new.hidden_names and key(name) not in ADVICE_COLUMNS and not (clashes and new.is_blank(name)):
             label = f"supplied_{name}" if clashes else name
             while label in own or (clashes and label in new):
                 label += "_"
             own[label] = cells
     return own
-
-
-def _is_blank(cells: Column) -> bool:
-    return not labels(cells)[0]
 
 
 def rounded_down(dose: float) -> str:
@@ -121,8 +118,8 @@ def _write(
 ) -> None:
     """The record's columns in its order, so that the rows can be pasted into it, and then the rest."""
     mark = new.decimal_mark or ("," if new.separator == ";" else ".")
-    columns: dict[str, Sequence[str | int]] = {name: _as_written(cells) for name, cells in own.items()}
-    if "sequence" not in record or record.holds_numbers("sequence") or _is_blank(record.column("sequence")):
+    columns: dict[str, Sequence[str | int]] = {name: as_text(cells).tolist() for name, cells in own.items()}
+    if "sequence" not in record or record.holds_numbers("sequence") or record.is_blank("sequence"):
         columns["sequence"] = range(advice.next_sequence, advice.next_sequence + len(new))
     words = (
         *_words(advice),
@@ -143,14 +140,9 @@ def _write(
     write_csv(path, itertools.chain([names], rows), new.separator, overwrite=overwrite)
 
 
-def _as_written(cells: Column) -> list[str]:
-    texts = cells.astype(TEXT)
-    return (np.where(np.isnan(cells), "", texts) if cells.dtype.kind == "f" else texts).tolist()  # type: ignore[no-any-return]
-
-
 def _as_dict(advice: Recommendation, new: Table, others: dict[str, Column]) -> dict[str, object]:
     decisions, rows, (reasons, explanations) = advice.decisions, range(len(new)), _words(advice)
-    texts = {name: _as_written(cells) for name, cells in others.items()}
+    texts = {name: as_text(cells).tolist() for name, cells in others.items()}
     columns = {
         "row": new.rows.tolist(),
         "labels": [{name: cells[row] for name, cells in texts.items()} for row in rows],
@@ -175,7 +167,7 @@ def _as_dict(advice: Recommendation, new: Table, others: dict[str, Column]) -> d
 def _print(advice: Recommendation, labels: dict[str, Column], record: Table, new: Table) -> None:
     first, (reasons, explanations) = slice(MOST_PRINTED), _words(advice)
     figures = {name.replace("_", " "): cells for name, cells in _figures(advice, first).items() if any(cells)}
-    columns = {name: _as_written(cells[first]) for name, cells in labels.items()}
+    columns = {name: as_text(cells[first]).tolist() for name, cells in labels.items()}
     columns |= {"dose": figures.pop("recommended dose", []), "reason": reasons[first], **figures}
     columns |= {"warning": [*advice.cautions[first]]} if any(advice.cautions[first]) else {}
     print_grid([*columns], zip(*columns.values(), strict=True), whole="dose")

@@ -118,8 +118,8 @@ def refuse_named(config: Config, table: Table | None) -> None:
 def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
     if type(table) is np.ndarray or not isinstance(table, str | os.PathLike):
         return table
-    covariates = context_columns(config) if isinstance(config, Config) else []
-    return read_table(table, expect=[*covariates, *(name for name in columns if isinstance(name, str))])
+    designed = [*context_columns(config), config.patient] if isinstance(config, Config) else []
+    return read_table(table, expect=[name for name in (*designed, *columns) if isinstance(name, str)])
 
 
 def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Rows:

@@ -150,6 +150,13 @@ def as_array(column: Column | Text) -> Column:
     return column.cells if isinstance(column, Text) else column
 
 
+def as_text(column: Column | Text) -> Column:
+    """The cells as a CSV file would hold them."""
+    if (cells := as_array(column)).dtype.kind in "OS":
+        return np.array([*map(str, cells)], TEXT)
+    return np.where(cells != cells, "", cells.astype(TEXT))
+
+
 def distinct(column: Column | Text) -> tuple[list[str], Ints]:
     """A column's different cells as text, in order of appearance, and each row's index among them."""
     if isinstance(column, Text):
@@ -158,9 +165,9 @@ def distinct(column: Column | Text) -> tuple[list[str], Ints]:
         cells, first, index = np.unique(column, return_index=True, return_inverse=True)
         order = np.argsort(first)
         return cells[order].astype(TEXT).tolist(), np.argsort(order)[index]
-    texts = (column if column.dtype.kind in "TUS" else column.astype(TEXT)).tolist()
+    texts = column.tolist() if column.dtype.kind in "TU" else [*map(str, column)]
     places = {cell: place for place, cell in enumerate(dict.fromkeys(texts))}
-    return [*map(str, places)], np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
+    return [*places], np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
 
 
 def labels(column: Column | Text) -> tuple[list[str], Ints]:

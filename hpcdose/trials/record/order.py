@@ -108,8 +108,8 @@ def _by(table: Table, name: str, places: Floats, numbers: Floats, patients: Ints
 
 def _readings(table: Table, name: str, day_first: bool | None) -> tuple[list[Floats], bool]:
     """Numbers that sort as a column does, under each way to read it, and whether they are dates."""
-    is_dated = "date" in key(name) or holds_dates(table, name)
-    if not all(map(is_number, sample_of(table, name))):
+    is_dated = "date" in key(name) or table._stored(name).dtype.kind == "m" or holds_dates(table, name)
+    if table._stored(name).dtype.kind in "mM" or not all(map(is_number, sample_of(table, name))):
         counts = None if is_dated else _counts(table, name)
         return (date_readings(table, name, day_first), True) if counts is None else ([counts], False)
     numbers = table.numbers(name, may_be_blank=True)

@@ -135,7 +135,8 @@ def read_record(record: Tabular, config: Config) -> Record:
     unused = not_used(table.names, config, name, *encoding.names, *order_columns(table, config.order))
     if "sequence" in table and not table.holds_numbers("sequence") and not table.is_blank("sequence"):
         unused.append("sequence")
-    _refuse_guessing(table, config, [n for n in unused if not table.is_blank(n)], patients)
+    if config.patient is None or config.order is None:
+        _refuse_guessing(table, config, [n for n in unused if not table.is_blank(n)], patients)
     if key(config.order) != ROWS:
         refuse_copies(table, patients)
     order, dates = dosing_order(table, config, patients)

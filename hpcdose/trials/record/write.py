@@ -10,7 +10,7 @@ from ...kernels.ledger import LOST, UNNAMED
 from ...policy.config import Config, context_columns
 from ...policy.inputs import NAMELESS, POLICY, SOURCES, sources_in
 from ...settings.doses import Doses
-from ...tables.cells import TEXT, Column, key
+from ...tables.cells import TEXT, Column, as_text, key
 from ...tables.reading import as_row
 from ...tables.table import Table
 from .ids import PatientIds
@@ -80,7 +80,9 @@ class Recorder:
         read = {
             *map(key, filter(None, (*record.encoding.names, *TRIAL_COLUMNS, record.id_column, *table.hidden_names)))
         }
-        self._carried = {name: cells for name, cells in zip(table, table.cells, strict=True) if key(name) not in read}
+        self._carried = {
+            name: as_text(c) for name, c in zip(table, table._columns, strict=True) if key(name) not in read
+        }
 
     def note_labels(self, raw: Floats, context: object) -> None:
         """Keep the text of a group that has not been seen before."""
@@ -105,7 +107,7 @@ class Recorder:
         columns["reported"] = np.where(entries["arrival"] > 0, entries["arrival"], np.nan)
         spellings = {key(name): name for name in columns}
         for name, cells in self._carried.items():
-            carried = np.concatenate([cells.astype(TEXT), np.full(count - len(cells), "", TEXT)])
+            carried = np.concatenate([cells, np.full(count - len(cells), "", TEXT)])
             name = spellings.setdefault(key(name), name)
             columns[name] = np.where(carried == "", columns.get(name, carried), carried)
         for name, written in self.as_written.items():
