@@ -93,7 +93,7 @@ _NEEDS = {
     ModelName.SMOOTH: ("noise", "norm_bound", "length_scale"),
     ModelName.CALIBRATED: ("start_dose",),
 }
-_COMMON = {"threshold", "delta", "model", "max_dose", "levels", "assay_noise", "patient"}
+_COMMON = {"threshold", "delta", "model", "max_dose", "levels", "assay_noise", "patient", "order"}
 
 
 def with_trial_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -176,5 +176,5 @@ def config_from(options: dict[str, object], dim: int, covariates: Sequence[str] 
         if "levels" in options
         else {"maximum": options.get("max_dose", 1.0)}
     )
-    design = {name: options[name] for name in ("threshold", "delta", "patient") if name in options}
+    design = {name: options[name] for name in ("threshold", "delta", "patient", "order") if name in options}
     return design_from(design | {"model": model, "doses": doses, "covariates": list(covariates)}, "")

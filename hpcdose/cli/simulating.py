@@ -97,6 +97,7 @@ def replay(
     design: o.DesignFile = None,
     covariate: o.Covariates = None,
     patient: Annotated[str | None, o.option("The column that says whose visit each row is.")] = None,
+    order: Annotated[str | None, o.option("The column that gives the dosing order, or 'rows'.")] = None,
     toxicity: Annotated[
         str, typer.Option(help="The toxicity column, or a pattern such as 'drop_{dose}' for patients' own curves.")
     ] = "toxicity",
@@ -110,15 +111,15 @@ def replay(
     _check_plot(context, [table, design])
     typed, outcomes = context.params, [toxicity, efficacy or "efficacy", *filter(None, [dose])]
     if design is not None:
-        o.refuse_beside(o.given(context, {*o.DESIGN, "covariate", "patient"}), design)
+        o.refuse_beside(o.given(context, {*o.DESIGN, "covariate", "patient", "order"}), design)
         config = read_design(design)
         patients = read_table(table, expect=[*outcomes, *covariate_columns(config)])
     else:
         patients = read_table(table, expect=[*outcomes, *(covariate or ())])
         if "{dose}" not in toxicity:
             patients.column(toxicity)
-        names = covariate or _other_numbers(patients, [*outcomes, *filter(None, [patient])])
-        config = o.config_from(o.given(context, {*o.DESIGN, "assay_noise", "patient"}), len(names), names)
+        names = covariate or _other_numbers(patients, [*outcomes, *filter(None, [patient, order])])
+        config = o.config_from(o.given(context, {*o.DESIGN, "assay_noise", "patient", "order"}), len(names), names)
     if (typed["trials"] or 1) > 1 and not (shuffle or typed["assay_noise"] or config.model.is_random):
         raise ConfigError("without --shuffle every trial is the same one; add it, or drop --trials")
     full_dose = typed["max_dose"] if full_dose is None and typed["levels"] else full_dose

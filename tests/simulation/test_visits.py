@@ -122,6 +122,20 @@ def test_a_table_of_visits_is_played_in_date_order_as_a_trial_would():
         hd.replay(design, table | {"id": ["", *who[1:]]})
 
 
+def test_a_replay_follows_the_designs_order_and_never_guesses_it():
+    design = config(hd.Calibrated(dim=1, start_dose=0.2), threshold=1, covariates=["age"])
+    table = {"who": [*"aba"], "seen": ["2020-03-01", "2020-01-01", "2020-02-01"], "age": [3, 1, 2], "toxicity": [2] * 3}
+
+    def ages(**settings):
+        baseline = hd.FixedDose(attrs.evolve(design, **settings), dose=0.1)
+        return hd.replay(baseline, table, keep_rounds=True).record.contexts.ravel().tolist()
+
+    assert ages(order="seen") == ages(order="seen", patient="who") == [1, 2, 3]
+    assert ages() == ages(patient=False) == ages(order="rows", patient="who") == [3, 1, 2]
+    with pytest.raises(hd.TableError, match='order = "seen"'):
+        ages(patient="who")
+
+
 def test_a_designs_groups_are_reported_beside_a_design_that_has_none():
     plain = config(hd.Calibrated(dim=1, start_dose=0.2), threshold=1, covariates=["age"])
     table = {"age": np.arange(30) % 7, "site": [*"xyz"] * 10, "toxicity": 2 + np.arange(30) % 3}

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, OutcomeError, TableError, shown
 from ...kernels.backend.compile import kernel
+from ...kernels.ledger import UNNAMED
 from ...policy.config import Config, context_columns, context_length, covariate_columns, cuts_of
 from ...policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
 from ...settings.checks import count, floats, one_of
@@ -22,10 +23,11 @@ from ...settings.doses import Curve, shape_of
 from ...settings.groups import By, named_groups
 from ...settings.groups import parse_groups as parse_by
 from ...tables.cells import key
+from ...tables.dates import holds_dates
 from ...tables.reading import aligned, refuse_summaries
 from ...tables.table import Table
 from ...trials.record.ids import patients_in
-from ...trials.record.order import dosing_order
+from ...trials.record.order import dosing_order, order_columns
 from ..designs import Design, config_of, parse_designs
 from .outcomes import OfDose, Outcomes
 from .patients import (
@@ -183,7 +185,8 @@ def replay_scenario(
     """A table as a scenario, with its columns matched to these designs' covariates.
 
     Args:
-        designs: The designs that will meet it. If their `patient` names a column, each row is a visit.
+        designs: The designs that will meet it. If their `patient` names a column, each row is a visit. Rows
+            are played in their `order`.
         table: A file, a data frame, columns by name, or an array of contexts.
         toxicity: A column's name or an array, at the full dose. For each patient's own curve, a pattern for several
             columns, such as "drop_{dose}"; an array over `response.doses`; or a function of row index and dose.
@@ -216,13 +219,11 @@ def replay_scenario(
             "dose='dose' (--dose dose) to scale each row from its own, state the full dose, or judge a trial with audit"
         )
 
-    order = np.arange(len(rows.contexts))
-    if patient is not None and rows.table is not None:
-        order = dosing_order(rows.table, next(c for c in configs if c.patient), patient).rows
+    order = _order(configs, rows, patient)
     scenario = Replay(
         contexts=rows.contexts[order],
-        toxicity=harm if patient is None else rows_of(harm, order),
-        efficacy=benefit if patient is None or benefit is None else rows_of(benefit, order),
+        toxicity=rows_of(harm, order),
+        efficacy=None if benefit is None else rows_of(benefit, order),
         shuffle=shuffle,
         groups={name: members[order] for name, members in _groups(configs, rows.table, by).items()},
         response=response,
@@ -238,9 +239,10 @@ def replay_scenario(
 def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Rows, Ints | None]:
     """The contexts and, for a table of visits, who each row is about."""
     id_columns = {name for config in configs if (name := config.patient)}
-    if len({config.covariates for config in configs}) > 1 or len(id_columns) > 1:
+    orders = {config.order for config in configs} - {None}
+    if max(len({config.covariates for config in configs}), len(id_columns), len(orders)) > 1:
         raise ConfigError(
-            "designs that replay one table must have the same covariates and patient column; replay them separately"
+            "designs that replay one table must have the same covariates, patient and order; replay them separately"
         )
     # A context ends with an entry for each group that its design counts. Those that count none get it cut short.
     widest = max(configs, key=lambda config: context_length(config) or 0)
@@ -257,6 +259,20 @@ def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Ro
     if (patient < 0).any():
         rows.table.refuse(name, patient < 0, "the patient is missing; fill it in, or remove the row")
     return rows, patient
+
+
+def _order(configs: list[Config], rows: Rows, patient: Ints | None) -> Ints:
+    """As the designs' `order` says. Without it, visits follow `sequence` or `date`, and other rows keep their places."""
+    config, table = max(configs, key=lambda config: (bool(config.order), bool(config.patient))), rows.table
+    if table is None or (patient is None and config.order is None):
+        return np.arange(len(rows.contexts))
+    is_unsaid = config.order is None and not order_columns(table, None)
+    if is_unsaid and (dates := [name for name in table.names if holds_dates(table, name)]):
+        raise TableError(
+            f'the dates in {shown(dates[0])} could be the order of the visits; put order = "{dates[0]}" in the design '
+            '(or pass --order), or order = "rows" if the rows are in order'
+        )
+    return dosing_order(table, config, np.full(len(table), UNNAMED) if patient is None else patient).rows
 
 
 def _extras(config: Config) -> tuple[tuple[str, bool], ...]:
