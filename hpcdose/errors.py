@@ -72,15 +72,36 @@ _REFUSALS: dict[int, tuple[type[DosingError], str]] = {
     ),
     Status.OUTCOME_WITHOUT_DOSE: (
         OutcomeError,
-        "a zero dose came with a non-zero outcome; subtract the baseline, so that outcomes measure the drug alone, "
-        "and state any assay_noise",
+        "a patient who has had no drug has a non-zero outcome; state the reading with no drug as Config.baseline, or "
+        "name the patient if this is left from an earlier dose",
     ),
     Status.EFFICACY_MISSING: (OutcomeError, "this model needs an efficacy outcome; pass one, or use Calibrated"),
-    Status.TOXICITY_WITHOUT_LOG: (
+    Status.TOXICITY_MISSING: (OutcomeError, "the toxicity is missing; pass it by name, as toxicity=..."),
+    Status.MISSING_CODE: (
         OutcomeError,
-        "a negative toxicity has no logarithm; if it is the assay's noise, give Calibrated a detection_limit (it then "
-        "takes readings down to minus the threshold), and if toxicity can be negative, use Scale.LINEAR",
+        "the reading is so far below zero that it looks like a code for a missing value; leave a missing one out, or "
+        "use Scale.LINEAR if toxicity can really be that low",
     ),
+    Status.BEYOND_LIMIT: (
+        OutcomeError,
+        "this model needs the reading itself, not a limit; give the laboratory's raw value, or use Calibrated",
+    ),
+    Status.OPEN_LIMIT: (
+        OutcomeError,
+        "a reading beyond this limit may or may not be an overdose; give the reading itself, or mark the visit as lost",
+    ),
+    Status.YES_OR_NO: (
+        OutcomeError,
+        "every reading so far is 0 or 1, as for no and yes; use Calibrated(scale=Scale.YES_NO) with a threshold of 0.5 "
+        '(scale = "yes_no" in a design file) or, if these are measured amounts, state the detection_limit',
+    ),
+    Status.PAST_THRESHOLD: (
+        ContextError,
+        "this patient's baseline is at the threshold, or on the other side of it from most before them, so their "
+        "reading says nothing of the drug; correct it or leave them out. If it is the earlier ones who are past "
+        "the threshold, leave those out",
+    ),
+    Status.PER_UNIT: (ContextError, "doses are per unit of a covariate, which must be above zero; check its value"),
     Status.SOURCE: (OutcomeError, "source must be Source.POLICY or Source.EXTERNAL"),
     Status.RNG_MISSING: (ConfigError, "Thompson sampling needs a generator; pass rng=numpy.random.default_rng(seed)"),
     Status.FULL: (

@@ -4,7 +4,7 @@
 state. `decide` writes to the learner's scratch space, so give each thread its own learner. On bad
 input these calls raise the usual typed errors, and leave the learner as it was.
 
-For `Finite`, x is the candidates' values: efficacy's, then toxicity's.
+For `Finite`, x is the candidates' values: efficacy's, then toxicity's, then any baseline that is a covariate.
 """
 
 import functools
@@ -25,9 +25,9 @@ from .kernels.backend.inlining import inline
 from .kernels.backend.records import part
 from .kernels.backend.simd import compiles_to
 from .kernels.codes import Reason, Source, Status
-from .kernels.entries import Decided, plainly
+from .kernels.entries import Decided, PlainOutcome, plainly
 from .kernels.guards import LIMITS_SIZE, limits_of
-from .kernels.messages import Choice, Patient
+from .kernels.messages import EXACT, Choice, Outcome, Patient
 from .kernels.rule import rule_of
 from .kernels.step import Learner, block_of
 from .policy.batch import owned
@@ -57,7 +57,7 @@ def thaw(state: State, size: int | tuple[int, int] | None = None) -> Learner:
     Example:
         >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=1, delta=0.05)
         >>> learner, x = hd.jit.thaw(hd.init(config)), np.array([70.0])
-        >>> hd.jit.update(learner, x, hd.jit.decide(learner, x).dose, None, 0.3)
+        >>> hd.jit.update(learner, x, hd.jit.decide(learner, x).dose, toxicity=0.3)
         >>> hd.jit.freeze(config, learner).counts.patients
         1
     """
@@ -117,10 +117,12 @@ def decide(
     if rng is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
         if rule_of(learner.buffer).needs_draw:
             draw = rng.standard_normal()
-    status, dose, safe, efficacy, toxicity, reason, _ = _decide(learner, _flat(x), draw, _history(history, learner))
+    status, dose, safe, efficacy, toxicity, reason, risk, _ = _decide(
+        learner, _flat(x), draw, _history(history, learner)
+    )
     if status:
         _refuse(status)
-    return Choice(dose, safe, efficacy, toxicity, _reason(reason))
+    return Choice(dose, safe, efficacy, toxicity, _reason(reason), risk)
 
 
 @_jitable
@@ -128,8 +130,8 @@ def update(
     learner: Learner,
     x: Floats,
     dose: Real,
-    efficacy: Real | None,
-    toxicity: Real,
+    efficacy: Real | None = None,
+    toxicity: Real | None = None,
     source: Source = Source.POLICY,
     history: Floats | None = None,
 ) -> None:
@@ -139,15 +141,18 @@ def update(
         learner: From `thaw`.
         x: The context.
         dose: The dose that was really given.
-        efficacy: The benefit at that dose. For `Calibrated` it may be None.
-        toxicity: The reading at that dose.
+        efficacy: The benefit at that dose. `Calibrated` can do without it.
+        toxicity: The reading at that dose. It is always needed.
         source: `Source.EXTERNAL` for history and overrides.
         history: This patient's row of `histories`, if they may come back. It is updated too.
     """
     status = Status.SOURCE.value
-    if _is_source(source):
-        benefit = 0.0 if efficacy is None else _number(efficacy, "efficacy")
-        outcome = _number(dose, "dose"), benefit, _number(toxicity, "toxicity"), _is_own(source), efficacy is not None
+    if toxicity is None:
+        status = Status.TOXICITY_MISSING.value
+    elif _is_source(source):
+        given, benefit = _number(dose, "dose"), 0.0 if efficacy is None else _number(efficacy, "efficacy")
+        decided = given if _is_own(source) else math.nan
+        outcome = given, decided, benefit, _number(toxicity, "toxicity"), EXACT, efficacy is not None
         status = _update(learner, _flat(x), outcome, _history(history, learner))
     if status:
         _refuse(status)
@@ -159,23 +164,23 @@ def _fits(learner: Learner, history: Floats) -> bool:
 
 
 @inline
-def _patient(x: Floats, draw: float, history: Floats) -> Patient:
-    return step.named(x, draw, history, len(history) > 0 and limits_of(history).visits > 0)
+def _patient(learner: Learner, x: Floats, draw: float, history: Floats) -> Patient:
+    returning = len(history) > 0 and limits_of(history).visits > 0
+    return step.patient_of(rule_of(learner.buffer), x, draw, history, returning)
 
 
 @inline
 def _decide_for(learner: Learner, x: Floats, draw: float, history: Floats) -> Decided:
     if not _fits(learner, history):
-        return Status.HISTORY.value, 0.0, 0.0, 0.0, 0.0, 0, 0
-    return plainly(step.decide(learner, _patient(x, draw, history)))
+        return Status.HISTORY.value, 0.0, 0.0, 0.0, 0.0, 0, 0.0, 0
+    return plainly(step.decide(learner, _patient(learner, x, draw, history)))
 
 
 @inline
-def _update_for(learner: Learner, x: Floats, outcome: tuple[float, float, float, bool, bool], history: Floats) -> int:
+def _update_for(learner: Learner, x: Floats, outcome: PlainOutcome, history: Floats) -> int:
     if not _fits(learner, history):
         return Status.HISTORY.value
-    dose, efficacy, toxicity, own, measured = outcome
-    status = step.update(learner, _patient(x, math.nan, history), dose, efficacy, toxicity, own, measured)
+    status = step.update(learner, _patient(learner, x, math.nan, history), Outcome(*outcome))
     if status == Status.OK and len(history):
         limits_of(history).visits += 1
     return status.value
@@ -187,7 +192,7 @@ def _decide(learner: Learner, x: Floats, draw: float, history: Floats) -> Decide
 
 
 @_inlined
-def _update(learner: Learner, x: Floats, outcome: tuple[float, float, float, bool, bool], history: Floats) -> int:
+def _update(learner: Learner, x: Floats, outcome: PlainOutcome, history: Floats) -> int:
     return _update_for(learner, x, outcome, history)
 
 

@@ -6,7 +6,7 @@ The command line does so whether or not they are cached, so that the same inputs
 import numpy as np
 
 from ..errors import DosingError
-from ..kernels.ledger_entries import UncompiledEntries
+from ..kernels.entries import Entries
 from ..policy.config import Config, fresh_buffer
 from ..policy.inputs import Tabular, growing
 from ..tables.table import Table
@@ -32,6 +32,6 @@ def recommend_promptly(config: Config, record: Table, patients: Table, seed: int
 
 def as_python(config: Config, record: Tabular, patients: Tabular, seed: int) -> Recommendation:
     ledger = LedgerBuffers(config, fresh_buffer(config), keeps=True)
-    ledger.kernels = UncompiledEntries(ledger.kernels.kernel_type)
+    ledger.kernels = Entries(ledger.kernels.kernel_type, compiled=False)
     with np.errstate(all="ignore"):
         return recommend_from(ledger, config, record, patients, seed)

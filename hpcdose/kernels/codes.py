@@ -22,6 +22,7 @@ class Reason(IntEnum):
     AWAITING_OUTCOME = 13
     RECORDED = 14
     FALLBACK = 15
+    PAST_THRESHOLD = 16
 
     @property
     def explanation(self) -> str:
@@ -52,19 +53,20 @@ _EXPLANATIONS = {
     Reason.WITHHELD: (
         "No dose: overdoses have run ahead of delta. Keep reporting every patient, and dosing will resume."
     ),
-    Reason.LOWEST_LEVEL_TOXIC: "No dose: the lowest level proved too toxic after three restarts. Add a lower level.",
+    Reason.LOWEST_LEVEL_TOXIC: "No dose: the lowest level proved too toxic, so the trial has stopped for good.",
     Reason.TARGET: "This dose is expected to reach the target, and is less than the highest safe one.",
     Reason.ZERO_READINGS: (
         "The dose goes no higher on readings of zero alone. Leave an outcome blank while it is pending, "
         "or state the assay's detection_limit."
     ),
-    Reason.AFTER_OVERDOSE: "This patient was overdosed, so their dose is cut at least in proportion.",
+    Reason.AFTER_OVERDOSE: "This patient passed the threshold, so their dose is cut at least in proportion, or held.",
     Reason.AWAITING_OUTCOME: "The dose is not raised until this patient's last outcome, and all before it, are in.",
     Reason.RECORDED: "This dose comes from a record, which does not say why it was given.",
     Reason.FALLBACK: (
-        "The bound, which is wide for lack of data, allows less. But the readings support this dose, "
-        "and a lower one would teach too little."
+        "This is the lowest dose. Too little is known to show that it is safe, but nothing speaks against it, "
+        "and a zero dose would teach nothing."
     ),
+    Reason.PAST_THRESHOLD: "No dose: this patient's baseline is already at the threshold, or past it.",
 }
 
 
@@ -94,7 +96,7 @@ class Status(IntEnum):
     OUTCOME_VALUE = 8
     OUTCOME_WITHOUT_DOSE = 9
     EFFICACY_MISSING = 10
-    TOXICITY_WITHOUT_LOG = 11
+    MISSING_CODE = 11
     SOURCE = 12
     RNG_MISSING = 13
     FULL = 14
@@ -102,3 +104,9 @@ class Status(IntEnum):
     TOO_MANY_GROUPS = 16
     HISTORY = 17
     SETTLED = 18
+    BEYOND_LIMIT = 19
+    OPEN_LIMIT = 20
+    YES_OR_NO = 21
+    PAST_THRESHOLD = 22
+    PER_UNIT = 23
+    TOXICITY_MISSING = 24

@@ -5,8 +5,8 @@ import math
 from ..arrays import Floats
 from .backend.inlining import inline
 from .backend.records import record
-from .codes import Status
-from .messages import Report, Span
+from .codes import Reason, Status
+from .messages import Patient, Report, Span
 from .rule import PRINTING_ERROR, ROUNDING_GUARD, Rule, dose_for
 
 # Sub-Gaussian noise passes this many of its constants, on either side, with a chance of about 1e-12.
@@ -64,7 +64,7 @@ def stop(rule: Rule, alarm: Status, report: Report, number: int) -> None:
     """Fire the brake, if there is one, for the impossible outcome of the `number`-th patient."""
     if rule.impossible_patient == 0 and rule.brake_limit < math.inf:
         rule.impossible_patient, rule.impossible_is_efficacy = number, alarm == Status.IMPOSSIBLE_EFFICACY
-        rule.impossible_reading = report.efficacy if rule.impossible_is_efficacy else report.toxicity
+        rule.impossible_reading = report.efficacy if rule.impossible_is_efficacy else report.reading
         rule.brake_evidence = max(rule.brake_evidence, rule.brake_limit)
 
 
@@ -75,12 +75,28 @@ class Limits:
     ceiling: float  # since an overdose
     overdosed_at: int
     hold: float  # their last dose, while its outcome is not learnt
+    last_visit: int
+    undosed_reading: float  # if their last visit had no dose but has a reading: that toxicity over their allowance
     # Kept by the ledger:
-    latest: int  # the number of their latest dosed visit
+    last_dosed: int  # the number of their latest dosed visit
     lost_dose: float  # of their latest dosed visit before those still open, if its outcome was lost
 
 
 limits_of, LIMITS_SIZE = record(Limits)
+
+
+@inline
+def within_limits(rule: Rule, limits: Floats, dose: float, reason: Reason) -> tuple[float, Reason]:
+    """The dose that a patient's own limits leave, and why."""
+    own = limits_of(limits)
+    if own.undosed_reading > 1.0:  # past the threshold even with no drug
+        return 0.0, Reason.AFTER_OVERDOSE
+    if 0.0 < own.hold < dose:
+        dose, reason = own.hold, Reason.AWAITING_OUTCOME
+    ceiling = max(own.ceiling, rule.restart_dose) if own.undosed_reading > 0.0 else own.ceiling
+    if own.ceiling > 0.0 and ceiling < dose:
+        dose, reason = ceiling, Reason.AFTER_OVERDOSE
+    return dose, reason
 
 
 @inline
@@ -90,17 +106,27 @@ def _scaled(rule: Rule, report: Report, factor: float) -> float:
 
 
 @inline
-def move_ceiling(rule: Rule, limits: Floats, report: Report, number: int) -> None:
-    """An overdose C at dose D allows at most D·τ/C. Only the patient's own later readings can lift that."""
-    own = limits_of(limits)
-    if report.toxicity > rule.threshold:
-        ceiling = max(_scaled(rule, report, rule.threshold / report.toxicity / ROUNDING_GUARD), 1e-300)
+def lower_ceiling(rule: Rule, patient: Patient, report: Report, number: int) -> None:
+    """An overdose C at dose D allows at most D·τ/C. A reading after no dose is kept for the next decision."""
+    own = limits_of(patient.limits)
+    if number >= own.last_visit:
+        # A zero dose is filled in with a reading of 0, so that one says nothing.
+        is_read = report.dose == 0.0 and report.reading != 0.0 and patient.allowance > 0.0
+        own.last_visit = number
+        own.undosed_reading = max(report.toxicity / patient.allowance, 1e-6) if is_read else 0.0
+    if report.overdosed:
+        ceiling = max(_scaled(rule, report, patient.allowance / report.toxicity / ROUNDING_GUARD), 1e-300)
         own.ceiling = ceiling if own.ceiling == 0.0 else min(own.ceiling, ceiling)
         own.overdosed_at = max(own.overdosed_at, number)
-        return
+
+
+@inline
+def lift_ceiling(rule: Rule, patient: Patient, report: Report, number: int) -> None:
+    """Only a later dose that the patient tolerates can lift their ceiling."""
+    own = limits_of(patient.limits)
     # A higher dose of the policy's own was decided before the overdose was known.
-    was_allowed = report.dose <= own.ceiling * (1.0 + PRINTING_ERROR) or not report.own
-    if own.ceiling > 0.0 and number > own.overdosed_at and was_allowed:
-        aim = LIFTED_TO * rule.threshold
+    was_allowed = report.dose <= max(own.ceiling, rule.restart_dose) * (1.0 + PRINTING_ERROR) or not report.own
+    if own.ceiling > 0.0 and report.dose > 0.0 and number > own.overdosed_at and was_allowed:
+        aim = LIFTED_TO * patient.allowance
         lifted = _scaled(rule, report, aim / max(report.toxicity, aim / MOST_LIFT))
         own.ceiling = max(own.ceiling, report.dose, lifted)

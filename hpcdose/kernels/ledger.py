@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from ..arrays import Floats
 from . import step
-from .backend.inlining import called, inline
+from .backend.inlining import called, inline, method
 from .backend.records import part, record
 from .codes import Status
-from .guards import LIMITS_SIZE, braked, limits_of, next_evidence, stop, watch
-from .messages import Choice, Patient
+from .guards import LIMITS_SIZE, braked, limits_of, lower_ceiling, next_evidence, stop, watch
+from .messages import EXACT, Choice, Outcome, Patient
 from .rule import rule_of
 from .step import Learner
 
@@ -36,9 +36,15 @@ class Entry:
     """One visit. An unknown outcome is NaN."""
 
     dose: float
+    decided: float  # the policy's dose, or NaN if someone else chose
     efficacy: float
-    toxicity: float
+    toxicity: float  # the reading, in the user's units
+    side: int
+    baseline: float
+    allowance: float
     own: bool
+    overdosed: bool
+    surprise: float  # see `Rule`
     stage: int
     answered: bool  # for a zero dose, which is settled at once: whether it has since been reported
     arrival: int  # the outcome's rank in the order of arrival, or 0
@@ -62,6 +68,9 @@ class Ledger(NamedTuple):
     entries: Floats
     contexts: Floats
     histories: Floats
+
+    def is_pending(self, row: int) -> bool:
+        return entry_at(self, row).stage == PENDING
 
 
 @inline
@@ -88,41 +97,44 @@ def _history_of(ledger: Ledger, who: int) -> Floats:
 
 @inline
 def _patient_at(ledger: Ledger, row: int) -> Patient:
-    entry = entry_at(ledger, row)
-    return step.named(_context_at(ledger, row), math.nan, _history_of(ledger, entry.patient), entry.returning != 0)
+    entry, rule = entry_at(ledger, row), rule_of(ledger.learner.buffer)
+    now = step.patient_of(rule, _context_at(ledger, row), math.nan, _history_of(ledger, entry.patient), False)
+    return Patient(now.x, math.nan, entry.baseline, entry.allowance, now.past, entry.returning != 0, now.limits)
 
 
 @inline
 def call_in(ledger: Ledger, x: Floats, draw: float, who: int) -> Patient:
     """The patient as the step is to see them, held to their last dose if the model has not seen its outcome."""
-    history = _history_of(ledger, who)
-    if who == UNNAMED:
-        return step.named(x, draw, history, False)
-    limits, head = limits_of(history), clock_of(ledger.clock).head
-    number = limits.latest
-    while number > head and entry_at(ledger, number - 1).dose == 0.0:
-        number = entry_at(ledger, number - 1).previous
-    limits.hold = entry_at(ledger, number - 1).dose if number > head else limits.lost_dose
-    return step.named(x, draw, history, limits.visits > 0)
+    history, returning = _history_of(ledger, who), False
+    if who != UNNAMED:
+        limits, head = limits_of(history), clock_of(ledger.clock).head
+        number, returning = limits.last_dosed, limits.visits > 0
+        while number > head and entry_at(ledger, number - 1).dose == 0.0:
+            number = entry_at(ledger, number - 1).previous
+        limits.hold = entry_at(ledger, number - 1).dose if number > head else limits.lost_dose
+    return step.patient_of(rule_of(ledger.learner.buffer), x, draw, history, returning)
 
 
 @inline
-def enter(ledger: Ledger, x: Floats, dose: float, own: bool, who: int) -> int:
-    """Add a pending visit, and return its row. The context has the clock's width."""
+def enter(ledger: Ledger, patient: Patient, who: int, dose: float, decided: float) -> int:
+    """Add a pending visit for a patient who was just called in, and return its row."""
     clock = clock_of(ledger.clock)
     row = clock.count
     entry, kept = entry_at(ledger, row), _context_at(ledger, row)
     for j in range(len(kept)):
-        kept[j] = x[j]
-    entry.dose, entry.efficacy, entry.toxicity, entry.own = dose, math.nan, math.nan, bool(own)
-    entry.stage, entry.answered, entry.arrival = PENDING, False, 0
-    entry.patient, entry.returning, entry.previous = who, False, 0
+        kept[j] = patient.x[j]
+    entry.dose, entry.decided, entry.own = dose, decided, step.is_own(dose, decided)
+    entry.efficacy = entry.toxicity = math.nan
+    entry.side, entry.baseline, entry.allowance = EXACT, patient.baseline, patient.allowance
+    entry.overdosed, entry.surprise, entry.stage, entry.answered, entry.arrival = False, 0.0, PENDING, False, 0
+    entry.patient, entry.returning, entry.previous = who, patient.returning, 0
     if who != UNNAMED:
-        limits = limits_of(_history_of(ledger, who))
-        entry.returning, entry.previous = limits.visits > 0, limits.latest
+        limits = limits_of(patient.limits)
+        entry.previous, limits.last_visit, limits.undosed_reading = limits.last_dosed, row + 1, 0.0
         limits.visits += 1
         if dose > 0.0:
-            limits.latest = row + 1
+            limits.last_dosed = row + 1
+    step.count_direction(rule_of(ledger.learner.buffer), patient)
     clock.count += 1
     return row
 
@@ -130,27 +142,58 @@ def enter(ledger: Ledger, x: Floats, dose: float, own: bool, who: int) -> int:
 @inline
 def admit(ledger: Ledger, x: Floats, draw: float, who: int) -> tuple[Status, Choice, int]:
     """Decide, and enter the visit. The caller settles a zero dose at once, as it waits for nothing."""
-    status, choice, cause = step.decide(ledger.learner, call_in(ledger, x, draw, who))
+    patient = call_in(ledger, x, draw, who)
+    status, choice, cause = step.decide(ledger.learner, patient)
     if status == Status.OK and len(x) != clock_of(ledger.clock).width:
         status = Status.CONTEXT_LENGTH
     if status == Status.OK:
-        enter(ledger, x, choice.dose, True, who)
+        enter(ledger, patient, who, choice.dose, choice.dose)
     return status, choice, cause
 
 
 @inline
-def override(
-    ledger: Ledger, x: Floats, row: int, dose: float, efficacy: float, toxicity: float, measured: bool
-) -> Status:
-    """Enter a dose that was given where `row` had none, as an external visit with its outcome; or change nothing."""
-    learner, who = ledger.learner, entry_at(ledger, row).patient
-    status, report = step.report_of(learner.buffer, dose, efficacy, toxicity, False, measured)
-    if status == Status.OK:
-        status = step.check(learner.model, rule_of(learner.buffer), call_in(ledger, x, math.nan, who), report)
+def give(ledger: Ledger, row: int, dose: float) -> Status:
+    """Change the dose of a visit that has no outcome yet. The caller settles a zero dose at once."""
+    entry, clock = entry_at(ledger, row), clock_of(ledger.clock)
+    if entry.stage != PENDING or not math.isnan(entry.toxicity):
+        return Status.SETTLED
+    dose = step.dose_as_given(ledger.learner.buffer, dose)
+    if not 0.0 <= dose <= rule_of(ledger.learner.buffer).maximum:
+        return Status.DOSE_RANGE
+    entry.dose, entry.own, clock.scanned = dose, step.is_own(dose, entry.decided), min(clock.scanned, row)
+    return Status.OK
+
+
+@inline
+def override(ledger: Ledger, x: Floats, row: int, outcome: Outcome, is_known: bool) -> Status:
+    """Enter a dose that was given where `row` had none, as a new and external visit; or change nothing.
+
+    If its reading `is_known` it is settled too. Otherwise the outcome's readings are ignored.
+    """
+    entry, buffer = entry_at(ledger, row), ledger.learner.buffer
+    patient, dose = call_in(ledger, x, math.nan, entry.patient), step.dose_as_given(buffer, outcome.dose)
+    status = Status.OK if 0.0 < dose <= rule_of(buffer).maximum else Status.DOSE_RANGE
+    if entry.answered or entry.dose > 0.0:
+        status = Status.SETTLED
+    elif is_known:
+        status = step.examine(ledger.learner, patient, outcome)[0]
     if status.value > 0:
         return status
-    entry_at(ledger, row).answered = True
-    return settle(ledger, enter(ledger, x, dose, False, who), (dose, efficacy, toxicity, False, measured), False)
+    entry.answered, new = True, enter(ledger, patient, entry.patient, dose, math.nan)
+    return settle(ledger, new, outcome, False) if is_known else Status.OK
+
+
+@method
+def is_pending(visits: object, row: int) -> bool:
+    raise NotImplementedError
+
+
+@inline
+def in_turn(visits: object, head: int, count: int) -> int:
+    """The first visit, from `head` on, that is still pending. A model may learn from all before it, and no other."""
+    while head < count and not is_pending(visits, head):
+        head += 1
+    return head
 
 
 @inline
@@ -171,7 +214,7 @@ def _look_ahead(ledger: Ledger) -> None:
         entry = entry_at(ledger, row)
         if _is_watched(entry):
             count += 1
-            evidence = next_evidence(rule, evidence, count, entry.toxicity > rule.threshold)
+            evidence = next_evidence(rule, evidence, count, entry.overdosed != 0)
         if evidence >= rule.brake_limit:
             rule.brake_evidence = evidence
             return
@@ -186,46 +229,63 @@ def _pass_head(ledger: Ledger, checked: int, verdict: Status) -> None:
     if entry.stage == REPORTED:
         measured = not math.isnan(entry.efficacy)
         efficacy = entry.efficacy if measured else 0.0
-        report = step.report_of(learner.buffer, entry.dose, efficacy, entry.toxicity, entry.own != 0, measured)[1]
+        outcome = Outcome(entry.dose, entry.decided, efficacy, entry.toxicity, entry.side, measured)
+        report = step.report_of(learner.buffer, patient, outcome)[1]
         if row != checked:
             verdict = step.check(learner.model, rule, patient, report)
             if verdict.value < 0:
                 stop(rule, verdict, report, row + 1)
-        step.absorb(learner, patient, report, verdict)
+        step.absorb(learner, patient, report, verdict, row + 1)
+        entry.surprise = rule.surprise
     elif _is_watched(entry):
-        watch(rule, entry.toxicity > rule.threshold)
+        watch(rule, entry.overdosed != 0)
     if entry.patient != UNNAMED and entry.dose > 0.0:
         limits_of(patient.limits).lost_dose = entry.dose if entry.stage == LOST else 0.0
 
 
+@inline
+def answer(ledger: Ledger, row: int, outcome: Outcome) -> Status:
+    """Take the readings of a visit with no dose, which has already been counted."""
+    entry, patient, buffer = entry_at(ledger, row), _patient_at(ledger, row), ledger.learner.buffer
+    if entry.answered or entry.stage != REPORTED:
+        return Status.SETTLED
+    status, report = step.report_of(buffer, patient, outcome)
+    if status == Status.OK:
+        entry.efficacy, entry.toxicity, entry.side = outcome.efficacy, outcome.reading, outcome.side
+        entry.answered = True
+        if entry.patient != UNNAMED:
+            lower_ceiling(rule_of(buffer), patient, report, row + 1)
+    return status
+
+
 @called
-def settle(ledger: Ledger, row: int, outcome: tuple[float, float, float, bool, bool], lost: bool) -> Status:
-    """Take what became of a pending visit: its dose, efficacy, toxicity, whether the dose was the policy's, and
-    whether efficacy was measured. If it is `lost`, the toxicity may be NaN. It stays pending for a needed efficacy.
+def settle(ledger: Ledger, row: int, outcome: Outcome, lost: bool) -> Status:
+    """Take what became of a pending visit. If it is `lost`, the reading may be NaN.
+
+    It stays pending if it lacks an efficacy that the model needs.
     """
-    dose, efficacy, toxicity, own, measured = outcome
     learner, clock, entry = ledger.learner, clock_of(ledger.clock), entry_at(ledger, row)
     rule, verdict, is_complete = rule_of(learner.buffer), Status.OK, False
     if entry.stage != PENDING:
         return Status.SETTLED
-    if not (lost and math.isnan(toxicity)):
+    if not (lost and math.isnan(outcome.reading)):
         patient = _patient_at(ledger, row)
-        status, report = step.report_of(learner.buffer, dose, efficacy, toxicity, own, measured)
-        verdict = step.check(learner.model, rule, patient, report) if status == Status.OK else status
+        verdict, report = step.examine(learner, patient, outcome)
         if verdict.value > 0:
             return verdict
-        entry.dose, entry.toxicity, entry.own = report.dose, toxicity, bool(own)
-        entry.efficacy = efficacy if measured or report.dose == 0.0 else math.nan
+        entry.dose, entry.toxicity, entry.side = report.dose, outcome.reading, outcome.side
+        entry.own, entry.overdosed = report.own, report.overdosed
+        entry.efficacy = outcome.efficacy if outcome.measured or report.dose == 0.0 else math.nan
         step.react(learner, patient, report, verdict, row + 1)
         is_complete = step.is_complete(rule, report)
     clock.arrivals += 1
     entry.stage, entry.arrival = REPORTED if is_complete else LOST if lost else PENDING, clock.arrivals
 
-    if entry.toxicity > rule.threshold:
+    if entry.overdosed:
         clock.scanned, clock.last_overdose = min(clock.scanned, row), max(clock.last_overdose, row + 1)
     elif not _is_watched(entry):
         clock.scanned = min(clock.scanned, row)
-    while clock.head < clock.count and entry_at(ledger, clock.head).stage != PENDING:
+    for _ in range(clock.head, in_turn(ledger, clock.head, clock.count)):
         _pass_head(ledger, row, verdict)
         clock.head += 1
     if clock.last_overdose > clock.head and not braked(rule):

@@ -6,7 +6,9 @@ from ..arrays import Floats
 from .codes import Reason, Status
 
 # What stopped a dose. BY_ENTRY + j is the group that entry j of the context puts the patient in.
-NO_CAUSE, STOPPED, EVERYONE, FIRST_VISITS, RETURN_VISITS, BY_ENTRY = range(6)
+NO_CAUSE, STOPPED, EVERYONE, AS_DECIDED, FIRST_VISITS, RETURN_VISITS, BY_ENTRY = range(7)
+# Where the truth lies: `<0.05` is BELOW 0.05, and `>30` is ABOVE 30.
+BELOW, EXACT, ABOVE = -1, 0, 1
 
 
 class Patient(NamedTuple):
@@ -14,19 +16,36 @@ class Patient(NamedTuple):
 
     x: Floats
     draw: float  # a standard normal for Thompson sampling, or NaN if there is none
+    baseline: float  # their reading with no drug
+    allowance: float  # how far the drug may move that reading; 0 if it is already past the threshold
     past: Floats  # the model's memory of them
     returning: bool
     limits: Floats  # the step's memory of them: see `guards.Limits`
 
 
-class Report(NamedTuple):
-    """A dose and its readings, as they were taken. A zero dose has readings of zero."""
+class Outcome(NamedTuple):
+    """What became of a visit, as the user tells it."""
 
     dose: float
+    decided: float  # the policy's dose, or NaN if someone else chose
     efficacy: float  # 0 if not measured
+    reading: float  # of toxicity, in the user's units
+    side: int
+    measured: bool
+
+
+class Report(NamedTuple):
+    """An outcome that has been checked. Its toxicity is the drug's own part of the reading, and higher is worse."""
+
+    dose: float
+    efficacy: float
     toxicity: float
+    reading: float
+    side: int
     effect: float  # the stated curve, at this dose
-    own: bool
+    overdosed: bool
+    own: bool  # the policy's dose, or a lower one that was not zero
+    as_decided: bool
     measured: bool
 
 
@@ -38,7 +57,6 @@ class Bounds(NamedTuple):
     toxicity: float
     dose: float
     reason: Reason
-    no_level_reason: Reason  # if that dose is below the lowest level
     cause: int
 
 
@@ -55,9 +73,10 @@ class Choice(NamedTuple):
     Attributes:
         dose: The dose to give.
         max_safe_dose: The most that the policy would allow, before rounding to a level.
-        efficacy_bound: An optimistic efficacy, at full dose.
-        toxicity_bound: A pessimistic toxicity, at full dose.
+        efficacy_bound: An optimistic efficacy at the full dose, not at the dose chosen.
+        toxicity_bound: A pessimistic reading at the full dose, not at the dose chosen.
         reason: Why this dose.
+        risk: The chance of an overdose at the dose chosen, or NaN while that is not known.
     """
 
     dose: float
@@ -65,3 +84,4 @@ class Choice(NamedTuple):
     efficacy_bound: float
     toxicity_bound: float
     reason: Reason
+    risk: float

@@ -12,14 +12,24 @@ ROUNDING_GUARD = 1.0 + 1e-12
 # A dose that is printed to six digits is off by less than this share.
 PRINTING_ERROR = 1e-5
 LARGEST_COVARIATE = 1e50
-LARGEST_OUTCOME = 1e100
+LARGEST_OUTCOME = 1e100  # when scaled to the full dose
+SMALLEST_EFFECT = 1e-70  # of a dose that we give, so that its outcome is never too large
 
 
 class Rule:
     """What every state holds, whatever its model."""
 
-    threshold: float
+    threshold: float  # in the user's units
+    delta: float
+    # A patient's baseline is this, plus the scale times an entry of their context.
+    baseline: float
+    baseline_scale: float
+    baseline_entry: int
+    reads_placebo: bool  # whether anyone may have a reading with no drug
+    simulated: bool  # if so, no reading is a typing slip
     maximum: float
+    smallest_dose: float  # anything less is no dose
+    restart_dose: float  # for a patient who has recovered with no drug, or 0
     exponent: float
     saturation: float
     level_count: int
@@ -37,7 +47,10 @@ class Rule:
     assay_noise: float
     margin: float
     log_inverse_risk: float
+    # How many standard deviations the reading just learnt was above its forecast, if it was wildly far. Else 0.
+    surprise: float
     # Learnt:
+    direction: float  # above 0 if high readings are bad, and below if low ones are
     patients: int
     dosed: int
     policy_dosed: int
@@ -55,7 +68,7 @@ rule_of, RULE_SIZE = record(Rule)
 
 @inline
 def refused(status: Status) -> Bounds:
-    return Bounds(status, 0.0, math.inf, 0.0, Reason.TOXICITY_LIMITED, Reason.NO_SAFE_LEVEL, NO_CAUSE)
+    return Bounds(status, 0.0, math.inf, 0.0, Reason.TOXICITY_LIMITED, NO_CAUSE)
 
 
 @inline
@@ -119,27 +132,35 @@ def safe_effect(threshold: float, toxicity_bound: float) -> float:
 
 
 @inline
-def dose_within(rule: Rule, bound: float) -> float:
-    return dose_for(rule, safe_effect(rule.threshold, bound))
-
-
-@inline
-def _effect_with_assay_noise(rule: Rule, toxicity_bound: float) -> float:
+def _effect_with_assay_noise(rule: Rule, allowance: float, toxicity_bound: float) -> float:
     """The effect at which `upper_reading` reaches τ: the root of a quadratic, in a form that does not cancel."""
     fixed, mean = _assay_margin(rule), toxicity_bound * ROUNDING_GUARD - rule.margin
-    room = (rule.threshold - fixed) * (rule.threshold + fixed)
+    room = (allowance - fixed) * (allowance + fixed)
+    if room <= 0.0:
+        return 0.0
     scaled = fixed * rule.toxicity_noise / rule.assay_noise
-    return room / (rule.threshold * mean + math.hypot(scaled * math.sqrt(room), fixed * mean))
+    return room / (allowance * mean + math.hypot(scaled * math.sqrt(room), fixed * mean))
 
 
 @inline
-def on_curve(rule: Rule, efficacy: float, toxicity_bound: float) -> Bounds:
+def on_curve(rule: Rule, allowance: float, efficacy: float, toxicity_bound: float) -> Bounds:
     """The answer of a model that takes the stated curve as known."""
-    effect = safe_effect(rule.threshold, toxicity_bound)
+    effect = safe_effect(allowance, toxicity_bound) if allowance > 0.0 else 0.0
     if rule.assay_noise > 0.0 and effect < 1.0:
-        effect = min(_effect_with_assay_noise(rule, toxicity_bound), effect)
+        effect = min(_effect_with_assay_noise(rule, allowance, toxicity_bound), effect)
     reason = Reason.FULL_DOSE if effect == 1.0 else Reason.TOXICITY_LIMITED
-    return Bounds(Status.OK, efficacy, toxicity_bound, dose_for(rule, effect), reason, Reason.NO_SAFE_LEVEL, NO_CAUSE)
+    return Bounds(Status.OK, efficacy, toxicity_bound, dose_for(rule, effect), reason, NO_CAUSE)
+
+
+@inline
+def risk_on_curve(rule: Rule, allowance: float, bounds: Bounds, dose: float) -> float:
+    """While the confidence set holds: δ up to the safe dose, and past it the sub-Gaussian bound on the noise's tail."""
+    if dose <= bounds.dose:
+        return rule.delta
+    effect = effect_at(rule, dose)
+    room = max(allowance - effect * (bounds.toxicity - rule.margin), 0.0)
+    noise = effect * effect * rule.toxicity_noise * rule.toxicity_noise + rule.assay_noise * rule.assay_noise
+    return max(math.exp(-0.5 * room * room / max(noise, 1e-300)), rule.delta)
 
 
 @inline

@@ -1,6 +1,7 @@
 """One decision and one update, for any model. Every interface runs these functions.
 
-A state's buffer is the `Rule`, then the dose levels, then the model's block.
+A state's buffer is the `Rule`, then the dose levels, then the model's block. Readings come in and go out in the
+user's units. In between, models see only the drug's own part of a reading, for which higher is always worse.
 """
 
 import math
@@ -14,15 +15,25 @@ from .backend.inlining import inline, method
 from .backend.lanes import padded
 from .backend.records import part, unwritable
 from .codes import Reason, Status
-from .guards import LIMITS_SIZE, braked, is_placebo, limits_of, move_ceiling, stop, watch
-from .messages import STOPPED, Bounds, Choice, Patient, Report
-from .rule import LARGEST_OUTCOME, RULE_SIZE, Rule, as_given, effect_at, on_curve, round_down, rule_of
+from .guards import LIMITS_SIZE, braked, is_placebo, lift_ceiling, lower_ceiling, stop, watch, within_limits
+from .messages import EXACT, STOPPED, Bounds, Choice, Outcome, Patient, Report
+from .rule import (
+    LARGEST_OUTCOME,
+    PRINTING_ERROR,
+    RULE_SIZE,
+    Rule,
+    as_given,
+    effect_at,
+    risk_on_curve,
+    round_down,
+    rule_of,
+)
 
 
 class Kernel(Protocol):
     """A model's arithmetic: a named tuple of its block and its scratch space, which starts as zeros.
 
-    Its methods are the five that follow. Only `notice` and `learn` write outside the scratch space.
+    Its methods are those that follow. Only `notice` and `learn` write outside the scratch space.
     """
 
     def __init__(self, block: Floats, scratch: Floats, /) -> None: ...
@@ -41,9 +52,21 @@ def assess(model: Kernel, rule: Rule, levels: Floats, patient: Patient) -> Bound
 
 
 @method
+def risk(model: Kernel, rule: Rule, patient: Patient, bounds: Bounds, dose: float) -> float:
+    """Optional: the chance of an overdose at a dose above zero, for a patient who was just assessed."""
+    return risk_on_curve(rule, patient.allowance, bounds, dose)
+
+
+@method
 def forecast(model: Kernel, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
-    """The expected toxicity at a dose, and its upper bound, for a patient who was just assessed."""
+    """The expected toxicity at a dose above zero, and its upper bound, for a patient who was just assessed."""
     raise NotImplementedError
+
+
+@method
+def screen(model: Kernel, rule: Rule, patient: Patient, report: Report) -> Status:
+    """Optional: refuse a kind of reading, as it arrives."""
+    return Status.OK if report.side == EXACT else Status.BEYOND_LIMIT
 
 
 @method
@@ -96,73 +119,133 @@ def resized(buffer: Floats, block_size: int, scratch_size: int) -> Floats:
 
 
 @inline
-def unnamed(x: Floats, draw: float, buffer: Floats) -> Patient:
-    return Patient(unwritable(x), draw, part(buffer, 0, 0), False, part(buffer, 0, 0))
-
-
-@inline
-def named(x: Floats, draw: float, history: Floats, returning: bool) -> Patient:
+def patient_of(rule: Rule, x: Floats, draw: float, history: Floats, returning: bool) -> Patient:
     """A history is the step's limits and then the model's memory. An empty one gives an unnamed patient."""
-    size = min(len(history), LIMITS_SIZE)
-    return Patient(unwritable(x), draw, part(history, size, len(history) - size), returning, part(history, 0, size))
+    baseline, allowance, size = rule.baseline, abs(rule.threshold - rule.baseline), min(len(history), LIMITS_SIZE)
+    if rule.baseline_scale > 0.0 and len(x) > max(rule.baseline_entry, 0):
+        baseline += rule.baseline_scale * float(x[rule.baseline_entry])
+        gap = rule.threshold - baseline
+        allowance = abs(gap) if gap * rule.direction >= 0.0 else 0.0
+    past = part(history, size, len(history) - size)
+    return Patient(unwritable(x), draw, baseline, allowance, past, returning, part(history, 0, size))
 
 
 @inline
-def choose(buffer: Floats, bounds: Bounds, limits: Floats) -> tuple[Status, Choice, int]:
-    """The one way from a model's answer to a dose: the patient's limits, the levels, efficacy, and the brake."""
+def unnamed(x: Floats, draw: float, buffer: Floats) -> Patient:
+    return patient_of(rule_of(buffer), x, draw, part(buffer, 0, 0), False)
+
+
+@inline
+def count_direction(rule: Rule, patient: Patient) -> None:
+    """Where each patient has their own baseline, most patients say whether high or low is bad."""
+    if rule.baseline_scale > 0.0:
+        rule.direction += 1.0 if patient.baseline < rule.threshold else -1.0
+
+
+@inline
+def reading_of(rule: Rule, patient: Patient, toxicity: float) -> float:
+    """A toxicity in the user's units."""
+    return patient.baseline + toxicity if patient.baseline <= rule.threshold else patient.baseline - toxicity
+
+
+@inline
+def choose(buffer: Floats, patient: Patient, bounds: Bounds) -> tuple[Status, float, float, Reason, int]:
+    """The one way from a model's answer to a dose: the patient's limits, the levels, efficacy, and the brake.
+
+    Returns the status, the dose, the dose before rounding, the reason, and what stopped the dose, if anything.
+    """
     rule, levels = rule_of(buffer), levels_of(buffer)
     status, safe, reason, cause = bounds.status, min(bounds.dose, rule.maximum), bounds.reason, bounds.cause
     if math.isnan(bounds.efficacy) or math.isnan(bounds.toxicity) or not bounds.dose >= 0.0:
         status = Status.RNG_MISSING if rule.needs_draw else Status.BOUND_NOT_A_NUMBER
-    if len(levels) > 0 and safe < levels[0] and reason != Reason.WITHHELD:
-        reason = Reason.NEEDS_HISTORY if rule.dosed == 0 else bounds.no_level_reason
-    elif len(limits) > 0:
-        own = limits_of(limits)
-        if 0.0 < own.hold < safe:
-            safe, reason = own.hold, Reason.AWAITING_OUTCOME
-        if 0.0 < own.ceiling < safe:
-            safe, reason = own.ceiling, Reason.AFTER_OVERDOSE
+    if len(levels) > 0 and safe < levels[0] and reason != Reason.WITHHELD and reason != Reason.LOWEST_LEVEL_TOXIC:
+        reason = Reason.NEEDS_HISTORY if rule.dosed == 0 else Reason.NO_SAFE_LEVEL
+    elif len(patient.limits) > 0:
+        safe, reason = within_limits(rule, patient.limits, safe, reason)
 
-    dose = round_down(safe, levels)
+    dose = round_down(safe, levels) if safe >= rule.smallest_dose else 0.0
     if not bounds.efficacy >= 0.0:
         dose, reason = 0.0, Reason.NO_BENEFIT
+    if patient.allowance == 0.0:
+        dose, safe, reason = 0.0, 0.0, Reason.PAST_THRESHOLD
     if braked(rule):
         dose, safe, reason, cause = 0.0, 0.0, Reason.BRAKE, STOPPED
-    return status, Choice(dose, safe, bounds.efficacy, bounds.toxicity, reason), cause
+    return status, dose, safe, reason, cause
 
 
 @inline
-def choose_on_curve(buffer: Floats, efficacy: float, toxicity_bound: float) -> tuple[Status, Choice, int]:
-    return choose(buffer, on_curve(rule_of(buffer), efficacy, toxicity_bound), part(buffer, 0, 0))
+def conclude(learner: Learner, patient: Patient, bounds: Bounds) -> tuple[Status, Choice, int]:
+    """`choose`, with all that a user is shown."""
+    rule = rule_of(learner.buffer)
+    status, dose, safe, reason, cause = choose(learner.buffer, patient, bounds)
+    chance = risk(learner.model, rule, patient, bounds, dose) if dose > 0.0 else 0.0
+    worst = reading_of(rule, patient, bounds.toxicity)
+    return status, Choice(dose, safe, bounds.efficacy, worst, reason, chance), cause
+
+
+@inline
+def bounds_for(learner: Learner, patient: Patient) -> Bounds:
+    return assess(learner.model, rule_of(learner.buffer), levels_of(learner.buffer), patient)
 
 
 @inline
 def decide(learner: Learner, patient: Patient) -> tuple[Status, Choice, int]:
     """Returns the status, the choice, and what stopped the dose, if anything."""
-    buffer = learner.buffer
-    return choose(buffer, assess(learner.model, rule_of(buffer), levels_of(buffer), patient), patient.limits)
+    return conclude(learner, patient, bounds_for(learner, patient))
 
 
 @inline
-def report_of(
-    buffer: Floats, dose: float, efficacy: float, toxicity: float, own: bool, measured: bool
-) -> tuple[Status, Report]:
-    """Check the numbers. `efficacy` is 0 if it was not measured."""
+def dose_as_given(buffer: Floats, dose: float) -> float:
+    rule = rule_of(buffer)
+    return as_given(dose, rule.maximum, levels_of(buffer)) if rule.level_count > 0 or dose > rule.maximum else dose
+
+
+@inline
+def is_own(dose: float, decided: float) -> bool:
+    """Whether a dose counts as the policy's. A lower one does, but nothing in place of something shows nothing."""
+    return dose <= decided * (1.0 + PRINTING_ERROR) and (dose > 0.0 or decided == 0.0)
+
+
+@inline
+def report_of(buffer: Floats, patient: Patient, outcome: Outcome) -> tuple[Status, Report]:
+    """Check the numbers, and take the baseline from the reading."""
     rule, status = rule_of(buffer), Status.OK
-    if rule.level_count > 0 or dose > rule.maximum:
-        dose = as_given(dose, rule.maximum, levels_of(buffer))
+    dose, decided, efficacy, reading, side, measured = outcome
+    dose, toxicity = dose_as_given(buffer, dose), reading - patient.baseline
+    if patient.baseline > rule.threshold:
+        toxicity, side = -toxicity, -side
+    overdosed = toxicity > patient.allowance or (toxicity == patient.allowance and side > 0)
+    effect = effect_at(rule, dose) if 0.0 < dose <= rule.maximum else 0.0
     if not 0.0 <= dose <= rule.maximum:
         status = Status.DOSE_RANGE
-    elif not (math.isfinite(efficacy) and math.isfinite(toxicity)):
+    elif not (math.isfinite(efficacy) and math.isfinite(reading)):
         status = Status.OUTCOME_VALUE
     elif dose == 0.0:
-        status = Status.OK if is_placebo(rule, efficacy, toxicity) else Status.OUTCOME_WITHOUT_DOSE
-    else:
-        effect = effect_at(rule, dose)
-        if max(abs(efficacy), abs(toxicity)) < LARGEST_OUTCOME * effect:
-            return status, Report(dose, efficacy, toxicity, effect, own, measured)
+        if not (patient.returning or rule.reads_placebo or is_placebo(rule, efficacy, reading)):
+            status = Status.OUTCOME_WITHOUT_DOSE
+    elif patient.allowance == 0.0:
+        status = Status.PAST_THRESHOLD
+    elif side != EXACT and overdosed != (side > 0):
+        status = Status.OPEN_LIMIT
+    elif max(abs(efficacy), abs(toxicity)) >= LARGEST_OUTCOME * effect:
         status = Status.OUTCOME_VALUE
-    return status, Report(0.0, 0.0, 0.0, 0.0, own, False)
+    own = is_own(dose, decided)
+    as_decided = own and dose >= decided * (1.0 - PRINTING_ERROR)
+    overdosed = overdosed and dose > 0.0
+    return status, Report(dose, efficacy, toxicity, reading, side, effect, overdosed, own, as_decided, measured)
+
+
+@inline
+def examine(learner: Learner, patient: Patient, outcome: Outcome) -> tuple[Status, Report]:
+    """Every check on an outcome that has just arrived. It writes nothing, and a status above OK is a refusal."""
+    rule = rule_of(learner.buffer)
+    status, report = report_of(learner.buffer, patient, outcome)
+    if status != Status.OK:
+        return status, report
+    verdict = check(learner.model, rule, patient, report)
+    if verdict.value <= 0 and report.dose > 0.0:
+        status = screen(learner.model, rule, patient, report)
+    return verdict if status == Status.OK else status, report
 
 
 @inline
@@ -176,41 +259,39 @@ def react(learner: Learner, patient: Patient, report: Report, verdict: Status, n
     rule = rule_of(learner.buffer)
     if verdict != Status.OK:
         stop(rule, verdict, report, number)
-    if len(patient.limits) > 0 and report.dose > 0.0 and (verdict == Status.OK or report.toxicity > rule.threshold):
-        move_ceiling(rule, patient.limits, report, number)
+    if len(patient.limits) > 0:
+        lower_ceiling(rule, patient, report, number)
     notice(learner.model, rule, patient, report)
 
 
 @inline
-def absorb(learner: Learner, patient: Patient, report: Report, verdict: Status) -> None:
+def absorb(learner: Learner, patient: Patient, report: Report, verdict: Status, number: int) -> None:
     """Count the outcome that was just checked, in its turn, and learn it. An impossible one must never raise a dose."""
     rule = rule_of(learner.buffer)
+    rule.surprise = 0.0
     if verdict == Status.OK or (verdict.value < 0 and braked(rule)):
         learn(learner.model, rule, levels_of(learner.buffer), patient, report)
+    if len(patient.limits) > 0 and verdict == Status.OK and rule.surprise >= 0.0:
+        lift_ceiling(rule, patient, report, number)
     rule.patients += 1
     if report.dose > 0.0:
         rule.dosed += 1
         if report.own:
-            overdosed = report.toxicity > rule.threshold
             rule.policy_dosed += 1
-            rule.overdoses += overdosed
-            watch(rule, overdosed)
+            rule.overdoses += report.overdosed
+            watch(rule, report.overdosed)
 
 
 @inline
-def update(
-    learner: Learner, patient: Patient, dose: float, efficacy: float, toxicity: float, own: bool, measured: bool
-) -> Status:
+def update(learner: Learner, patient: Patient, outcome: Outcome) -> Status:
     """Learn, in place, the outcome whose turn it is."""
     rule = rule_of(learner.buffer)
-    status, report = report_of(learner.buffer, dose, efficacy, toxicity, own, measured)
-    if status != Status.OK:
-        return status
-    if not is_complete(rule, report):
-        return Status.EFFICACY_MISSING
-    verdict = check(learner.model, rule, patient, report)
+    verdict, report = examine(learner, patient, outcome)
     if verdict.value > 0:
         return verdict
+    if not is_complete(rule, report):
+        return Status.EFFICACY_MISSING
+    count_direction(rule, patient)
     react(learner, patient, report, verdict, rule.patients + 1)
-    absorb(learner, patient, report, verdict)
+    absorb(learner, patient, report, verdict, rule.patients + 1)
     return Status.OK

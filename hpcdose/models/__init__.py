@@ -1,12 +1,13 @@
 """The models. Each holds the statistical assumptions, and says how much is safe. This is their one list."""
 
+from collections.abc import Sequence
 from typing import TypeAlias, assert_never
 
 from .calibrated.fit import CalibratedFit
 from .calibrated.model import Calibrated
 from .calibrated.storage import CalibratedStorage
 from .finite import Finite, FiniteFit, FiniteStorage
-from .interface import Storage
+from .interface import Entry, Storage
 from .linear import Linear, LinearFit, LinearStorage
 from .smooth import Smooth, SmoothFit, SmoothStorage
 
@@ -14,15 +15,16 @@ Model: TypeAlias = Linear | Finite | Smooth | Calibrated
 Fit: TypeAlias = LinearFit | FiniteFit | SmoothFit | CalibratedFit
 
 
-def storage_for(model: Model) -> Storage:
+def storage_for(model: Model, entries: Sequence[Entry], baseline_entry: int | None) -> Storage:
+    """`entries` describes a context, if the config names its covariates."""
     match model:
         case Linear():
             return LinearStorage(model)
         case Finite():
-            return FiniteStorage(model)
+            return FiniteStorage(model, baseline_entry)
         case Smooth():
             return SmoothStorage(model)
         case Calibrated():
-            return CalibratedStorage(model)
+            return CalibratedStorage(model, entries)
         case _:
             assert_never(model)

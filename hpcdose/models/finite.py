@@ -178,6 +178,7 @@ class FiniteStorage(Storage):
     kernel_type = kernel.FiniteKernel
 
     model: Finite
+    baseline_entry: int | None = None  # in the context
 
     def start(self, terms: Terms) -> Start:
         block = np.zeros(kernel.HEADER_SIZE)
@@ -201,7 +202,9 @@ class FiniteStorage(Storage):
         except ContextError as error:
             raise ConfigError(f"the candidates are not those that were saved ({error}); {_SAME_CANDIDATES}") from None
         noise = min(self.model.efficacy.noise.scale, self.model.toxicity.noise.scale)
-        rounding = 1e-5 * (np.abs(values).sum(axis=0) + noise)  # another machine's, even in single precision
+        rounding = 1e-5 * (
+            np.abs(values[:, : sum(sizes)]).sum(axis=0) + noise
+        )  # another machine's, even in single precision
         changed = ~(np.abs(_checks(buffer)[0] - field(learnt, "check_sums", (sum(sizes),))) <= rounding)
         if changed.any():
             first = int(changed.argmax())
@@ -231,7 +234,8 @@ class FiniteStorage(Storage):
         sizes = efficacy.shape[1], toxicity.shape[1]
         sized = buffer if kernel.sizes_in(buffer)[:2] == sizes else self.reserve(buffer, sizes)
         values = np.concatenate([efficacy, toxicity], axis=1)
-        return _with_checks(sized, contexts, values) if room else sized, values
+        sized = _with_checks(sized, contexts, values) if room else sized
+        return sized, values if self.baseline_entry is None else np.c_[values, contexts[:, self.baseline_entry]]
 
     def branch(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
         prepared, values = self.prepare(buffer, contexts, room)

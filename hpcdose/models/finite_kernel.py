@@ -1,6 +1,7 @@
 """One round of `Finite`: bound both signals over the surviving candidates, and rule out those that fit badly.
 
 The kernel never calls the user's functions. Its x holds their values at the context: efficacy's, then toxicity's.
+A baseline that is a covariate follows them.
 """
 
 import math
@@ -75,8 +76,8 @@ def _values(header: Header, x: Floats) -> tuple[Floats, Floats]:
 
 
 @inline
-def _check(header: Header, x: Floats) -> Status:
-    status = check_context(x, header.efficacy_size + header.toxicity_size)
+def _check(header: Header, rule: Rule, x: Floats) -> Status:
+    status = check_context(x, header.efficacy_size + header.toxicity_size + (rule.baseline_scale > 0.0))
     if status == Status.OK:
         return status
     return Status.CANDIDATE_COUNT if status == Status.CONTEXT_LENGTH else Status.CANDIDATE_VALUE
@@ -178,11 +179,11 @@ class FiniteKernel(NamedTuple):
     scratch: Floats
 
     def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
-        status = _check(header_of(self.block), patient.x)
+        status = _check(header_of(self.block), rule, patient.x)
         if status != Status.OK:
             return refused(status)
         efficacy, toxicity = _spans(self.block, patient.x)
-        return on_curve(rule, efficacy.high, toxicity.high + rule.margin)
+        return on_curve(rule, patient.allowance, efficacy.high, toxicity.high + rule.margin)
 
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
         header, effect, span = header_of(self.block), effect_at(rule, dose), _spans(self.block, patient.x)[1]
@@ -190,7 +191,7 @@ class FiniteKernel(NamedTuple):
         return effect * best if header.count else math.nan, upper_reading(rule, span.high + rule.margin, effect)
 
     def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
-        status = _check(header_of(self.block), patient.x)
+        status = _check(header_of(self.block), rule, patient.x)
         if status != Status.OK or report.dose == 0.0:
             return status
         (efficacy, toxicity), (benefits, harms) = unpack(self.block), _values(header_of(self.block), patient.x)

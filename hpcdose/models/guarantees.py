@@ -18,7 +18,7 @@ class EachRisk:
     """While the assumptions hold, each patient is overdosed with probability at most delta.
 
     Attributes:
-        threshold: The config's threshold.
+        threshold: How far the config's threshold is from its baseline. It is infinite if each patient has their own.
         delta: The config's delta.
         efficacy_noise: The sub-Gaussian constant of efficacy at full dose.
         toxicity_noise: The same for toxicity.
@@ -50,11 +50,11 @@ class EachRisk:
     @property
     def promise(self) -> str:
         return (
-            f"If the model's assumptions hold, each patient's toxicity is at most {self.threshold:g} with "
+            "If the model's assumptions hold, each patient's reading stays within the threshold with "
             f"probability at least 1 − {self.delta:g}, less the estimation risk."
         )
 
-    def most_overdoses(self, patients: int, pending: int) -> float:
+    def most_overdoses(self, patients: int, pending: int = 0) -> float:
         """The most that any data can bring. Bad luck has no limit."""
         return math.inf
 
@@ -81,11 +81,17 @@ class OverdoseCount:
     @property
     def promise(self) -> str:
         return (
-            f"Calibrated bounds a count, not each patient's risk: for any data, at most {self.delta:g}·n + {SLACK} "
+            f"If its model is right, each patient's risk is about {self.delta:g} or less. "
+            f"For any data, at most {self.delta:g}·n + {SLACK} "
             "of the first n patients are overdosed, plus the most outcomes ever pending at once; and so in each group."
         )
 
-    def most_overdoses(self, patients: int, pending: int) -> float:
+    def promise_for(self, patients: int, pending: int = 0) -> str:
+        """The bound as a number, for a trial of so many `patients` with at most `pending` outcomes awaited at once."""
+        most = min(math.floor(self.most_overdoses(patients, pending) + 1e-9), patients)
+        return f"Whatever the data, at most {most:,} of {patients:,} patients are overdosed."
+
+    def most_overdoses(self, patients: int, pending: int = 0) -> float:
         """Among this many patients, if at most `pending` outcomes were ever awaited at once."""
         return self.delta * patients + SLACK + pending
 

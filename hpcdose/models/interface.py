@@ -48,10 +48,19 @@ class Grouping(NamedTuple):
     cuts: tuple[float, ...] = ()
 
 
+class Entry(NamedTuple):
+    """One entry of a context. Its value in the user's table is the centre, plus the scale times the entry."""
+
+    name: str
+    centre: float = 0.0
+    scale: float = 1.0
+
+
 class Terms(NamedTuple):
     """What a model needs to know of the config. A context may have entries past `dim`, which only name groups."""
 
     threshold: float
+    baseline: float | None  # None if it is a covariate
     delta: float
     levels: Sequence[float]
     shape: Shape
@@ -59,6 +68,7 @@ class Terms(NamedTuple):
     groupings: Sequence[Grouping]
     # What 0 and 1 become in each covariate that is centred or scaled, by its entry.
     sides: Mapping[int, tuple[float, float]]
+    per: int | None  # the entry that doses are per unit of
 
 
 class Start(NamedTuple):
@@ -67,6 +77,10 @@ class Start(NamedTuple):
     block: Floats
     scratch_size: int
     past_size: int = 0
+    # As in `Rule`:
+    restart_dose: float = 0.0
+    smallest_dose: float = 0.0
+    reads_placebo: bool = False
 
 
 class Storage(Protocol):

@@ -358,7 +358,7 @@ class LinearKernel(NamedTuple):
 
     def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
         status, efficacy, toxicity = _by_size(self, _bounds, rule, patient)
-        return on_curve(rule, efficacy, toxicity) if status == Status.OK else refused(status)
+        return on_curve(rule, patient.allowance, efficacy, toxicity) if status == Status.OK else refused(status)
 
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
         at, spans = _spans(rule, _parts(self))

@@ -215,7 +215,7 @@ class SmoothKernel(NamedTuple):
         if status != Status.OK:
             return refused(status)
         efficacy, toxicity = _spans(rule, header_of(self.block), posterior_of(self.scratch))
-        return on_curve(rule, efficacy.high, toxicity.high + rule.margin)
+        return on_curve(rule, patient.allowance, efficacy.high, toxicity.high + rule.margin)
 
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
         latest, effect = posterior_of(self.scratch), effect_at(rule, dose)

@@ -9,7 +9,7 @@ from ..arrays import Floats, read_only
 from ..errors import ContextError, refusal
 from ..kernels.backend.lanes import aligned_zeros
 from ..kernels.codes import Source
-from ..kernels.entries import Choices
+from ..kernels.entries import Choices, Outcomes
 from ..kernels.messages import STOPPED
 from ..kernels.rule import rule_of
 from ..settings.checks import one_of
@@ -70,16 +70,16 @@ def _prepared(config: Config, buffer: Floats, rows: Rows, span: slice, room: int
 
 
 def empty_choices(count: int) -> Choices:
-    dose, safe, efficacy, toxicity = np.empty((4, count))
-    return dose, safe, efficacy, toxicity, np.empty(count, np.int8), np.zeros(count, np.int64)
+    dose, safe, efficacy, toxicity, risk = np.empty((5, count))
+    return dose, safe, efficacy, toxicity, np.empty(count, np.int8), risk, np.zeros(count, np.int64)
 
 
 def part_of(out: Choices, span: slice) -> Choices:
-    return out[0][span], out[1][span], out[2][span], out[3][span], out[4][span], out[5][span]
+    return out[0][span], out[1][span], out[2][span], out[3][span], out[4][span], out[5][span], out[6][span]
 
 
 def decisions_of(config: Config, buffer: Floats, rows: Rows, out: Choices) -> Decisions:
-    dose, safe, efficacy, toxicity, reasons, codes = out
+    dose, safe, efficacy, toxicity, reasons, risk, codes = out
     causes: dict[int, str] = {}
     if len(codes) and codes[0] == STOPPED:
         causes = dict.fromkeys(range(len(codes)), why_braked(buffer))
@@ -87,7 +87,13 @@ def decisions_of(config: Config, buffer: Floats, rows: Rows, out: Choices) -> De
         for row in np.flatnonzero(codes).tolist():
             causes[row] = cause_of(config, buffer, int(codes[row]), rows.contexts[row], rows.table, row)
     return Decisions(
-        dose=dose, max_safe_dose=safe, efficacy_bound=efficacy, toxicity_bound=toxicity, reason=reasons, causes=causes
+        dose=dose,
+        max_safe_dose=safe,
+        efficacy_bound=efficacy,
+        toxicity_bound=toxicity,
+        reason=reasons,
+        risk=risk,
+        causes=causes,
     )
 
 
@@ -149,13 +155,16 @@ def update_many(
     """
     config, measured = one_of(state, "state", State).config, efficacy is not None
     rows = parse_rows(config, opened(contexts, config, (dose, toxicity, efficacy)), deciding=False)
-    doses, own = read_only(parse_column(dose, "dose", rows)), read_only(parse_sources(source, rows))
-    benefits = read_only(parse_column(efficacy if measured else 0.0, "efficacy", rows))
-    harms = read_only(parse_column(toxicity, "toxicity", rows))
+    doses, own = parse_column(dose, "dose", rows), parse_sources(source, rows)
+    benefits = parse_column(efficacy if measured else np.nan, "efficacy", rows)
+    if measured:  # NaN would pass for an efficacy that was not measured
+        benefits = np.where(np.isnan(benefits), np.inf, benefits)
+    harms, sides = parse_column(toxicity, "toxicity", rows), np.zeros(len(doses), np.int64)
+    outcomes = Outcomes(doses, np.where(own, doses, np.nan), benefits, harms, sides)
     buffer, scratch = owned(sized(config, state._buffer, rows, int(np.count_nonzero(doses))))
     for span, x in pieces(config, buffer, rows):
-        columns = doses[span], benefits[span], harms[span], own[span]
-        status, row = state._kit.entries.update_rows(buffer, scratch, x, columns, measured)
+        columns = Outcomes(*(read_only(column[span]) for column in outcomes))
+        status, row = state._kit.entries.update_rows(buffer, scratch, x, columns)
         if status:
             raise refusal(status, rows.where(span.start + row))
     return settled(config, buffer)

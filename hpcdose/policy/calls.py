@@ -8,7 +8,8 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import DosingError, refusal
 from ..kernels.codes import Source, Status
-from ..kernels.entries import Decided
+from ..kernels.entries import Decided, PlainOutcome
+from ..kernels.messages import EXACT
 from ..kernels.rule import rule_of
 from ..models.interface import Growing
 from ..settings.checks import Real, one_of
@@ -20,7 +21,7 @@ from .state import State, state_of
 
 FLOAT64, ARRAY, PACKED = np.dtype(np.float64), np.ndarray, (8,)
 _POLICY, _EXTERNAL = Source.POLICY, Source.EXTERNAL
-_NO_DRAW = math.nan
+_NO_DRAW = _NOT_OURS = math.nan
 
 
 def decide(state: State, context: Context, *, rng: np.random.Generator | None = None) -> Decision:
@@ -47,13 +48,13 @@ def decide(state: State, context: Context, *, rng: np.random.Generator | None = 
 
     draw = rng.standard_normal() if rng is not None and draws_from(state.config, rng) else _NO_DRAW
     if kit.growing is None:
-        status, dose, safe, efficacy, toxicity, reason, cause = kit.entries.decide(buffer, x, draw)
+        status, dose, safe, efficacy, toxicity, reason, risk, cause = kit.entries.decide(buffer, x, draw)
     else:
-        status, dose, safe, efficacy, toxicity, reason, cause = _decide_growing(state, kit.growing, x, draw)
+        status, dose, safe, efficacy, toxicity, reason, risk, cause = _decide_growing(state, kit.growing, x, draw)
     if status:
         raise refusal_of(status, state.config, context)
     words = cause_of(state.config, buffer, cause, x, context) if cause else ""
-    return decision_of(dose, safe, efficacy, toxicity, reason, words)
+    return decision_of(dose, safe, efficacy, toxicity, reason, risk, words)
 
 
 def update(
@@ -92,19 +93,21 @@ def update(
         x = parse_context(state.config, context, False)
     if not isinstance(dose, float):
         dose = parse_number(dose, "dose")
+    side = EXACT
     if not isinstance(toxicity, float):
         toxicity = parse_number(toxicity, "toxicity")
     measured = efficacy is not None
     if not isinstance(efficacy, float):
         efficacy = parse_number(efficacy, "efficacy") if measured else 0.0
+    decided = dose if source is _POLICY else _NOT_OURS
     if source is not _POLICY and source is not _EXTERNAL:
         raise refusal(Status.SOURCE)
 
     if kit.growing is None:
         buffer = buffer.copy()
-        status = kit.entries.update(buffer, x, dose, efficacy, toxicity, source is _POLICY, measured)
+        status = kit.entries.update(buffer, x, dose, decided, efficacy, toxicity, side, measured)
     else:
-        status, buffer = _update_growing(state, kit.growing, x, (dose, efficacy, toxicity, source is _POLICY, measured))
+        status, buffer = _update_growing(state, kit.growing, x, (dose, decided, efficacy, toxicity, side, measured))
     if status:
         raise refusal_of(status, state.config, context, (dose, efficacy, toxicity))
     return state_of(state.config, buffer, kit)
@@ -120,15 +123,13 @@ def _decide_growing(state: State, growing: Growing, x: Floats, draw: float) -> D
     return decided
 
 
-def _update_growing(
-    state: State, growing: Growing, x: Floats, outcome: tuple[float, float, float, bool, bool]
-) -> tuple[int, Floats]:
+def _update_growing(state: State, growing: Growing, x: Floats, outcome: PlainOutcome) -> tuple[int, Floats]:
     check_length(state.config, len(x))
     successor, (x,) = growing.branch(state._buffer, x[None], int(outcome[0] != 0.0))
     scratch, work = np.zeros(rule_of(successor).scratch_size), state._kit.latest_work
     if work is not None and work[0]() is state._buffer:  # the kernel sees whether it was for this context
         scratch[: len(work[1])] = work[1][: len(scratch)]
-    status = state._kit.entries.update_in(successor, scratch, x, *outcome)
+    status = state._kit.entries.update_in(successor, scratch, x, outcome)
     return status, growing.trim(successor)
 
 
@@ -138,8 +139,6 @@ def refusal_of(
     if context is not None:
         parse_context(config, context, False)  # its errors give the details
     is_outcome = (
-        outcome is not None
-        and Status.DOSE_RANGE <= status <= Status.TOXICITY_WITHOUT_LOG
-        and status != Status.EFFICACY_MISSING
+        outcome is not None and Status.DOSE_RANGE <= status <= Status.MISSING_CODE and status != Status.EFFICACY_MISSING
     )
     return refusal(status, "dose {:g}, efficacy {:g}, toxicity {:g}".format(*outcome or ()) if is_outcome else "")

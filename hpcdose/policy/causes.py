@@ -3,7 +3,7 @@
 import bisect
 
 from ..arrays import Floats
-from ..kernels.messages import BY_ENTRY, EVERYONE, FIRST_VISITS, RETURN_VISITS, STOPPED
+from ..kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, RETURN_VISITS, STOPPED
 from ..kernels.rule import rule_of
 from ..settings.covariates import Categorical, Numeric, width
 from ..settings.encoding import Label
@@ -12,7 +12,12 @@ from ..tables.reading import as_row
 from ..tables.table import Table
 from .config import Config, cuts_of
 
-_GROUPS = {EVERYONE: "all patients", FIRST_VISITS: "first visits", RETURN_VISITS: "return visits"}
+_GROUPS = {
+    EVERYONE: "all patients",
+    AS_DECIDED: "patients who got the dose decided",
+    FIRST_VISITS: "first visits",
+    RETURN_VISITS: "return visits",
+}
 
 
 def why_braked(buffer: Floats, where: str = "") -> str:

@@ -11,11 +11,11 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import ConfigError, shown
 from ..kernels.backend.lanes import padded
-from ..kernels.rule import RULE_SIZE, rule_of
-from ..models import Model, storage_for
+from ..kernels.rule import RULE_SIZE, SMALLEST_EFFECT, dose_for, rule_of
+from ..models import Model
 from ..models.guarantees import Guarantee
 from ..models.interface import Terms
-from ..settings.checks import checked, parsed, positive, probability, text
+from ..settings.checks import checked, number, parsed, positive, probability, text
 from ..settings.covariates import Covariate, Numeric, can_be_zero, column_names, parse_covariates, width
 from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
 from ..settings.groups import By, parse_groups
@@ -40,6 +40,10 @@ class Brake:
     false_alarm: float = attrs.field(default=0.001, metadata=parsed(probability))
 
 
+def _number_or_column(given: object, name: str) -> float | str:
+    return text(given, name) if isinstance(given, str) else number(given, f"{name}, unless it names a covariate,")
+
+
 def _column_or_false(given: object, name: str) -> str | Literal[False]:
     return False if given is False else text(given, f"{name}, unless it is False,")
 
@@ -50,8 +54,10 @@ class Config:
 
     Args:
         model: `Calibrated` for real patients. `Linear`, `Finite` or `Smooth` where you know the noise.
-        threshold: A toxicity above this is an overdose.
+        threshold: A reading past this is an overdose.
         delta: The overdose risk allowed.
+        baseline: The reading with no drug, if it is not 0: a number, or the name of a numeric covariate. A threshold
+            under it means that low readings are bad. Readings, targets and forecasts stay in your own units.
         doses: The doses that exist, in your own unit.
         curve: How outcomes grow with the dose. With None, `Calibrated` learns it, and the others take it as
             proportional.
@@ -77,8 +83,9 @@ class Config:
     """
 
     model: Model
-    threshold: float = attrs.field(metadata=parsed(positive))
+    threshold: float = attrs.field(metadata=parsed(number))
     delta: float = attrs.field(metadata=parsed(probability))
+    baseline: float | str | None = attrs.field(default=None, metadata=parsed(_number_or_column))
     doses: Doses = attrs.field(factory=DoseRange)
     curve: Curve | None = None
     brake: Brake | None = attrs.field(factory=Brake)
@@ -89,7 +96,11 @@ class Config:
     day_first: bool | None = None
 
     def __attrs_post_init__(self) -> None:
-        storage, covariates = storage_for(self.model), named_covariates(self)
+        storage, covariates = self._kit.storage, named_covariates(self)
+        if self.baseline is None:
+            positive(self.threshold, "Config.threshold, with no baseline,")
+        elif self.baseline == self.threshold:
+            raise ConfigError("the baseline is the threshold, so any dose would be an overdose; check both")
         if self.curve is None or self.curve is _UNSTATED:
             object.__setattr__(self, "curve", None if storage.learns_curve else _UNSTATED)
         if covariates and self.model.dim not in (None, size := width(covariates)):
@@ -105,7 +116,8 @@ class Config:
     @functools.cached_property
     def guarantee(self) -> Guarantee:
         """What this design promises. Its `promise` says so in words."""
-        return self.model.guarantee(self.threshold, self.delta)
+        allowance = math.inf if isinstance(self.baseline, str) else abs(self.threshold - (self.baseline or 0.0))
+        return self.model.guarantee(allowance, self.delta)
 
     @property
     def stated_curve(self) -> Curve:
@@ -114,7 +126,10 @@ class Config:
 
     @functools.cached_property
     def _kit(self) -> Kit:
-        return Kit(self.model, named_covariates(self), cuts_of(self) if self.guarantee.counts_groups else {})
+        groups = cuts_of(self) if self.guarantee.counts_groups else {}
+        return Kit(
+            self.model, named_covariates(self), groups, self.baseline if isinstance(self.baseline, str) else None
+        )
 
 
 NEEDS_INTERCEPT = (
@@ -151,6 +166,10 @@ def for_encoded_contexts(config: Config) -> Config:
     """The same design, for a policy that gets simulated contexts, which are already checked and rescaled."""
     if config._kit.takes_any_array:
         return config
+    kit = config._kit
+    for name, centre, scale in (kit.described[at] for at in (kit.baseline_entry, kit.per_entry) if at is not None):
+        if (centre, scale) != (0, 1):
+            raise ConfigError(f"your own policy needs {shown(name)} in its own unit; remove its centre and scale")
     covariates = [Numeric(each.name) if isinstance(each, Numeric) else each for each in named_covariates(config)]
     scales = {key(numeric.name): numeric for numeric, _ in config._kit.encoding.numerics}
     groups = {
@@ -160,24 +179,37 @@ def for_encoded_contexts(config: Config) -> Config:
     return attrs.evolve(config, covariates=covariates, groups=groups)
 
 
+def baselines_of(config: Config, contexts: Floats) -> Floats:
+    """Each patient's reading with no drug, from their encoded contexts."""
+    if (at := config._kit.baseline_entry) is None:
+        return np.full(len(contexts), config.baseline or 0.0)
+    return config._kit.described[at].centre + config._kit.described[at].scale * contexts[:, at]
+
+
 def shape(config: Config) -> Shape:
     return shape_of(config.stated_curve, config.doses.maximum)
 
 
 def fresh_buffer(config: Config) -> Floats:
     kit, levels, delta, guarantee = config._kit, tuple(config.doses.levels), config.delta, config.guarantee
-    start = kit.storage.start(
-        Terms(config.threshold, delta, levels, shape(config), config.curve is not None, kit.groupings, kit.sides)
-    )
+    baseline = None if isinstance(config.baseline, str) else config.baseline or 0.0
+    curve = shape(config), config.curve is not None
+    terms = Terms(config.threshold, baseline, delta, levels, *curve, kit.groupings, kit.sides, kit.per_entry)
+    start = kit.storage.start(terms)
     buffer = np.concatenate([np.zeros(RULE_SIZE + padded(len(levels))), start.block])
     buffer[RULE_SIZE : RULE_SIZE + len(levels)] = levels
 
     rule = rule_of(buffer)
-    rule.threshold, rule.level_count = config.threshold, len(levels)
-    rule.scratch_size, rule.past_size = start.scratch_size, start.past_size
+    rule.level_count, rule.scratch_size, rule.past_size = len(levels), start.scratch_size, start.past_size
     rule.maximum, rule.exponent, rule.saturation = shape(config)
     rule.needs_efficacy, rule.needs_draw = guarantee.needs_efficacy, config.model.is_random
     guarantee.arm(rule)
+    rule.threshold, rule.delta, rule.baseline = config.threshold, delta, baseline or 0.0
+    if kit.baseline_entry is not None:
+        _, rule.baseline, rule.baseline_scale = kit.described[kit.baseline_entry]
+        rule.baseline_entry = -1 if config.model.dim is None else kit.baseline_entry  # `Finite` puts it last
+    rule.reads_placebo, rule.restart_dose = start.reads_placebo or config.baseline is not None, start.restart_dose
+    rule.smallest_dose = max(start.smallest_dose, dose_for(rule, SMALLEST_EFFECT))
     if config.brake is None:
         rule.brake_limit = math.inf  # and the evidence stays 0
     else:

@@ -1,5 +1,6 @@
 """What the policy says about a patient."""
 
+import math
 import types
 from collections.abc import Callable, Iterator, Mapping
 
@@ -8,7 +9,7 @@ import attrs
 from ..arrays import Codes, Floats
 from ..kernels.codes import Reason
 
-_REASONS = tuple(Reason)
+_REASONS, _NO_WORDS = tuple(Reason), ""
 
 
 class _Caused:
@@ -24,9 +25,12 @@ class Decision(_Caused):
     Attributes:
         dose: The dose to give, in the config's unit.
         max_safe_dose: The most that the policy would allow, before rounding to a level and whether or not it helps.
-        efficacy_bound: An optimistic efficacy, at the full dose.
-        toxicity_bound: A pessimistic toxicity, at the full dose, with the margin for noise.
+        efficacy_bound: An optimistic efficacy at the full dose, not at the dose chosen.
+        toxicity_bound: A pessimistic reading at the full dose, not at the dose chosen, so it often passes the
+            threshold. For the dose chosen, see `risk` and `Trial.forecast`.
         reason: Why this dose. `explanation` says it in words.
+        risk: The chance of an overdose at the dose chosen. `Calibrated` gives its estimate, which is NaN while too
+            little is known. The other models give their bound, which is delta.
     """
 
     dose: float
@@ -34,6 +38,7 @@ class Decision(_Caused):
     efficacy_bound: float
     toxicity_bound: float
     reason: Reason
+    risk: float = attrs.field(default=math.nan, eq=repr)  # so that two unknown risks are equal
 
     @property
     def cause(self) -> str:
@@ -46,8 +51,8 @@ class Decision(_Caused):
         return self.reason.explanation + f" The cause: {self.cause}." * bool(self.cause)
 
     def __repr__(self) -> str:
-        shown = attrs.asdict(self) | ({"cause": self.cause} if self.cause else {})
-        return f"Decision({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+        shown = {name: getattr(self, name) for name in ("dose", "risk", "reason", "max_safe_dose", "cause")}
+        return f"Decision({', '.join(f'{name}={value!r}' for name, value in shown.items() if value != _NO_WORDS)})"
 
     def __reduce__(self) -> tuple[Callable[..., "Decision"], tuple[object, ...]]:
         return decision_of, (*attrs.astuple(self), self.cause)
@@ -56,18 +61,21 @@ class Decision(_Caused):
 class _Draft(_Caused):
     """A mutable twin of `Decision`. Filling it and changing its class is far quicker than a frozen constructor."""
 
-    __slots__ = ("dose", "efficacy_bound", "max_safe_dose", "reason", "toxicity_bound")
+    __slots__ = ("dose", "efficacy_bound", "max_safe_dose", "reason", "risk", "toxicity_bound")
     dose: float
     max_safe_dose: float
     efficacy_bound: float
     toxicity_bound: float
     reason: Reason
+    risk: float
 
 
-def decision_of(dose: float, safe: float, efficacy: float, toxicity: float, reason: int, cause: str) -> Decision:
+def decision_of(
+    dose: float, safe: float, efficacy: float, toxicity: float, reason: int, risk: float, cause: str
+) -> Decision:
     draft = _Draft()
     draft.dose, draft.max_safe_dose, draft.reason = dose, safe, _REASONS[reason]
-    draft.efficacy_bound, draft.toxicity_bound = efficacy, toxicity
+    draft.efficacy_bound, draft.toxicity_bound, draft.risk = efficacy, toxicity, risk
     if cause:
         draft._cause = cause  # type: ignore[attr-defined]
     draft.__class__ = Decision  # type: ignore[assignment]
@@ -81,9 +89,10 @@ class Decisions:
     Attributes:
         dose: The doses to give.
         max_safe_dose: The most that the policy would allow.
-        efficacy_bound: An optimistic efficacy, at the full dose.
-        toxicity_bound: A pessimistic toxicity, at the full dose.
+        efficacy_bound: An optimistic efficacy at the full dose, not at the dose chosen.
+        toxicity_bound: A pessimistic reading at the full dose, not at the dose chosen.
         reason: Integers that compare equal to a `Reason`, as in `reason == Reason.BRAKE`.
+        risk: The chance of an overdose at each dose chosen.
         causes: The `cause` of each row that has one.
     """
 
@@ -92,6 +101,7 @@ class Decisions:
     efficacy_bound: Floats
     toxicity_bound: Floats
     reason: Codes
+    risk: Floats
     causes: Mapping[int, str] = types.MappingProxyType({})
 
     def __len__(self) -> int:
@@ -101,6 +111,6 @@ class Decisions:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, row: int) -> Decision:
-        numbers = self.dose, self.max_safe_dose, self.efficacy_bound, self.toxicity_bound
-        dose, safe, efficacy, toxicity = (column.item(row) for column in numbers)
-        return decision_of(dose, safe, efficacy, toxicity, self.reason.item(row), self.causes.get(row % len(self), ""))
+        numbers = self.dose, self.max_safe_dose, self.efficacy_bound, self.toxicity_bound, self.reason, self.risk
+        dose, safe, efficacy, toxicity, reason, risk = (column.item(row) for column in numbers)
+        return decision_of(dose, safe, efficacy, toxicity, int(reason), risk, self.causes.get(row % len(self), ""))

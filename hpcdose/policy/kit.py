@@ -6,17 +6,23 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..arrays import Floats
+from ..errors import ConfigError, shown, suggestion
 from ..kernels.entries import entries_for
 from ..models import Model, storage_for
-from ..models.interface import Batching, Grouping, Growing
+from ..models.interface import Batching, Entry, Grouping, Growing
 from ..settings.covariates import Categorical, Covariate, Intercept, Numeric, width
 from ..settings.encoding import Encoding, Label
 from ..tables.cells import key
 
 
 class Kit:
-    def __init__(self, model: Model, covariates: Sequence[Covariate], groups: Mapping[str, Sequence[float]]) -> None:
-        self.storage = storage = storage_for(model)
+    def __init__(
+        self, model: Model, covariates: Sequence[Covariate], groups: Mapping[str, Sequence[float]], baseline: str | None
+    ) -> None:
+        self.described = described = [entry for covariate in covariates for entry in _entries_of(covariate)]
+        self.baseline_entry = _entry_named(baseline, covariates, "baseline")
+        self.per_entry = _entry_named(getattr(model, "per", None), covariates, "per")
+        self.storage = storage = storage_for(model, described, self.baseline_entry)
         self.entries = entries_for(storage.kernel_type)
         self.growing = storage if isinstance(storage, Growing) else None
         self.batching = storage if isinstance(storage, Batching) else None
@@ -48,3 +54,27 @@ class Kit:
             elif isinstance(column, Numeric) and key(column.name) in cuts_of:
                 cuts = tuple((cut - column.centre) / column.scale for cut in cuts_of[key(column.name)])
                 self.groupings.append(Grouping(self.offset + at, 1, cuts))
+
+
+def _entries_of(covariate: Covariate) -> list[Entry]:
+    match covariate:
+        case Numeric():
+            return [Entry(covariate.name, covariate.centre, covariate.scale)]
+        case Categorical():
+            return [Entry(f"{covariate.name}: {category}") for category in covariate.categories[1:]]
+        case Intercept():
+            return [Entry("intercept")]
+
+
+def _entry_named(name: str | None, covariates: Sequence[Covariate], setting: str) -> int | None:
+    """Where the numeric covariate that a setting names lies in a context."""
+    if name is None:
+        return None
+    numerics = {each.name: width(covariates[:at]) for at, each in enumerate(covariates) if isinstance(each, Numeric)}
+    found = next((at for known, at in numerics.items() if key(known) == key(name)), None)
+    if found is None:
+        remedy = (
+            f"add it to the covariates, or {suggestion(name, numerics)}" if numerics else "add it to the covariates"
+        )
+        raise ConfigError(f"{setting} is {shown(name)}, which is not a numeric covariate; {remedy}")
+    return found

@@ -16,6 +16,7 @@ from .config import Config, fresh_buffer
 from .kit import Kit
 
 _TALLIES = (
+    "direction",
     "patients",
     "dosed",
     "policy_dosed",
@@ -134,7 +135,7 @@ def learnt(state: State) -> Learnt:
 
 def restore(config: Config, fields: Learnt) -> State:
     buffer = config._kit.storage.restore(fresh_buffer(config), fields)
-    Fields(rule_of(buffer), _TALLIES).write(fields)
+    Fields(rule_of(buffer), _TALLIES).write({"direction": np.zeros(()), **fields})  # formats 1 and 2 had none
     return state_of(config, buffer, config._kit)
 
 

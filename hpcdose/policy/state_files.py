@@ -18,7 +18,7 @@ from ..version import __version__
 from .config import Config
 from .state import State, learnt, restore
 
-FORMAT, FORMAT_VERSION = "hpcdose state", 2
+FORMAT, FORMAT_VERSION = "hpcdose state", 3
 # These say how to read a record, and have no bearing on what was learnt.
 _OF_RECORDS = ("patient", "order", "day_first")
 

@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..errors import refusal
 from ..kernels.backend.records import dtype_of
+from ..kernels.entries import Arrays, Logged, Outcomes
 from ..kernels.guards import LIMITS_SIZE, limits_of
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of
-from ..kernels.ledger_entries import Arrays, Replayed, ledger_entries_for
 from ..kernels.rule import rule_of
 from ..policy.batch import owned, pieces, sized
 from ..policy.config import Config
@@ -22,7 +22,7 @@ class LedgerBuffers:
     """Owns the `arrays` that the ledger's `kernels` take. If it `keeps` its entries, their ring never wraps."""
 
     def __init__(self, config: Config, buffer: Floats, *, keeps: bool) -> None:
-        self.kernels, self._keeps = ledger_entries_for(config._kit.storage.kernel_type), keeps
+        self.kernels, self._keeps = config._kit.entries, keeps
         self._history_size = LIMITS_SIZE + rule_of(buffer).past_size
         self.arrays: Arrays = (*owned(buffer), np.zeros(CLOCK_SIZE), np.zeros(ENTRY_SIZE), np.zeros(0), np.zeros(0))
         self.clock = clock_of(self.arrays[2])
@@ -71,7 +71,9 @@ class LedgerBuffers:
         log, rows = record.log, Rows(record.encoding.rescaled(record.contexts), record.table)
         settled = np.flatnonzero(log.lost | ~np.isnan(log.toxicity))
         arrivals = settled[np.argsort(record.reported[settled], kind="stable")]
-        visits = Replayed(log.dose, record.efficacy, log.toxicity, log.own, log.lost, record.patients, arrivals)
+        decided, sides = np.where(log.own, log.dose, np.nan), log.side.astype(np.int64)
+        outcomes = Outcomes(log.dose, decided, record.efficacy, log.toxicity, sides)
+        visits = Logged(outcomes, log.lost, record.patients, arrivals)
         self.make_room_for_patients(len(record.ids))
         self.adopt(sized(config, self.buffer, rows, int(np.count_nonzero(log.dose[~log.lost]))))
         for _, x in pieces(config, self.buffer, rows):

@@ -112,8 +112,8 @@ def recommend_from(
     ]
     advice = Recommendation(
         decisions=decisions,
-        expected_toxicity=readings[:, 0],
-        upper_toxicity=readings[:, 1],
+        expected_toxicity=readings[:, 0, 1],
+        upper_toxicity=readings[:, 0, 2],
         returning=latest >= 0,
         last_dose=np.append(entries["dose"], np.nan)[last],
         last_toxicity=np.append(entries["toxicity"], np.nan)[last],
@@ -135,7 +135,7 @@ def recommend_from(
 
 def _advise(config: Config, ledger: LedgerBuffers, new: Rows, who: Ints, normals: Normals) -> tuple[Decisions, Floats]:
     count, first = len(who), ledger.clock.count
-    out, readings = empty_choices(count), np.zeros((count, 2))
+    out, readings = empty_choices(count), np.zeros((count, 2, 4))
     draws = (
         np.array([normals.at(first + row) for row in range(count)])
         if config.model.is_random
@@ -145,7 +145,7 @@ def _advise(config: Config, ledger: LedgerBuffers, new: Rows, who: Ints, normals
     ledger.adopt(sized(config, ledger.buffer, new, 0))
     for span, x in pieces(config, ledger.buffer, new):
         status, row = ledger.kernels.advise(
-            ledger.arrays, x, draws[span], who[span], part_of(out, span), readings[span]
+            ledger.arrays, (x, draws[span], who[span]), np.zeros(0), part_of(out, span), readings[span]
         )
         if status:
             raise refusal(status, new.where(span.start + row))

@@ -12,9 +12,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import ContextError, LimitError, OutcomeError, TableError, refusal, shown
 from ..kernels.codes import Reason, Status
-from ..kernels.guards import is_placebo
 from ..kernels.ledger import PENDING, UNNAMED
-from ..kernels.rule import PRINTING_ERROR, rule_of
 from ..policy.calls import ARRAY, FLOAT64, PACKED, refusal_of
 from ..policy.causes import cause_of
 from ..policy.config import Config, fresh_buffer
@@ -176,17 +174,21 @@ class Trial:
 
             self._room, self._waiting[row + 1] = self._room - 1, None
             recorder.contexts[row * recorder.row_size :] = raw.tobytes()
-            status, dose, safe, efficacy, toxicity, reason, cause = self._kernels.admit(ledger.arrays, x, draw, who)
+            status, dose, safe, efficacy, toxicity, reason, risk, cause = self._kernels.admit(
+                ledger.arrays, x, draw, who
+            )
             if status:
                 if who != UNNAMED and who == len(recorder.ids) - 1 and not ledger.has_come(who):
                     recorder.ids.forget_latest()
                 raise refusal_of(status, self._config, context)
             words = cause_of(self._config, ledger.buffer, cause, x, context) if cause else ""
-            visit = visit_of(decision_of(dose, safe, efficacy, toxicity, reason, words), row + 1, patient, self._mark)
+            visit = visit_of(
+                decision_of(dose, safe, efficacy, toxicity, reason, risk, words), row + 1, patient, self._mark
+            )
             if dose:
                 self._waiting[row + 1] = visit
             else:
-                self._kernels.settle(ledger.arrays, row, 0.0, 0.0, 0.0, True, False, False)
+                self._kernels.settle(ledger.arrays, row, 0.0, 0.0, 0.0, 0, False, False)
                 del self._waiting[row + 1]
             return visit
         finally:
@@ -210,14 +212,11 @@ class Trial:
             measured = efficacy is not None
             if not isinstance(efficacy, float):
                 efficacy = parse_number(efficacy, "efficacy") if measured else 0.0
-            number, own = visit.number, True
-            if is_recorded := visit.decision.reason is _RECORDED:
-                own = bool(self._ledger.entries["own"][number - 1])
+            number, is_recorded = visit.number, visit.decision.reason is _RECORDED
             if dose is None:
                 dose = visit.dose
             else:
                 dose = parse_number(dose, "dose")
-                own = own and dose <= visit.dose * (1 + PRINTING_ERROR)
                 if dose != visit.dose:
                     self._recorder.replaced_doses.add(visit.dose)
 
@@ -225,7 +224,7 @@ class Trial:
                 status = Status.EFFICACY_MISSING.value
             elif visit.dose or is_recorded:
                 status = self._kernels.settle(
-                    self._ledger.arrays, number - 1, dose, efficacy, toxicity, own, measured, False
+                    self._ledger.arrays, number - 1, dose, efficacy, toxicity, 0, measured, False
                 )
             else:
                 status = self._report_undosed(visit, dose, efficacy, toxicity, measured)
@@ -245,7 +244,7 @@ class Trial:
             self._check_ours(visit)
             if visit.dose or visit.decision.reason is _RECORDED:
                 status = self._kernels.settle(
-                    self._ledger.arrays, visit.number - 1, visit.dose, 0.0, _NAN, True, False, True
+                    self._ledger.arrays, visit.number - 1, visit.dose, 0.0, _NAN, 0, False, True
                 )
             else:
                 status = self._report_undosed(visit, 0.0, 0.0, 0.0, False)
@@ -347,21 +346,18 @@ class Trial:
         if entry["answered"]:
             return Status.SETTLED
         if dose == 0:
-            if not is_placebo(rule_of(ledger.buffer), efficacy, toxicity):
-                return Status.OUTCOME_WITHOUT_DOSE if math.isfinite(efficacy + toxicity) else Status.OUTCOME_VALUE
-            entry["efficacy"], entry["toxicity"], entry["answered"] = efficacy, toxicity, True
-            return Status.OK
+            return self._kernels.settle(ledger.arrays, row, 0.0, efficacy, toxicity, 0, measured, False)
         raw = recorder.contexts[row * recorder.row_size : (row + 1) * recorder.row_size]
         x = self._make_room(self._kit.encoding.rescaled(np.frombuffer(raw)))
         self._room -= 1
         recorder.contexts[ledger.clock.count * recorder.row_size :] = raw
-        return self._kernels.override(ledger.arrays, x, row, dose, efficacy, toxicity, measured)
+        return self._kernels.override(ledger.arrays, x, row, (dose, _NAN, efficacy, toxicity, 0, measured), True)
 
     def _recorded(self, number: int) -> Visit:
         dose, who = self._ledger.entries[["dose", "patient"]].item(number - 1)
         patient = None if who == UNNAMED else self._recorder.ids.given[who]
         visit = self._waiting[number] = visit_of(
-            decision_of(dose, dose, _NAN, _NAN, _RECORDED, ""), number, patient, self._mark
+            decision_of(dose, dose, _NAN, _NAN, _RECORDED, _NAN, ""), number, patient, self._mark
         )
         return visit
 

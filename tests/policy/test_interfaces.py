@@ -72,7 +72,8 @@ def test_a_batch_is_its_rows(model, size, seen):
     batch = hd.decide_many(state, contexts, rng=np.random.default_rng(0))
     assert len(batch) == size
     for together, context in zip(batch, contexts, strict=True):
-        assert attrs.astuple(together) == pytest.approx(attrs.astuple(hd.decide(state, context, rng=rng)), abs=1e-12)
+        alone = attrs.astuple(hd.decide(state, context, rng=rng))
+        assert attrs.astuple(together) == pytest.approx(alone, abs=1e-12, nan_ok=True)
 
 
 @pytest.mark.parametrize("dim", [1, 7, 8, 9, 16, 17, 50, 130])
@@ -155,13 +156,13 @@ def test_a_callers_fast_math_does_not_let_nan_through():
 def test_jit_takes_a_source_and_no_efficacy():
     @numba.njit
     def history(learner, x):
-        jit.update(learner, x, 0.5, None, 0.9, source=hd.Source.EXTERNAL)
+        jit.update(learner, x, 0.5, toxicity=0.1, source=hd.Source.EXTERNAL)
         return jit.decide(learner, x).reason == hd.Reason.START_DOSE
 
     state, x = hd.init(config(MODELS["calibrated"])), np.ones(3)
     learner = jit.thaw(state)
     assert history(learner, x)
-    assert jit.freeze(state.config, learner) == hd.update(state, x, dose=0.5, toxicity=0.9, source=hd.Source.EXTERNAL)
+    assert jit.freeze(state.config, learner) == hd.update(state, x, dose=0.5, toxicity=0.1, source=hd.Source.EXTERNAL)
 
 
 def test_a_frozen_learner_is_a_copy_under_its_own_config():

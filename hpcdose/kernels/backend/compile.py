@@ -88,13 +88,14 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 def exactly(function: Callable[P, R], variant: str) -> Callable[P, R]:
     """A `borrowing` kernel's machine code for its annotated types. Nothing checks its arguments: the caller must.
 
-    Arrays are flat, contiguous float64, and the one named `x` may be read-only. A tuple holds arrays.
+    Arrays are flat, contiguous float64, and the one named `x` may be read-only.
     """
     kinds = {float: types.float64, int: types.int64, bool: types.boolean}
 
     def type_of(name: str, kind: type) -> types.Type:
-        array = types.Array(types.float64, 1, "C", readonly=name == "x")
-        return types.UniTuple(array, len(get_args(kind))) if get_origin(kind) is tuple else kinds.get(kind, array)
+        if get_origin(kind) is tuple:
+            return types.BaseTuple.from_types([type_of(name, each) for each in get_args(kind)])
+        return kinds.get(kind, types.Array(types.float64, 1, "C", readonly=name == "x"))
 
     signature = tuple(type_of(*each) for each in function.__annotations__.items() if each[0] != "return")
     compiled = borrowing(function, variant)

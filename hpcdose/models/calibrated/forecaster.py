@@ -1,114 +1,72 @@
-"""A regression and its scores, which together predict a reading and learn from it.
-
-One forecaster serves first visits, and another serves return visits.
-"""
+"""The forecaster's answers to the step."""
 
 import math
-from typing import NamedTuple
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import inline
-from ...kernels.backend.records import part
-from .curve import Outlook, descent_for, width_at
-from .regression import (
-    Placed,
-    Regression,
-    column_at,
-    held_to_range,
-    net_slope,
-    regression_at,
-    regression_size,
-    responses_of,
-    work_of,
-)
-from .scores import SCORES_SIZE, Scores, Tally, add_score, is_ready, scores_at, variance_of
+from ...kernels.codes import Status
+from ...kernels.guards import limits_of
+from ...kernels.messages import EXACT, Patient, Report
+from ...kernels.rule import Rule, effect_at
+from .dosing import FIRST_PATIENTS, propose
+from .forecasting import margin_at, reading_at, unit_of
+from .layout import Memory, located_of, progress_of, settings_of
+from .learning import learn
+from .posterior import normal_cdf
 
-LARGEST_LEVERAGE = 8.0
-# The prior on the bend. A steep curve magnifies the differences between patients, so large scores widen it.
-PRIOR_BEND, PRIOR_SPREAD, PRIOR_SPREAD_PER_SCORE = 0.3, 0.3, 1.3
-NARROWEST, WIDEST, ROWS_FOR_SPREAD = 0.75, 2.0, 300
-# What is learnt of a wild reading: in typical scores below the prediction, and above it.
-WILD_BELOW, WILD_ABOVE, WILD_LOG_RATIO = 3.0, 6.0, math.log(100.0)
-LARGEST_SCORE = 1e50
-
-
-class Forecaster(NamedTuple):
-    scores: Scores
-    fit: Regression
-
-
-class Reading(NamedTuple):
-    """An outcome on the model's scale."""
-
-    dose: float  # the logarithm of its effect
-    response: float  # toxicity over effect
-    censored: bool  # if so, the response is the most that it can have been
+__all__ = ["learn", "propose"]
+MOST_ONES = 5
 
 
 @inline
-def forecaster_size(dim: int) -> int:
-    return SCORES_SIZE + regression_size(dim)
+def check(memory: Memory, x: Floats) -> Status:
+    return Status.OK if unit_of(memory.block, x) > 1e-60 else Status.PER_UNIT
 
 
 @inline
-def forecaster_at(block: Floats, scratch: Floats, dim: int) -> Forecaster:
-    return Forecaster(scores_at(block), regression_at(part(block, SCORES_SIZE, regression_size(dim)), scratch, dim))
+def screen(memory: Memory, rule: Rule, patient: Patient, report: Report) -> Status:
+    settings, progress = settings_of(memory.block), progress_of(memory.block)
+    is_far_below = report.reading < 0.0 and report.toxicity < -patient.allowance
+    if is_far_below and not (settings.takes_negatives or rule.simulated):
+        return Status.MISSING_CODE
+    zeros, ones = progress.zeros + (report.reading == 0.0), progress.ones + (report.reading == 1.0)
+    is_flag = report.side == EXACT and zeros + ones > progress.zeros + progress.ones
+    looks_like_flags = is_flag and progress.amounts == 0 and (min(zeros, ones) > 0 or ones > MOST_ONES)
+    return Status.YES_OR_NO if looks_like_flags and not settings.trusts_zeros else Status.OK
 
 
 @inline
-def bend_of(fit: Regression, tally: Tally, prior: float) -> tuple[float, float]:
-    """The bend and its doubt, from how toxicity's residuals follow those of the dose."""
-    variance = variance_of(tally)
-    weight = variance / (PRIOR_SPREAD**2 + PRIOR_SPREAD_PER_SCORE**2 * variance)
-    doubt = 1.0 / (max(responses_of(fit.squares).dose, 0.0) + weight)
-    return doubt * (fit.sums.dose_by_toxicity + prior * weight), doubt
+def notice(memory: Memory, rule: Rule, patient: Patient, report: Report) -> None:
+    progress = progress_of(memory.block)
+    if report.dose > 0.0:
+        progress.is_alarmed |= report.overdosed
+        progress.zeros += report.reading == 0.0
+        progress.ones += report.reading == 1.0
+        progress.amounts += report.side != EXACT or (report.reading != 0.0 and report.reading != 1.0)
+        if report.own and settings_of(memory.block).yes_no:
+            progress.excess = max(progress.excess + report.overdosed - rule.delta, 0.0)
+            progress.third_last_dose, progress.second_last_dose = progress.second_last_dose, progress.last_dose
+            progress.last_dose = report.dose / unit_of(memory.block, patient.x)
 
 
 @inline
-def _spread(fit: Regression, offset: float) -> float:
-    """A patient's predicted overshoot over the mean, shrunk towards 1 by the James–Stein factor, and more at first."""
-    rows, slopes = fit.sums.rows, fit.sums.varying
-    mean, unexplained = responses_of(fit.means).overshoot, responses_of(fit.squares).overshoot
-    if rows <= 4 * (slopes + 1) or mean <= 0.0:
-        return 1.0
-    explained = fit.sums.overshoot_scatter - unexplained
-    by_chance = max(slopes - 2, 1) * max(unexplained, 0.0) / (rows - slopes - 1)
-    if not explained > by_chance:
-        return 1.0
-    trust = (1.0 - by_chance / explained) / (1.0 + (ROWS_FOR_SPREAD / rows) ** 2)
-    return min(max(1.0 + trust * offset / mean, NARROWEST), WIDEST)
+def _is_known(memory: Memory, patient: Patient) -> bool:
+    is_waiting = len(patient.limits) > 0 and limits_of(patient.limits).hold > 0.0  # for their own last reading
+    return progress_of(memory.block).visits > FIRST_PATIENTS and not is_waiting
 
 
 @inline
-def outlook_of(fit: Regression, tally: Tally, placed: Placed, bend: float, doubt: float) -> Outlook:
-    """For the placed patient. Outside the range seen, a covariate may raise the prediction, but not lower it."""
-    work = work_of(fit.scratch, fit.dim)
-    mean, offset = responses_of(fit.means), responses_of(work.offsets)
-    response = mean.toxicity + offset.toxicity
-    if placed.outside > 0.0:
-        for j in range(fit.dim):
-            column, slope = column_at(fit.columns, j), net_slope(fit.slopes, j, bend)
-            # A slope from a narrow range is mostly noise, so follow it only as far as the largest leverage.
-            most = abs(slope) * math.sqrt(LARGEST_LEVERAGE * (column.scatter + column.ridge))
-            response += min(max((work.values[j] - held_to_range(column, work.values[j])) * slope, 0.0), most)
-    leverage = min(1.0 / max(fit.sums.rows, 1) + placed.inside + placed.outside, LARGEST_LEVERAGE)
-    descent = descent_for(bend, math.sqrt(doubt * variance_of(tally)))
-    usual, spread = mean.dose + offset.dose, _spread(fit, offset.overshoot)
-    return Outlook(usual, response, bend, doubt, descent, leverage, spread, 0.0)
+def risk(memory: Memory, rule: Rule, patient: Patient, dose: float) -> float:
+    if not _is_known(memory, patient):
+        return math.nan
+    error, variance = margin_at(memory, effect_at(rule, dose), 0.0)
+    return normal_cdf(error / (located_of(memory.scratch).spread * math.sqrt(1.0 + variance)))
 
 
 @inline
-def grade(scores: Scores, outlook: Outlook, reading: Reading, logarithmic: bool, delta: float) -> tuple[float, float]:
-    """Keep a reading's score. Returns the response to learn, and the overshoot: the score's square, if positive."""
-    u = reading.dose - outlook.usual
-    expected, width = outlook.response + outlook.bend * u, width_at(outlook, u)
-    error, typical = reading.response - expected, math.sqrt(variance_of(scores.tally))
-    if reading.censored:
-        error = min(error, 0.0)
-    if logarithmic and is_ready(scores.tally):
-        # One wild reading would otherwise bend every later prediction.
-        error = min(max(error, -WILD_BELOW * typical * width), max(WILD_ABOVE * typical * width, WILD_LOG_RATIO))
-    score = min(max(error / width, -LARGEST_SCORE), LARGEST_SCORE)
-    # A censored reading hides its error, and must not make the errors look small.
-    add_score(scores, delta, min(score / outlook.spread, -typical) if reading.censored else score / outlook.spread)
-    return expected + error, max(score, 0.0) ** 2
+def forecast(memory: Memory, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+    settings, effect = settings_of(memory.block), effect_at(rule, dose)
+    if settings.yes_no or not _is_known(memory, patient):
+        return math.nan, math.nan
+    upper = reading_at(memory, effect, located_of(memory.scratch).spread * settings.quantile)
+    return patient.allowance * reading_at(memory, effect, 0.0), patient.allowance * upper

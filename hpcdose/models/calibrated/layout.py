@@ -1,71 +1,93 @@
-"""The model's block: its settings, the trial's progress, two forecasters, and the groups' debts."""
+"""Where the forecaster keeps its settings, what it has learnt, and its work."""
 
 from typing import NamedTuple
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import inline
 from ...kernels.backend.records import part, record
-from .forecaster import Forecaster, forecaster_at, forecaster_size
-from .groups import BY_SIDE, Groups
-from .regression import work_size
-from .scores import TALLY_SIZE, Tally, tally_of
-from .visits import CHANGES
+from .posterior import FIT_WORK, POSTERIOR_SIZE
+from .regression import COVARIATE_SIZE, ROW, SHARES, Regression, regression_at
+
+# A return visit's covariates are the change in each of the patient's own, and then these.
+LASTING, LATEST, NEWNESS, OWN_TERMS = range(4)
 
 
 class Settings:
     dim: int
-    context_size: int
-    logarithmic: bool
+    yes_no: bool
     learns_curve: bool
-    delta: float
-    normal_quantile: float  # at 1 − δ
-    early_quantile: float  # for the t formula
+    trusts_zeros: bool  # as results, where people might type them for "not back yet"
+    takes_negatives: bool
+    start_dose: float
+    # Doses are per unit of this, plus the scale times an entry of the context.
+    per: float
+    per_scale: float
+    per_entry: int
     max_step: float
-    detection_limit: float  # or 0
-    aim: float  # the target, or else the threshold
+    detection_limit: float  # NaN if there is none, as is the target
+    target: float
+    anchor_weight: float
+    anchor_dose: float
+    quantile: float  # of the standard normal, at 1 − δ
+    # Where the parts of the block and of the scratch space start:
+    first_at: int
+    later_at: int
+    first_work_at: int
+    later_work_at: int
 
 
 class Progress:
-    start_dose: float
-    # The three highest doses tolerated.
+    """Doses here are in starting doses."""
+
+    visits: int  # with a dose, as are all that follow
+    refit_due: int
+    is_named: bool  # whether anybody is
+    share: int  # which of the `CARRIED` has best foretold return visits
+    efficacies: float
+    unmet_leverage: float  # of a value that differs from a covariate's only one so far
+    history_rows: int
+    is_alarmed: bool  # whether anybody has been overdosed
+    # The three highest doses tolerated at a first visit, and the highest whose reading was not a bare zero.
     highest: float
     second_highest: float
     frontier: float
-    highest_read: float  # the highest dose with a reading that was not a bare zero
-    highest_reading: float
-    worst_ratio: float  # the largest reading over effect, among readings that were not low
-    floor: float  # a reading below this is censored
-    start_too_high: bool
-    # At the fallback dose, or below:
-    fallback_given: int
-    fallback_overdoses: int
-    waiting: int  # outcomes that have arrived, and wait their turn to be learnt
-    stalled: int  # patients in a row for whom no level was safe
-    restarts: int
-    measured: int  # rows of the first regression that had an efficacy
-    refused: int  # patients whom the drug seemed to harm
+    highest_read: float
+    refused: int  # patients given nothing since the last overdose
+    # How many readings were 0, were 1, or were anything else.
+    zeros: int
+    ones: int
+    amounts: int
+    # For yes and no: how far the latest toxicities ran ahead of δ, the latest three doses, and the stopping rule.
+    excess: float
+    last_dose: float
+    second_last_dose: float
+    third_last_dose: float
+    is_too_toxic: bool
+    is_stopped: bool
 
 
-class Latest:
-    """A forecaster's latest outlook. An update reuses the work of the decision before it."""
+class Located:
+    """The patient whose row is predicted in the scratch space."""
 
-    fresh: bool
-    usual: float
-    response: float
-    bend: float
-    doubt: float
-    descent: float
+    returns: bool
+    unit: float  # their starting dose
+    steady: float  # the effect of a dose whose log exposure settles at 0
     leverage: float
-    spread: float
-    inside: float
-    outside: float
-    change: float  # of a return visit: what the first forecaster expects of its changed covariates
+    outside: float  # more leverage, from covariates outside the range seen
+    spread: float  # of such patients' errors, relative to everyone's
 
 
-_latest_of, LATEST_SIZE = record(Latest)
-settings_of, SETTINGS_SIZE = record(Settings)
-_progress_of, PROGRESS_SIZE = record(Progress)
-HEADER_SIZE = SETTINGS_SIZE + PROGRESS_SIZE
+settings_of, PROGRESS = record(Settings)
+_progress_of, _PROGRESS_SIZE = record(Progress)
+located_of, EXPECTED = record(Located)
+# The block goes on with the mean row of history, the posteriors, the covariates and the two regressions.
+HISTORY = PROGRESS + _PROGRESS_SIZE
+POSTERIORS = HISTORY + ROW
+PRIOR, FIRST, LATER_PRIOR, LATER = range(4)  # and one more for each further share
+COVARIATES = POSTERIORS + (LATER + SHARES) * POSTERIOR_SIZE
+# The scratch space goes on with the row that a change is taken from, the visit's own row, and its covariates.
+BASE, VISIT, REFIT = EXPECTED + 16, EXPECTED + 16 + ROW, EXPECTED + 16 + 2 * ROW
+VALUES = REFIT + FIT_WORK
 
 
 class Memory(NamedTuple):
@@ -75,55 +97,24 @@ class Memory(NamedTuple):
 
 @inline
 def progress_of(block: Floats) -> Progress:
-    return _progress_of(part(block, SETTINGS_SIZE, PROGRESS_SIZE))
+    return _progress_of(part(block, PROGRESS, _PROGRESS_SIZE))
 
 
 @inline
-def latest_in(scratch: Floats, returns: bool) -> Latest:
-    return _latest_of(part(scratch, LATEST_SIZE if returns else 0, LATEST_SIZE))
+def covariates_of(block: Floats) -> Floats:
+    return part(block, COVARIATES, settings_of(block).dim * COVARIATE_SIZE)
 
 
 @inline
-def outdate(scratch: Floats) -> None:
-    """Call this after any change to a forecaster."""
-    latest_in(scratch, False).fresh = latest_in(scratch, True).fresh = False
+def posterior_at(block: Floats, which: int) -> Floats:
+    return part(block, POSTERIORS + which * POSTERIOR_SIZE, POSTERIOR_SIZE)
 
 
 @inline
-def forecaster_start(dim: int, returns: bool) -> int:
-    return HEADER_SIZE + (forecaster_size(dim) if returns else 0)
-
-
-@inline
-def groups_start(dim: int) -> int:
-    return HEADER_SIZE + forecaster_size(dim) + forecaster_size(dim + CHANGES)
-
-
-@inline
-def covariates_start(dim: int) -> int:
-    """The scratch space holds both forecasters' `Latest`, their work, and then a return visit's covariates."""
-    return 2 * LATEST_SIZE + work_size(dim) + work_size(dim + CHANGES)
-
-
-@inline
-def forecaster_of(memory: Memory, returns: bool) -> Forecaster:
-    dim = settings_of(memory.block).dim
-    size = dim + CHANGES if returns else dim
-    block = part(memory.block, forecaster_start(dim, returns), forecaster_size(size))
-    scratch = part(memory.scratch, 2 * LATEST_SIZE + (work_size(dim) if returns else 0), work_size(size))
-    return forecaster_at(block, scratch, size)
-
-
-@inline
-def tally_in(block: Floats, returns: bool) -> Tally:
-    return tally_of(part(block, forecaster_start(settings_of(block).dim, returns), TALLY_SIZE))
-
-
-@inline
-def groups_of(block: Floats) -> Groups:
-    dim = settings_of(block).dim
-    debts = groups_start(dim)
-    sides, tables = debts + BY_SIDE + 2 * dim, debts + BY_SIDE + 4 * dim
-    return Groups(
-        dim, part(block, debts, sides - debts), part(block, sides, 2 * dim), part(block, tables, len(block) - tables)
-    )
+def regression_of(memory: Memory, returns: bool) -> Regression:
+    """That of first visits, or that of the change at a return visit."""
+    block, scratch = memory
+    settings = settings_of(block)
+    at, work = (settings.later_at, settings.later_work_at) if returns else (settings.first_at, settings.first_work_at)
+    size = settings.dim + OWN_TERMS if returns else settings.dim
+    return regression_at(part(block, at, len(block) - at), part(scratch, work, len(scratch) - work), size)

@@ -1,4 +1,4 @@
-"""Toxicity whose noise and curve nobody knows. Its guarantee is of a different kind: it bounds a count."""
+"""The model for real patients, whose noise and curve nobody knows."""
 
 import enum
 from typing import ClassVar
@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ...errors import ConfigError
-from ...settings.checks import LARGEST, between, checked, parsed, positive, up_to
+from ...settings.checks import LARGEST, between, checked, number, parsed, positive, text, up_to
 from ..guarantees import OverdoseCount
 from ..interface import Truth
 
@@ -16,28 +16,36 @@ MOST_COVARIATES = 500
 
 
 class Scale(enum.Enum):
-    """What `Calibrated` regresses: the `LOG` of toxicity or, if it can be negative, toxicity itself (`LINEAR`)."""
+    """What a toxicity reading is.
+
+    On the `LOG` scale it is an amount, whose curve is learnt. On the `LINEAR` scale it is proportional to the dose, and
+    may be negative. With `YES_NO`, only whether it passes the threshold is learnt: use a threshold of 0.5 for 0 and 1,
+    or 2.5 for grades of 3 and over.
+    """
 
     LOG = enum.auto()
     LINEAR = enum.auto()
+    YES_NO = enum.auto()
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Calibrated:
-    """Learns an upper quantile of toxicity, the dose-response curve, and each returning patient.
+    """Learns each patient's tolerance, the dose at which they would just reach the threshold, and stays under it.
 
-    It needs no noise constant and no norm bound, and uses efficacy if that is reported. Its guarantee
-    is not for each patient. For any data, the overdoses among the first n patients number at most
-    delta·n + 11, plus the most outcomes ever pending at once; and so in each group of patients.
+    It learns the covariates' effects, the dose-response curve, each returning patient, and how much of a dose carries
+    over. If its model is right, each patient's risk is about delta or less. Whatever the data, the overdoses among the
+    first n patients number at most delta·n + 11, plus the most outcomes ever pending at once; and so in each group.
 
     Attributes:
         dim: The number of covariates, up to 500, in any units. No intercept is needed.
-        start_dose: A dose believed safe, given until four outcomes are known. With levels, it is one of them.
+        start_dose: A dose believed safe, given to the first three patients. With levels and no `per`, it is a level.
+        per: A numeric covariate, such as a weight or a formula's dose. The start, the steps and the model are then per
+            unit of it. Doses in and out stay in your own unit.
         max_step: No dose passes this multiple of one that three patients tolerated, or the next level
             up if that is more. A returning patient steps from their own highest.
         detection_limit: The assay's lowest reliable reading. Without it, zeros cannot take the dose
-            past four times the start, and negative readings are refused.
-        scale: `Scale.LINEAR` suits a toxicity that can be negative. The curve is then taken as known.
+            past four times the start, since people type 0 for "not back yet".
+        scale: What a reading is. `Scale.YES_NO` suits a dose-limiting toxicity, or grades.
         target: The reading to aim for, when that needs less than the highest safe dose.
 
     Example:
@@ -51,15 +59,18 @@ class Calibrated:
 
     dim: int = attrs.field(metadata=parsed(up_to(MOST_COVARIATES, least=0)))
     start_dose: float = attrs.field(metadata=parsed(positive))
+    per: str | None = attrs.field(default=None, metadata=parsed(text))
     max_step: float = attrs.field(default=2.0, metadata=parsed(between(1.0, LARGEST)))
     detection_limit: float | None = attrs.field(default=None, metadata=parsed(positive))
     scale: Scale = Scale.LOG
-    target: float | None = attrs.field(default=None, metadata=parsed(positive))
+    target: float | None = attrs.field(default=None, metadata=parsed(number))
 
     def __attrs_post_init__(self) -> None:
-        if self.detection_limit is not None and self.scale is Scale.LINEAR:
-            raise ConfigError("detection_limit is for Scale.LOG only, since Scale.LINEAR takes zeros; remove it")
-        if self.target is not None and self.target < (self.detection_limit or 0.0):
+        if self.detection_limit is not None and self.scale is not Scale.LOG:
+            raise ConfigError("detection_limit is for Scale.LOG only, since the other scales take zeros; remove it")
+        if self.target is not None and self.scale is Scale.YES_NO:
+            raise ConfigError("a yes or no has no reading to aim for; remove target, and set the rate by delta")
+        if self.target is not None and self.detection_limit is not None and self.target < self.detection_limit:
             raise ConfigError("target is below the detection_limit, so it could never be seen; check both")
 
     def guarantee(self, threshold: float, delta: float) -> OverdoseCount:

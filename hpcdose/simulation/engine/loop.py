@@ -13,9 +13,10 @@ from ...arrays import Floats, Ints
 from ...kernels import ledger, step
 from ...kernels.backend.compile import borrowing
 from ...kernels.backend.inlining import inline, method
-from ...kernels.entries import RowsDone, learner_of
+from ...kernels.entries import Arrays, RowsDone, learner_of, ledger_of
 from ...kernels.ledger import UNNAMED, Ledger, clock_of
-from ...kernels.ledger_entries import Arrays, ledger_of
+from ...kernels.messages import EXACT, Outcome
+from ...kernels.rule import rule_of
 from ...kernels.step import KernelType, Learner
 from ...policy.batch import pieces
 from ...policy.config import Config, fresh_buffer
@@ -148,12 +149,13 @@ class Prompt(NamedTuple):
         _clear(self.scratch)
 
     def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
-        status, choice, _ = step.decide(self.learner, step.unnamed(x, draw, self.fresh))
-        return status.value, choice.dose, choice.reason.value
+        patient = step.unnamed(x, draw, self.learner.buffer)
+        status, dose, _, reason, _ = step.choose(self.learner.buffer, patient, step.bounds_for(self.learner, patient))
+        return status.value, dose, reason.value
 
     def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
-        patient = step.unnamed(x, math.nan, self.fresh)
-        return step.update(self.learner, patient, outcome[0], outcome[1], outcome[2], True, True).value, now
+        patient, (dose, efficacy, toxicity) = step.unnamed(x, math.nan, self.learner.buffer), outcome
+        return step.update(self.learner, patient, Outcome(dose, dose, efficacy, toxicity, EXACT, True)).value, now
 
 
 class Recorded(NamedTuple):
@@ -178,7 +180,7 @@ class Recorded(NamedTuple):
         return send(self, self.laboratory, now, outcome)
 
     def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
-        return ledger.settle(self.ledger, row, (dose, efficacy, toxicity, True, True), False).value
+        return ledger.settle(self.ledger, row, Outcome(dose, dose, efficacy, toxicity, EXACT, True), False).value
 
 
 @functools.cache
@@ -217,6 +219,7 @@ class CompiledModel:
         named: bool,
     ) -> None:
         self.config, self.laboratory, self.check, self.fresh = config, laboratory, check, fresh_buffer(config)
+        rule_of(self.fresh).simulated = True
         if growing := config._kit.growing:
             self.fresh, x = growing.prepare(self.fresh, x[:1], rounds)
         self.is_prompt, self.buffers = (

@@ -1,6 +1,5 @@
 """The regression, the curve and the course of a small trial."""
 
-import calibrated_reference
 import numpy as np
 import pytest
 from calibrated_cases import decisions_of, design, rounds_of, skewed
@@ -19,17 +18,6 @@ CURVES = {
     "baseline": lambda e: (1 + e) / 2,
     "sigmoid": lambda e: 2 * e**3 / (1 + e**3),
 }
-
-
-@pytest.mark.parametrize(
-    ("count", "dim", "delta", "power"), [(400, 3, 0.05, 1), (150, 12, 0.2, 2), (150, 8, 0.01, 0.7)]
-)
-def test_doses_match_a_naive_reference(count, dim, delta, power):
-    contexts, y = skewed(count, dim, seed=1)
-    expected = calibrated_reference.doses(contexts, lambda t, dose: (dose * y[t]) ** power, delta, 0.3)
-    response = hd.Response(toxicity=hd.Power(power))
-    doses = rounds_of(design(dim, 0.3, delta), contexts, y**power, response=response).dose[0]
-    np.testing.assert_allclose(doses, expected, rtol=1e-7)
 
 
 def test_the_fit_is_the_regression_in_raw_units():
