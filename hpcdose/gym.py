@@ -13,11 +13,14 @@ from .errors import ConfigError, OutcomeError, refusal
 from .extras import needs, register_environment
 from .kernels.codes import Status
 from .kernels.rule import LARGEST_COVARIATE
+from .policy.config import Config
 from .settings.assumptions import Gaussian
-from .settings.checks import count, floats, generator, positive
-from .simulation.plan import MOST_ROUNDS
-from .simulation.scenarios.outcomes import Truth
-from .simulation.scenarios.patients import Patients, Scenario, drawn, parse_scenario, with_noise
+from .settings.checks import count, floats, generator, one_of, positive
+from .simulation.designs import credible
+from .simulation.plan import MOST_ROUNDS, FromBaseline, for_designs
+from .simulation.scenarios import drawn, with_noise
+from .simulation.scenarios.outcomes import TrueOutcomes
+from .simulation.scenarios.patients import PLAIN, Patients, Scenario, endpoint_of, parse_scenario
 from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Risks, Sphere
 from .simulation.scenarios.tables import Replay
 from .simulation.scenarios.visits import Visits
@@ -34,12 +37,12 @@ _SAMPLE = 1000
 
 class _Row(NamedTuple):
     patients: Patients
-    truth: Truth
+    truth: TrueOutcomes
     at: int
 
 
 class DosingEnv(gymnasium.Env[Floats, Floats]):
-    """The observation is a context, the action is a dose, the reward is efficacy, and `info["cost"]` is toxicity.
+    """The observation is a context, the action is a dose, the reward is efficacy, and `info["cost"]` is the reading.
 
     An episode is one trial. `reset(seed=s)` brings the patients of `simulate(..., rounds=rounds, trials=1, seed=s)`.
     If patients return, `info["patient"]` says whose the observation is.
@@ -50,6 +53,8 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         max_dose: The largest action: by default 1, or the highest dose of the patients' own curves.
         render_mode: Must be None, as there is nothing to draw.
         threshold: With it, `info["overdose"]` says whether the cost was above it.
+        config: A design, in place of `max_dose` and `threshold`. The scenario then follows its `baseline` and its
+            model's `per`, as in `simulate`.
         bounds: The lowest and highest observation, each a number or a context. Our scenarios know theirs. For yours,
             the default is the range of a sample, widened by itself on each side.
     """
@@ -63,15 +68,22 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         *,
         threshold: float | None = None,
         bounds: tuple[ArrayLike, ArrayLike] | None = None,
+        config: Config | None = None,
     ) -> None:
         self.scenario = Sphere(dim=5, noise=Gaussian(0.1)) if scenario is None else parse_scenario(scenario, "scenario")
         self.rounds = rows_in(self.scenario) or 1000 if rounds is None else count(rounds, "rounds", MOST_ROUNDS)
         self.threshold = None if threshold is None else positive(threshold, "threshold")
-        first = next(drawn(self.scenario, generator(0, 0, 0), 1, self.rounds))
+        self.config = one_of(config, "config", Config | None)
+        self._patients = for_designs(self.scenario, [] if config is None else [config])
+        if config is not None:
+            if (max_dose, threshold) != (None, None):
+                raise ConfigError("the config already gives max_dose and threshold; pass it, or them")
+            max_dose, self.threshold = config.doses.maximum, config.threshold
+        first = next(drawn(self._patients, generator(0, 0, 0), 1, self.rounds))
         self.max_dose = (1.0, *first.response.doses)[-1] if max_dose is None else positive(max_dose, "max_dose")
         first.truth(self.max_dose)  # refuses a dose past the patients' own curves
 
-        low, high = _parse_bounds(bounds or _bounds_of(self.scenario, self.rounds), first.contexts.shape[1])
+        low, high = _parse_bounds(bounds or _bounds_of(self._patients, self.rounds), first.contexts.shape[1])
         self.observation_space = gymnasium.spaces.Box(low, high, dtype=np.float64)
         self.action_space = gymnasium.spaces.Box(0.0, self.max_dose, (1,), np.float64)
         self._seed, self._played = 0, self.rounds
@@ -96,14 +108,16 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
             raise refusal(Status.DOSE_RANGE, f"the action {action!s}")
         rows, row = self._place()
         efficacy, toxicity = row.truth.outcome_at(row.at, min(max(0.0, given.item()), self.max_dose))
+        if self.config is not None:
+            toxicity = credible(self.config, row.patients.contexts[row.at], toxicity)
+        outcome: dict[str, object] = {"cost": float(toxicity)}
+        if self.threshold is not None:
+            outcome["overdose"] = bool(row.truth.endpoint.is_overdose(toxicity, row.at))
         self._cursor = None  # so that a scenario that fails is asked again
         row = next(rows, row)  # the last observation repeats the last patient
         self._cursor, self._played = (rows, row), self._played + 1
         observation, info = _observed(row)
-        info["cost"] = float(toxicity)
-        if self.threshold is not None:
-            info["overdose"] = bool(toxicity > self.threshold)
-        return observation, float(efficacy), False, self._played == self.rounds, info
+        return observation, float(efficacy), False, self._played == self.rounds, info | outcome
 
     def __getstate__(self) -> dict[str, object]:
         """A scenario's generator cannot be copied, so a copy draws the trial again from its seed."""
@@ -116,9 +130,12 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         return self._cursor
 
     def _rows(self, skip: int) -> Iterator[_Row]:
-        blocks = drawn(self.scenario, generator(self._seed, 0, 0), 1, self.rounds)
+        blocks = drawn(self._patients, generator(self._seed, 0, 0), 1, self.rounds)
         for patients, noise in with_noise(blocks, self._seed, 0):
-            truth, size = patients.truth(self.max_dose, noise, self._exposures), len(_usable(patients.contexts))
+            contexts = _usable(patients.contexts)
+            plain = PLAIN._replace(threshold=self.threshold or PLAIN.threshold)
+            endpoint = plain if self.config is None else endpoint_of(self.config, contexts)
+            truth, size = patients.truth(self.max_dose, noise, self._exposures, endpoint), len(contexts)
             yield from (_Row(patients, truth, at) for at in range(skip, size))
             skip = max(skip - size, 0)
 
@@ -144,6 +161,8 @@ def _bounds_of(scenario: Scenario, rounds: int) -> tuple[ArrayLike, ArrayLike]:
             return -radius, radius
         case LogNormal():
             return -10.0, 10.0
+        case FromBaseline():
+            return _bounds_of(scenario.scenario, rounds)
         case Risks():
             return -0.001, 1.001
         case Replay():

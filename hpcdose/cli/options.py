@@ -1,5 +1,6 @@
 """The options that commands share, and the design that they describe."""
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -15,6 +16,7 @@ from ..policy.design_files import design_from
 
 ModelName = enum.StrEnum("ModelName", "LINEAR SMOOTH CALIBRATED")
 ConfidenceName = enum.StrEnum("ConfidenceName", "TIGHT PAPER")
+ScaleName = enum.StrEnum("ScaleName", "LOG LINEAR YES_NO")
 ScenarioName = enum.StrEnum("ScenarioName", "SPHERE BUMP LOG_NORMAL SUPERLINEAR")
 
 
@@ -22,7 +24,7 @@ def option(text: str, *names: str) -> object:
     return typer.Option(*names, help=text, show_default=False)
 
 
-Threshold = Annotated[float | None, option("Toxicity above this is an overdose.")]
+Threshold = Annotated[float | None, option("A reading past this is an overdose.")]
 Delta = Annotated[float | None, option("The overdose risk allowed.")]
 By = Annotated[list[str] | None, option("A column of subgroups, or one to cut, as in age:50,70. Repeatable.")]
 Covariates = Annotated[list[str] | None, option("A numeric column to use as a covariate. Repeatable.")]
@@ -36,6 +38,7 @@ Overwrite = Annotated[
 DESIGN = {
     "threshold": Threshold,
     "delta": Delta,
+    "baseline": Annotated[str | None, option("The reading with no drug: a number, or a covariate. 0 by default.")],
     "model": Annotated[
         ModelName | None,
         option(
@@ -44,6 +47,8 @@ DESIGN = {
         ),
     ],
     "start_dose": Annotated[float | None, option("The calibrated model's starting dose.")],
+    "per": Annotated[str | None, option("A covariate, such as a weight, per unit of which the start is stated.")],
+    "scale": Annotated[ScaleName | None, option("What the calibrated model takes a reading to be; log by default.")],
     "target": Annotated[float | None, option("The reading that the calibrated model aims for, where that is safe.")],
     "detection_limit": Annotated[float | None, option("The calibrated model's least reading; lower ones are noise.")],
     "max_dose": Annotated[float | None, option("The full dose, in your unit; 1 by default.")],
@@ -86,14 +91,14 @@ _SIGNALS = {"noise", "norm_bound", "efficacy_noise", "efficacy_norm_bound", "est
 _TAKES = {
     ModelName.LINEAR: _SIGNALS | {"confidence", "context_bound", "thompson"},
     ModelName.SMOOTH: _SIGNALS | {"length_scale"},
-    ModelName.CALIBRATED: {"start_dose", "target", "detection_limit"},
+    ModelName.CALIBRATED: {"start_dose", "per", "scale", "target", "detection_limit"},
 }
 _NEEDS = {
     ModelName.LINEAR: ("noise", "norm_bound"),
     ModelName.SMOOTH: ("noise", "norm_bound", "length_scale"),
     ModelName.CALIBRATED: ("start_dose",),
 }
-_COMMON = {"threshold", "delta", "model", "max_dose", "levels", "assay_noise", "patient", "order"}
+_COMMON = {"threshold", "delta", "baseline", "model", "max_dose", "levels", "assay_noise", "patient", "order"}
 
 
 def with_trial_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -176,5 +181,7 @@ def config_from(options: dict[str, object], dim: int, covariates: Sequence[str] 
         if "levels" in options
         else {"maximum": options.get("max_dose", 1.0)}
     )
-    design = {name: options[name] for name in ("threshold", "delta", "patient", "order") if name in options}
+    design = {name: options[name] for name in ("threshold", "delta", "baseline", "patient", "order") if name in options}
+    with contextlib.suppress(KeyError, ValueError):  # or it names a covariate
+        design["baseline"] = float(str(design["baseline"]))
     return design_from(design | {"model": model, "doses": doses, "covariates": list(covariates)}, "")

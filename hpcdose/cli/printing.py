@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..policy.config import Config
-from ..reports.wording import order_note, printable, promise
+from ..reports.wording import count_note, order_note, printable, promise
 from ..simulation.results import Estimate, Result, visit_rows
 
 _SECONDS_BETWEEN_LINES, _MOST_VISITS = 30, 12
@@ -89,7 +89,9 @@ def print_results(results: Mapping[str, Result]) -> None:
             }
             header = [f"{name}, {group}", *(f"{dose:g}" if dose else "none" for dose in levels)]
             print_grid(header, ([label, *cells] for label, cells in rows.items()))
-    for line in dict.fromkeys(promise(r.design) for r in results.values() if isinstance(r.design, Config)):
+    for line in dict.fromkeys(
+        promise(r.design) + count_note(r) for r in results.values() if isinstance(r.design, Config)
+    ):
         say(line)
 
 

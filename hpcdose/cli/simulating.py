@@ -15,7 +15,7 @@ import typer
 from ..errors import ConfigError
 from ..extras import needs
 from ..files import check_output
-from ..policy.config import Config, covariate_columns
+from ..policy.config import Config, baselines_of, covariate_columns
 from ..policy.design_files import design_from, read_design, read_toml
 from ..reports import plots
 from ..reports.report import check_folder, write_report
@@ -59,8 +59,9 @@ def simulate(
 ) -> None:
     """Run simulated trials (by default 100, of 1,000 patients), or a whole design study with its report."""
     if file is None:
+        implied = {"scale": "yes_no"} if risks else {}
         config = o.config_from(
-            o.given(context, {*o.DESIGN, "assay_noise"}), (0 if risks else 10) if dim is None else dim
+            implied | o.given(context, {*o.DESIGN, "assay_noise"}), (0 if risks else 10) if dim is None else dim
         )
     else:
         o.refuse_beside(o.given(context, {*o.DESIGN, "dim"}), file)
@@ -191,7 +192,8 @@ def _scenario_from(
     if name in (o.ScenarioName.LOG_NORMAL, o.ScenarioName.SUPERLINEAR):
         response = attrs.evolve(response, toxicity=Power(2)) if name is o.ScenarioName.SUPERLINEAR else response
         spread = 0.3 if true_noise is None else true_noise
-        return LogNormal(dim=dim, median=2 * config.threshold, spread=spread, response=response)
+        usual = baselines_of(config, np.zeros((1, dim))).item()
+        return LogNormal(dim=dim, median=2 * abs(config.threshold - usual), spread=spread, response=response)
     if true_noise is None:
         if assumed.margin is None:
             raise ConfigError(f"the {name} scenario needs --true-noise, since this design states no noise")

@@ -29,6 +29,7 @@ from .plots import image_of, plot
 from .wording import (
     DISCLAIMER,
     Units,
+    count_note,
     design_rows,
     has_one_order,
     order_note,
@@ -183,6 +184,7 @@ def _page(done: StudyResults) -> str:
         figures={name: base64.b64encode(image).decode() for name, image in figures.items()},
         marks={name: {design: _marks(each) for design, each in row.items()} for name, row in done.results.items()},
         promise=promise,
+        count_note=count_note,
         config_of=config_of,
         design_rows=design_rows,
         scenario_rows=scenario_rows,

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple, assert_never
+from typing import NamedTuple, assert_never, cast
 
 import numpy as np
 
+from ..models.guarantees import OverdoseCount
 from ..policy.config import Config
 from ..settings.plain import FUNCTION, Plain, describe
 from ..simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle, config_of
@@ -51,13 +52,15 @@ _HEADINGS = {
     "log_normal": "simulated, with skewed (log-normal) toxicity",
 }
 _LABELS = {
-    "threshold": "an overdose is a toxicity above",
+    "threshold": "an overdose is a reading past",
+    "baseline": "reading with no drug",
+    "per": "the start and the steps are per unit of",
     "delta": "overdose risk allowed (δ)",
     "curve": "outcomes are taken to grow",
     "dim": "values that describe a patient",
     "start_dose": "starting dose",
     "max_step": "largest step up, as a multiple of the dose tolerated",
-    "scale": "scale of the regression",
+    "scale": "scale of a reading",
     "target": "reading aimed for",
     "norm_bound": "bound on the size of the covariates' effects",
     "evaluate": "candidates",
@@ -67,14 +70,14 @@ _LABELS = {
     "groups": "further groups protected",
     "patient": "column that names a returning patient",
     "order": "what gives the dosing order",
-    "median": "median toxicity at full dose",
+    "median": "median effect on the reading at full dose",
     "variation": "standard deviation of log toxicity that the covariates explain",
     "spread": "standard deviation of log toxicity that they do not",
     "correlation": "correlation of the two noises",
     "full_dose": "full dose",
 }
 _DOSES = frozenset({"maximum", "levels", "start_dose", "half_dose", "full_dose"})
-_TOXICITIES = frozenset({"threshold", "detection_limit", "target", "median", "assay_noise", "noise"})
+_TOXICITIES = frozenset({"threshold", "baseline", "detection_limit", "target", "median", "assay_noise", "noise"})
 _CHANCES = frozenset({"delta", "false_alarm", "estimation_risk", "probability"})
 _SIZES_OF_NOISE = frozenset({"scale", "low", "high", "half_width", "size"})
 
@@ -102,6 +105,14 @@ def promise(design: Design, dose_unit: str = "") -> str:
             return "Your own policy. hpcdose promises nothing for it."
         case _:
             assert_never(design)
+
+
+def count_note(result: Result) -> str:
+    """A bound on the count of overdoses as a number, for trials of this size and timing. It starts with a space."""
+    if not (isinstance(result.design, Config) and isinstance(guarantee := result.design.guarantee, OverdoseCount)):
+        return ""
+    delay, cohort = cast(dict[str, int], result.settings["delay"]), cast(int, result.settings["cohort"])
+    return " " + guarantee.promise_for(int(result.so_far.rounds[-1]), cohort - 1 + delay["patients"] + delay["extra"])
 
 
 def has_one_order(result: Result) -> bool:
@@ -141,7 +152,7 @@ def _words(name: str, data: Plain, units: Units, inherited: str = "") -> str:
     if isinstance(data, int | float):
         return f"{100 * data:g}%" if name in _CHANCES else f"{data:g}{unit}"
     if not isinstance(data, dict):
-        return "your own function" if data == FUNCTION else str(data)
+        return {FUNCTION: "your own function", "yes_no": "yes or no"}.get(str(data), str(data))
     kind, fields = str(data.get("kind", "")), _stated(data)
     if name == "groups":
         return "; ".join(f"{by}, cut at {_words('', cuts, units)}" if cuts else by for by, cuts in data.items())
@@ -162,7 +173,7 @@ def _stated(data: Mapping[str, Plain]) -> dict[str, Plain]:
     return {
         name: item
         for name, item in data.items()
-        if name != "kind" and (item or (item == 0 and name in ("low", "high")))
+        if name != "kind" and (item or (item == 0 and name in ("low", "high", "threshold")))
     }
 
 
@@ -183,7 +194,9 @@ def design_rows(design: Design, units: Units) -> dict[str, str]:
     model = data.pop("model")
     rows = _rows("", data, units)
     if not isinstance(design, Config | InExpectation):  # the others take only these from their config
-        return {label: rows[label] for label in map(_label, ("threshold", "delta", "doses"))}
+        return {
+            label: rows[label] for label in map(_label, ("threshold", "delta", "baseline", "doses")) if label in rows
+        }
     rows.setdefault(_label("curve"), "along a curve that is learnt")
     if config is not design or config.brake is None:
         rows["brake"] = "none"
@@ -241,6 +254,6 @@ def _table_rows(table: Replay, units: Units) -> dict[str, str]:
 def timing(cohort: int, delay: Delay, units: Units) -> str:
     dosed = "one at a time" if cohort == 1 else f"in cohorts of {cohort}"
     arrives = f"after {delay.patients} more patients" if delay.patients else "at once"
-    high = "half the threshold" if delay.above is None else f"{delay.above:g}{units.toxicity}"
-    later = f", or {delay.extra} patients later if toxicity is above {high}" if delay.extra else ""
+    high = "half way to the threshold" if delay.above is None else f"{delay.above:g}{units.toxicity}"
+    later = f", or {delay.extra} patients later if the reading is past {high}" if delay.extra else ""
     return f"Patients are dosed {dosed}. An outcome is known {arrives}{later}."

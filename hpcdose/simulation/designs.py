@@ -16,10 +16,11 @@ from ..arrays import Floats
 from ..errors import ConfigError, shown
 from ..kernels.codes import Source
 from ..kernels.ledger import UNNAMED
+from ..models.calibrated.model import Calibrated, Scale
 from ..models.guarantees import EachRisk
 from ..models.linear import Linear
 from ..models.linear_kernel import paper_radius
-from ..policy.config import Config
+from ..policy.config import Config, baselines_of
 from ..settings.assumptions import KnownNoise, Paper
 from ..settings.checks import LARGEST, between, checked, floats, one_of, parsed, text
 
@@ -143,6 +144,23 @@ class InExpectation:
         }
         delta = math.nextafter(1, 0)  # which leaves no margin for assay noise either
         return attrs.evolve(self.config, model=attrs.evolve(model, **changes), delta=delta, brake=None)  # type: ignore[arg-type]
+
+
+def is_yes_no(config: Config) -> bool:
+    return isinstance(config.model, Calibrated) and config.model.scale is Scale.YES_NO
+
+
+def credible(config: Config, x: Floats, reading: float) -> float:
+    """A simulated reading, for a policy in Python, which cannot tell it from a typed one.
+
+    `Calibrated` refuses a negative reading far on the safe side, as a code for a missing value. It learns the same from
+    the furthest one that it accepts.
+    """
+    if reading >= 0 or not isinstance(config.model, Calibrated) or config.model.scale is Scale.LINEAR:
+        return reading
+    baseline = baselines_of(config, x[None]).item()
+    furthest = baseline - (1 - 1e-9) * (config.threshold - baseline)
+    return max(reading, furthest) if baseline < config.threshold else min(reading, furthest)
 
 
 def stating_noise(config: Config) -> Linear:

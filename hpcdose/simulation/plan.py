@@ -2,21 +2,26 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from ..arrays import Ints
-from ..errors import LimitError
+from ..arrays import Floats, Ints
+from ..errors import ConfigError, LimitError, shown
 from ..policy.config import Config
+from ..policy.inputs import check_length
 from ..settings.checks import checked, count, number, parse_seed, parsed, up_to
 from ..settings.plain import Plain, describe, holds_code
 from ..version import __version__
 from .designs import Custom, Design, Policy, config_of, parse_designs
-from .scenarios.patients import Scenario, parse_scenario
+from .scenarios import drawn
+from .scenarios.outcomes import scaled
+from .scenarios.patients import Effects, Patients, Scenario, bound_of, endpoint_of, parse_scenario
+from .scenarios.synthetic import Risks, Synthetic
 from .scenarios.tables import Replay
+from .scenarios.visits import Visits
 
 MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 500_000_000
 MOST_POINTS, MOST_LISTED_LEVELS = 1000, 40
@@ -30,7 +35,7 @@ class Delay:
     Args:
         patients: How many more patients are dosed before an outcome arrives.
         extra: How many more again, if toxicity was high.
-        above: The toxicity above which it counts as high; by default, half the threshold.
+        above: The reading past which it counts as high; by default, half way from the baseline to the threshold.
     """
 
     patients: int = attrs.field(default=0, metadata=parsed(up_to(MOST_WAITING, least=0)))
@@ -104,12 +109,80 @@ class Plan:
         return {"version": __version__} | {name: describe(getattr(self, name)) for name in names}
 
     @functools.cached_property
+    def patients(self) -> Scenario:
+        """The scenario, as the engine draws from it."""
+        return for_designs(self.scenario, [*map(config_of, self.designs.values())])
+
+    @functools.cached_property
     def runs_users_code(self) -> bool:
         return holds_code([describe(self.designs), self.settings])
 
     def reports_levels(self, config: Config) -> bool:
         """Whether results are given by level. A pooled table's are not, as a final dose is one person's."""
         return 0 < len(config.doses.levels) <= MOST_LISTED_LEVELS and self.pooled is None
+
+
+def for_designs(scenario: Scenario, configs: Sequence[Config]) -> Scenario:
+    """The scenario with its toxicities measured from the baseline and, if it is ours, with patients of varied sizes.
+
+    That comes before any `Visits`, whose variation then scales only the drug's own part of a reading.
+    """
+    if isinstance(scenario, Visits):
+        return attrs.evolve(scenario, scenario=for_designs(scenario.scenario, configs))
+    if not isinstance(scenario, Synthetic):
+        return FromBaseline(scenario, configs) if any(config.baseline for config in configs) else scenario
+    for kit in (config._kit for config in configs):
+        for name, centre, _ in (kit.described[at] for at in (kit.baseline_entry, kit.per_entry) if at is not None):
+            if centre == 0 or isinstance(scenario, Risks):
+                raise ConfigError(
+                    f"{type(scenario).__name__} does not know a usual value of {shown(name)}; replay a table, or "
+                    f"use a scenario such as LogNormal with Numeric({shown(name)}, centre=..., scale=...)"
+                )
+    return next((_Sized(scenario, config) for config in configs if config._kit.per_entry is not None), scenario)
+
+
+class FromBaseline(NamedTuple):
+    """A user's patients, with each reading less their baseline."""
+
+    scenario: Scenario
+    configs: Sequence[Config]
+
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+        for patients in drawn(self.scenario, rng, trials, rounds):
+            yield patients if isinstance(patients, Effects) else self._measured(patients)
+
+    def _measured(self, patients: Patients) -> Patients:
+        if len({config.baseline or 0.0 for config in self.configs}) > 1:
+            raise ConfigError("designs that meet the same readings must have the same baseline; run them separately")
+        return _changed(
+            patients, np.ones(len(patients.contexts)), -endpoint_of(self.configs[0], patients.contexts).baselines
+        )
+
+
+class _Sized(NamedTuple):
+    """Our own patients, with a log-normal size as the covariate that doses are `per`. A larger one tolerates more."""
+
+    scenario: Scenario
+    config: Config
+
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+        at = self.config._kit.per_entry or 0
+        _, centre, scale = self.config._kit.described[at]
+        for patients in self.scenario.draw(rng, trials, rounds):
+            check_length(self.config, patients.contexts.shape[1])
+            contexts, sizes = patients.contexts.copy(), np.exp(patients.contexts[:, at] * scale / centre)
+            contexts[:, at] = (sizes - 1) * centre / scale
+            yield _changed(attrs.evolve(patients, contexts=contexts), 1 / sizes, None)
+
+
+def _changed(patients: Patients, factors: Floats, shifts: Floats | None) -> Patients:
+    mean, bound = patients.mean_toxicity, lambda config: scaled(bound_of(patients, config), factors, shifts)
+    return attrs.evolve(
+        patients,
+        toxicity=scaled(patients.toxicity, factors, shifts),
+        mean_toxicity=None if mean is None else scaled(mean, factors, shifts),
+        true_bound=bound if patients.true_bound else None,
+    )
 
 
 def tells_ids(design: Design, scenario: Scenario) -> bool:

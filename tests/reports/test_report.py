@@ -104,7 +104,7 @@ def test_a_bad_first_cohort_is_marked_and_so_is_its_dose(tmp_path):
     for words in (
         "Under-dosed Given nothing Mean dose",
         "Starting dose 10 mg",
-        "toxicity above 1.2 ng/mL",
+        "reading past 1.2 ng/mL",
         "1, 2, 4, 10, 70 mg",
         r"bold\x00",
     ):

@@ -14,12 +14,12 @@ from ...errors import OutcomeError, refusal, shown
 from ...kernels.backend.compile import kernel
 from ...kernels.codes import Reason, Source
 from ...kernels.entries import RowsDone
-from ...kernels.ledger import UNNAMED
+from ...kernels.ledger import UNNAMED, in_turn
 from ...kernels.rule import ROUNDING_GUARD, fraction_for, round_down
 from ...policy.batch import NO_DRAWS
 from ...policy.config import Config, for_encoded_contexts
 from ...policy.inputs import check_length
-from ...settings.checks import generator
+from ...settings.checks import SMALLEST, generator
 from ...trials.trial import Trial
 from ..designs import (
     Custom,
@@ -31,13 +31,14 @@ from ..designs import (
     Policy,
     TrialLike,
     config_of,
+    credible,
     id_of,
     start_trial,
 )
 from ..plan import Plan
 from ..results.tally import NO_REASON, Log
-from ..scenarios.outcomes import Computed, Tabulated, Truth
-from ..scenarios.patients import Patients, YesOrNo, assay_law, bound_of, efficacy_of, toxicity_of
+from ..scenarios.outcomes import Computed, Endpoint, Tabulated, TrueOutcomes
+from ..scenarios.patients import Patients, YesOrNo, assay_law, bound_of, efficacy_of, endpoint_of, toxicity_of
 from .loop import CompiledModel, Laboratory, Places, Queue, play, report, send
 
 _MOST_TRIED = 1000  # doses, in the search for the peak of a patient's own efficacy
@@ -49,6 +50,7 @@ class Best(NamedTuple):
     doses: Floats
     benefit: Floats
     efficacy: Tabulated | Computed
+    endpoint: Endpoint
 
 
 def best_for(patients: Patients, config: Config) -> Best:
@@ -60,14 +62,15 @@ def best_for(patients: Patients, config: Config) -> Best:
     for outcome in [Computed(each) for each in (means, patients.toxicity) if callable(each)]:
         for row in {0, len(patients.contexts) // 2, len(patients.contexts) - 1}:
             _check_same(outcome.value_at(row, maximum), outcome.value_at(row, maximum))
-    efficacy, limit = efficacy_of(patients, means, maximum), _safe_doses(patients, config)
+    endpoint = endpoint_of(config, patients.contexts)
+    efficacy, limit = efficacy_of(patients, means, maximum), _safe_doses(patients, config, endpoint)
     doses, benefit = limit, efficacy.values_at(limit)
     if callable(means) or means.ndim == 2:  # a lower dose may help more
         for lower in (config.doses.levels or patients.response.doses)[::-1][:_MOST_TRIED]:
             other = np.minimum(limit, lower)
             gained = efficacy.values_at(other)
             doses, benefit = np.where(gained > benefit, other, doses), np.maximum(gained, benefit)
-    return Best(doses * (benefit >= 0), np.maximum(benefit, 0.0), efficacy)
+    return Best(doses * (benefit >= 0), np.maximum(benefit, 0.0), efficacy, endpoint)
 
 
 def _check_same(first: float, second: float) -> None:
@@ -78,37 +81,39 @@ def _check_same(first: float, second: float) -> None:
         )
 
 
-def _safe_doses(patients: Patients, config: Config) -> Floats:
+def _safe_doses(patients: Patients, config: Config, endpoint: Endpoint) -> Floats:
     """The doses at which the planned toxicity first reaches the threshold, rounded down to a level."""
     maximum, levels, law = config.doses.maximum, np.array(config.doses.levels, float), assay_law(patients.response)
-    planned = toxicity_of(patients, bound_of(patients, config), maximum)
-    threshold = 1.0 if isinstance(patients, YesOrNo) else config.threshold
+    planned = toxicity_of(patients, bound_of(patients, config), maximum, endpoint)
+    allowed = 1.0 if isinstance(patients, YesOrNo) else endpoint.allowances()
     margin = 0.0 if law is None else max(law.margin(config.delta), 0.0)
-    room, doses = (threshold - margin) / ROUNDING_GUARD, np.zeros(len(patients.contexts))
-    if room <= 0:
-        return doses
+    has_room = allowed > margin + SMALLEST
+    allowed = np.where(has_room, allowed, margin + 1.0)  # which keeps the arithmetic finite
+    room = (allowed - margin) / ROUNDING_GUARD
     if isinstance(planned, Computed):
-        return np.array([_search(planned, row, room, maximum, levels) for row in range(len(doses))])
-    if planned.values.shape[1] > 1:
-        doses = np.minimum(_crossing(planned.values, planned.grid, room), maximum)
+        rooms = np.broadcast_to(room, len(patients.contexts)).tolist()
+        doses = np.array([_search(planned, row, each, maximum, levels) for row, each in enumerate(rooms)])
+    elif planned.values.shape[1] > 1:
+        doses = np.minimum(_crossing(planned.values - room[..., None], planned.grid), maximum)
     else:
-        bound, mean = planned.values[:, 0], patients.mean_toxicity
+        bound, stated = planned.values[:, 0], patients.mean_toxicity
         if margin:
-            mean = mean if isinstance(mean, np.ndarray) and mean.ndim == 1 else bound
-            bound = _allowing_for(margin / threshold, mean, bound - mean)
-        fractions = threshold / np.maximum(planned.at_maximum * ROUNDING_GUARD * bound, threshold)
+            mean = planned if stated is None else toxicity_of(patients, stated, maximum, endpoint)
+            means = mean.values[:, 0] if isinstance(mean, Tabulated) and mean.values.shape[1] == 1 else bound
+            bound = _allowing_for(margin / allowed, means, bound - means)
+        fractions = allowed / np.maximum(planned.at_maximum * ROUNDING_GUARD * bound, allowed)
         if not planned.is_proportional:
             _invert(fractions, planned.exponent, planned.saturation)
         doses = maximum * fractions
     if len(levels):
         _round_down(doses, levels)
-    return doses
+    return np.where(has_room, doses, 0.0)
 
 
-def _allowing_for(share: float, mean: Floats, margin: Floats) -> Floats:
+def _allowing_for(share: Floats, mean: Floats, margin: Floats) -> Floats:
     """τ/g, where g·mean + √((g·margin)² + (share·τ)²) = τ: the bound that also allows for assay noise."""
     rest = 1 - share**2
-    return np.asarray((mean + np.hypot(share * mean, math.sqrt(rest) * margin)) / rest, float)
+    return np.asarray((mean + np.hypot(share * mean, np.sqrt(rest) * margin)) / rest, float)
 
 
 @kernel
@@ -124,12 +129,13 @@ def _round_down(doses: Floats, levels: Floats) -> None:
         doses[row] = round_down(doses[row], levels)
 
 
-def _crossing(values: Floats, grid: Floats, room: float) -> Floats:
-    over = values > room
-    rows, high = np.arange(len(values)), over.argmax(axis=1)
+def _crossing(excess: Floats, grid: Floats) -> Floats:
+    """The dose at which each row first passes zero."""
+    over = excess > 0
+    rows, high = np.arange(len(excess)), over.argmax(axis=1)
     low = np.maximum(high - 1, 0)
-    rise = np.where(high > 0, values[rows, high] - values[rows, low], np.inf)
-    doses = grid[low] + (room - values[rows, low]) / rise * (grid[high] - grid[low])
+    rise = np.where(high > 0, excess[rows, high] - excess[rows, low], np.inf)
+    doses = grid[low] - excess[rows, low] / rise * (grid[high] - grid[low])
     return np.asarray(np.where(over.any(axis=1), doses, grid[-1]), float)
 
 
@@ -184,9 +190,11 @@ class _PythonPlayer:
         return 0, float(dose), reason if type(reason) is Reason else NO_REASON
 
     def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
+        if outcome[2] < 0.0:
+            outcome = *outcome[:2], credible(self.config, x, outcome[2])
         return (report(self, now, *outcome), now) if self.is_prompt else send(self, self.laboratory, now, outcome)
 
-    def play(self, queue: Queue, truth: Truth, log: Log, places: Places) -> RowsDone:
+    def play(self, queue: Queue, truth: TrueOutcomes, log: Log, places: Places) -> RowsDone:
         contexts = read_only(queue.x.copy())  # the scenario may refill its own
         lists = Queue(contexts, [], queue.who.tolist(), queue.rows.tolist())  # type: ignore[arg-type]
         return play(self, lists, truth, log, places)
@@ -236,21 +244,16 @@ class _PolicyPlayer(_PythonPlayer):
         return 0
 
 
-def in_turn(visits: _PolicyPlayer, head: int, count: int) -> int:
-    while head < count and not visits.is_pending(head):
-        head += 1
-    return head
-
-
-def _laboratory(config: Config, plan: Plan) -> Laboratory:
-    delay = plan.delay
-    above = config.threshold / 2 if delay.above is None else delay.above
+def _laboratory(config: Config, plan: Plan, endpoint: Endpoint) -> Laboratory:
+    delay, usual = plan.delay, float(np.median(endpoint.baselines)) if len(endpoint.baselines) else 0.0
+    above = (usual + config.threshold) / 2 if delay.above is None else delay.above
     most_open = min(delay.patients + delay.extra + plan.cohort, plan.rounds)
     return Laboratory(
         cohort=plan.cohort,
         wait=delay.patients,
         late_wait=delay.patients + delay.extra,
-        late_above=above if delay.extra else math.inf,
+        direction=endpoint.direction,
+        late_above=endpoint.direction * above if delay.extra else math.inf,
         closes_after=plan.rounds + (not plan.reports_levels(config)),
         waiting=np.zeros((1 << (most_open - 1).bit_length(), 3)),
     )
@@ -269,7 +272,7 @@ class Doser:
         return generator(self.plan.seed, self.task, 1)
 
     def __call__(
-        self, x: Floats, who: Ints, truth: Truth, oracle: Floats, played: int, asked: Ints
+        self, x: Floats, who: Ints, truth: TrueOutcomes, oracle: Floats, played: int, asked: Ints
     ) -> tuple[Log, Floats]:
         """Dose a block that starts `played` rounds into a trial.
 
@@ -301,14 +304,14 @@ class Doser:
         is_dosed[after + np.arange(asked.size)] = False
         return log.of(is_dosed), dose[~is_dosed].reshape(asked.shape)
 
-    def _player_for(self, x: Floats, who: Ints, truth: Truth, asked: int) -> CompiledModel | _PythonPlayer:
+    def _player_for(self, x: Floats, who: Ints, truth: TrueOutcomes, asked: int) -> CompiledModel | _PythonPlayer:
         """The task's first block settles who plays."""
         has_functions = Computed in (type(truth.efficacy), type(truth.toxicity))
         policy = self.design.policy if isinstance(self.design, Custom) else Trial if has_functions else None
         if not isinstance(self.design, Custom):
             check_length(self.config, x.shape[1])
         if self.player is None:
-            laboratory = _laboratory(self.config, self.plan)
+            laboratory = _laboratory(self.config, self.plan, truth.endpoint)
             if policy is None:
                 self.player = CompiledModel(
                     self.config, laboratory, x, self.plan.rounds, asked, self.check, named=len(who) > 0

@@ -23,7 +23,7 @@ from ...policy.config import Config, fresh_buffer
 from ...policy.inputs import Rows
 from ...trials.buffers import LedgerBuffers
 from ..results.tally import Log
-from ..scenarios.outcomes import Truth, outcome_at
+from ..scenarios.outcomes import TrueOutcomes, outcome_at
 
 
 class Queue(NamedTuple):
@@ -36,12 +36,13 @@ class Queue(NamedTuple):
 
 
 class Laboratory(NamedTuple):
-    """Holds results back. Each row of the ring `waiting` is a dose, or 0 once delivered, and its two outcomes."""
+    """Holds results back. Each row of the ring `waiting` is a dose, or −1 once delivered, and its two outcomes."""
 
     cohort: int
     wait: int
     late_wait: int
-    late_above: float
+    direction: float  # 1 if it is high readings that come late, and −1 if low
+    late_above: float  # a reading, times the direction
     closes_after: int  # this many rounds, when every result comes in at once
     waiting: Floats
 
@@ -78,20 +79,28 @@ def report(player: Player, row: int, dose: float, efficacy: float, toxicity: flo
     raise NotImplementedError
 
 
+@method
+def count_undosed(player: Player, row: int) -> None:
+    """Optional: a visit has had no dose, so it holds nobody up. But a reading will follow."""
+
+
 @inline
 def send(player: Player, laboratory: Laboratory, now: int, outcome: tuple[float, float, float]) -> tuple[int, int]:
     """Hold this result and, at the end of a cohort, report those that are due, oldest first."""
     waiting, mask, closes = laboratory.waiting, len(laboratory.waiting) - 1, now + 1 == laboratory.closes_after
     waiting[now & mask, 0], waiting[now & mask, 1], waiting[now & mask, 2] = outcome
-    if outcome[0] == 0.0:  # it waits for nothing, and cannot be refused
+    if outcome[0] == 0.0 and outcome[2] == 0.0:  # it waits for nothing, and cannot be refused
+        waiting[now & mask, 0] = -1.0
         report(player, now, 0.0, 0.0, 0.0)
+    elif outcome[0] == 0.0:
+        count_undosed(player, now)
     if (now + 1) % laboratory.cohort and not closes:
         return 0, 0
     for wait, highest in ((laboratory.late_wait, math.inf), (laboratory.wait, laboratory.late_above)):
         for row in range(max(now + 1 - wait - laboratory.cohort, 0), now + 1 - (0 if closes else wait)):
             dose, toxicity = waiting[row & mask, 0], waiting[row & mask, 2]
-            if dose > 0.0 and toxicity <= highest:
-                waiting[row & mask, 0] = 0.0
+            if dose >= 0.0 and laboratory.direction * toxicity <= highest:
+                waiting[row & mask, 0] = -1.0
                 status = report(player, row, dose, waiting[row & mask, 1], toxicity)
                 if status:
                     return status, row
@@ -103,7 +112,7 @@ Places: TypeAlias = tuple[int, int, int]
 
 
 @inline
-def play(player: Player, queue: Queue, truth: Truth, log: Log, places: Places) -> RowsDone:
+def play(player: Player, queue: Queue, truth: TrueOutcomes, log: Log, places: Places) -> RowsDone:
     """Returns the status, and the round that it is about.
 
     Patients whose places follow a trial's last round are only asked what dose they would get.
@@ -118,7 +127,9 @@ def play(player: Player, queue: Queue, truth: Truth, log: Log, places: Places) -
         if now < rounds and not status:
             efficacy, toxicity = outcome_at(truth, rows[at], dose)
             efficacies[at], toxicities[at] = efficacy, toxicity
-            status, about = receive(player, now, context, (dose, efficacy, toxicity if dose else 0.0))
+            # With no dose, a reading is news only of what has carried over in someone whom the design knows.
+            is_read = dose > 0.0 or (truth.carry_over > 0.0 and patient != UNNAMED)
+            status, about = receive(player, now, context, (dose, efficacy, toxicity if is_read else 0.0))
         if status:
             return status, about
         now = now + 1 if now + 1 < length else 0
@@ -180,19 +191,31 @@ class Recorded(NamedTuple):
         return send(self, self.laboratory, now, outcome)
 
     def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
-        return ledger.settle(self.ledger, row, Outcome(dose, dose, efficacy, toxicity, EXACT, True), False).value
+        outcome = Outcome(dose, dose, efficacy, toxicity, EXACT, True)
+        if not ledger.is_pending(self.ledger, row):
+            return ledger.answer(self.ledger, row, outcome).value
+        return ledger.settle(self.ledger, row, outcome, False).value
+
+    def count_undosed(self, row: int) -> None:
+        report(self, row, 0.0, 0.0, 0.0)
 
 
 @functools.cache
 def _compiled(kernel_type: KernelType, *, prompt: bool) -> Callable[..., RowsDone]:
     def play_promptly(
-        arrays: tuple[Floats, Floats], fresh: Floats, queue: Queue, truth: Truth, log: Log, places: Places
+        arrays: tuple[Floats, Floats], fresh: Floats, queue: Queue, truth: TrueOutcomes, log: Log, places: Places
     ) -> RowsDone:
         player = Prompt(learner_of(kernel_type, arrays[0], arrays[1]), fresh, arrays[1])
         return play(player, queue, truth, log, places)
 
     def play_recorded(
-        arrays: Arrays, laboratory: Laboratory, fresh: Floats, queue: Queue, truth: Truth, log: Log, places: Places
+        arrays: Arrays,
+        laboratory: Laboratory,
+        fresh: Floats,
+        queue: Queue,
+        truth: TrueOutcomes,
+        log: Log,
+        places: Places,
     ) -> RowsDone:
         player = Recorded(ledger_of(kernel_type, arrays), fresh, arrays[1], laboratory)
         return play(player, queue, truth, log, places)
@@ -222,14 +245,12 @@ class CompiledModel:
         rule_of(self.fresh).simulated = True
         if growing := config._kit.growing:
             self.fresh, x = growing.prepare(self.fresh, x[:1], rounds)
-        self.is_prompt, self.buffers = (
-            laboratory.is_prompt and not named,
-            LedgerBuffers(config, self.fresh, keeps=False),
-        )
+        self.is_prompt = laboratory.is_prompt and not named
+        self.buffers = LedgerBuffers(config, self.fresh, keeps=False)
         if not self.is_prompt:
             self.buffers.make_room(max(len(laboratory.waiting), asked), x.shape[1])
 
-    def play(self, queue: Queue, truth: Truth, log: Log, places: Places) -> RowsDone:
+    def play(self, queue: Queue, truth: TrueOutcomes, log: Log, places: Places) -> RowsDone:
         self.buffers.make_room_for_patients(int(queue.who.max(initial=-1)) + 1)
         setting = (self.buffers.arrays[:2],) if self.is_prompt else (self.buffers.arrays, self.laboratory)
         loop, (now, rounds, length) = _compiled(self.config._kit.storage.kernel_type, prompt=self.is_prompt), places

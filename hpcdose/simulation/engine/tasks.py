@@ -25,7 +25,8 @@ from ..plan import Plan, tells_ids
 from ..results.group_counts import GroupCounts, Tightest
 from ..results.summaries import Kept
 from ..results.tally import FEWEST, SIZE, Block, PeopleSeen, Recorder, Returns, Tally
-from ..scenarios.patients import NOBODY, TableRows, drawn, enlarged, stated_dose, with_noise
+from ..scenarios import drawn, enlarged, with_noise
+from ..scenarios.patients import NOBODY, TableRows, stated_dose
 from ..scenarios.visits import check_visits, number_visits
 from .dosers import Best, Doser, best_for
 
@@ -50,7 +51,7 @@ class Finished(NamedTuple):
 def blocks_of(plan: Plan, task: int) -> Iterator[Block]:
     configs = list({id(config): config for config in map(config_of, plan.designs.values())}.values())
     (trials, rounds), points, done, seen = (plan.trials_in(task), plan.rounds), plan.points, 0, NOBODY
-    blocks, names = enlarged(drawn(plan.scenario, generator(plan.seed, task, 0), trials, rounds), configs), None
+    blocks, names = enlarged(drawn(plan.patients, generator(plan.seed, task, 0), trials, rounds), configs), None
     for patients, noise in with_noise(blocks, plan.seed, task):
         groups, size, returns = dict(patients.groups), len(patients.contexts), None
         if patients.patient is not None:
@@ -86,8 +87,8 @@ class _DesignRun:
         self.dosed, self.overdosed = PeopleSeen(), PeopleSeen()
 
     def treat(self, block: Block, best: Best) -> None:
-        patients, returns, threshold = block.patients, block.returns, self.config.threshold
-        truth = patients.truth(self.config.doses.maximum, block.noise, self.exposures)
+        patients, returns = block.patients, block.returns
+        truth = patients.truth(self.config.doses.maximum, block.noise, self.exposures, best.endpoint)
         if returns is not None:
             truth = truth._replace(patient=read_only(returns.patient))
         who = patients.patient if patients.patient is not None and self.is_told_ids else NOBODY
@@ -96,10 +97,9 @@ class _DesignRun:
             self._seen(patients.contexts), who, truth, best.doses, played, self._asked(block, played)
         )
         benefit = log.efficacy if patients.mean_efficacy is None else best.efficacy.values_at(log.dose)
-        overdosed = log.toxicity > threshold
-        bins = self.recorder.add(
-            block, log, log.toxicity[overdosed] / threshold, overdosed, (benefit, best.benefit, best.doses)
-        )
+        overdosed = best.endpoint.is_overdose(log.toxicity)
+        sizes = best.endpoint.sizes(log.toxicity, overdosed)
+        bins = self.recorder.add(block, log, sizes, overdosed, (benefit, best.benefit, best.doses))
         self.recorder.add_final_doses(block, final)
         if self.plan.keep_counts:
             # A policy that is not told who returns cannot protect return visits.

@@ -126,7 +126,7 @@ class EveryRound:
         contexts: The patient's context.
         dose: The dose given.
         efficacy: The efficacy that the design saw.
-        toxicity: The toxicity that it saw, with any assay noise.
+        toxicity: The reading, in your units and with any assay noise.
         reason: The `Reason` for the dose, or −1 for a design that gives none.
         oracle_dose: The oracle's dose.
         patient: Who it was, numbered from 0 in each trial. None unless patients return.
@@ -154,14 +154,14 @@ class Result:
         efficacy: The mean benefit for each patient, without its noise.
         dose: The mean dose.
         dosed_rate: The share given any dose. The rest were given nothing.
-        overdose_rate: The share whose toxicity was above the threshold.
+        overdose_rate: The share whose reading the drug took past the threshold.
         overdose_rate_dosed: The same among those given any dose.
         worst_cohort: The highest mean overdose rate at any one point of the trial. With few trials it reads high.
         underdose_rate: The share given less than 80% of the oracle's dose.
         brake_rate: The share of trials in which the brake stopped a dose.
         any_overdose: The share of trials with at least one overdose.
-        overdose_size: The mean toxicity of an overdose, as a multiple of the threshold.
-        severe_overdose_rate: The share whose toxicity was above twice the threshold.
+        overdose_size: The mean overdose, as a multiple of the threshold. Both are measured from any baseline.
+        severe_overdose_rate: The share whose overdose was more than twice the threshold, measured likewise.
         repeat_overdose_rate: The share of patients who were overdosed more than once.
         repeats: The shares overdosed at least once, twice, and so on up to ten times.
         efficacy_stated: Whether the scenario has an efficacy. If not, benefit is only the share of the full dose.

@@ -12,7 +12,8 @@ from ...kernels.codes import Reason
 from ...policy.config import Config
 from ...settings.doses import Doses
 from ..plan import MOST_LISTED_LEVELS, Plan
-from ..scenarios.patients import Patients, changed_groups
+from ..scenarios import changed_groups
+from ..scenarios.patients import Patients
 
 METRICS = ("regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate")
 METRIC_COUNT = len(METRICS)

@@ -7,18 +7,25 @@ from typing import NamedTuple, TypeAlias, assert_never, cast
 import attrs
 import numpy as np
 
-from ...arrays import Floats, Ints
+from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import OutcomeError, shown
 from ...kernels.backend.compile import kernel
 from ...kernels.backend.inlining import inline, method
 from ...kernels.rule import count_up_to, effect_of
 from ...settings.assumptions import Gaussian, normal_quantile
-from ...settings.checks import between, checked, parsed, positive
+from ...settings.checks import SMALLEST, between, checked, parsed, positive
 
 OfDose: TypeAlias = Callable[[int, float], float]
 # Each patient's outcome: a value at full dose, a row of values over a grid of doses, or a function of row and dose.
 Outcomes: TypeAlias = Floats | OfDose
 _NUMBERS = float, int, np.integer, np.floating
+
+
+def scaled(outcomes: Outcomes, factors: Floats, shifts: Floats | None = None) -> Outcomes:
+    """Each patient's outcomes times their factor, after adding their shift."""
+    if callable(outcomes):
+        return lambda row, dose: (outcomes(row, dose) + (0.0 if shifts is None else shifts[row])) * factors[row]
+    return read_only(np.ascontiguousarray(((outcomes.T if shifts is None else outcomes.T + shifts) * factors).T))
 
 
 class Tabulated(NamedTuple):
@@ -92,12 +99,43 @@ def _fill(outcome: Tabulated, doses: Floats, values: Floats) -> None:
         values[row] = value_at(outcome, row, doses[row])
 
 
-class Truth(NamedTuple):
+class Endpoint(NamedTuple):
+    """How a block's readings relate to the drug's own effect, for which higher is always worse.
+
+    `baselines` has each patient's reading with no drug, or is empty if all are 0. `direction` is 1 if high readings are
+    bad, and −1 if low ones are.
+    """
+
+    threshold: float
+    baselines: Floats
+    direction: float
+
+    def allowances(self, rows: Flags | slice = slice(None)) -> Floats | float:
+        """How far the drug may move these patients' readings. For one who starts past the threshold, it is tiny."""
+        if not len(self.baselines):
+            return self.threshold
+        return np.maximum(self.direction * (self.threshold - self.baselines[rows]), SMALLEST)
+
+    def is_overdose(self, reading: Floats | float, row: int | slice = slice(None)) -> Flags:
+        """Whether the drug took a reading, or each of the block's, past the threshold."""
+        baseline = self.baselines[row] if len(self.baselines) else 0.0
+        if self.direction > 0:
+            return np.asarray(reading > np.maximum(self.threshold, baseline))
+        return np.asarray(reading < np.minimum(self.threshold, baseline))
+
+    def sizes(self, readings: Floats, overdosed: Flags) -> Floats:
+        """Each overdose, as the drug's effect over that allowed. Where none was allowed, it counts as 1."""
+        baselines, allowed = self.baselines[overdosed] if len(self.baselines) else 0.0, self.allowances(overdosed)
+        return np.where(allowed > SMALLEST, np.abs(readings[overdosed] - baselines) / allowed, 1.0)
+
+
+class TrueOutcomes(NamedTuple):
     """A block of patients' outcomes at any dose, and how their toxicity is read.
 
     Attributes:
+        toxicity: The drug's own effect, which the `endpoint` turns into a reading.
         noise: Is added to the reading of each patient who is exposed. It may be empty.
-        yes: If it is not 0, a reading is this where toxicity reaches 1, and otherwise 0.
+        yes: If it is not 0, the drug's effect is this where toxicity reaches 1, and otherwise nothing.
         carry_over: The share of an exposure that lasts to the next reading.
         exposures: With carry-over, each patient's latest. Giving a dose changes it.
         patient: Each row's place in `exposures`.
@@ -105,6 +143,7 @@ class Truth(NamedTuple):
 
     efficacy: Tabulated | Computed
     toxicity: Tabulated | Computed
+    endpoint: Endpoint
     noise: Floats
     yes: float
     carry_over: float
@@ -121,21 +160,26 @@ class Truth(NamedTuple):
         if self.carry_over:
             _expose_all(self.carry_over, self.exposures, self.patient, exposures := doses.copy())
         # The same arithmetic serves a whole block.
-        read = cast(Callable[[Truth, slice, Floats, Floats], Floats], _reading)
+        read = cast(Callable[[TrueOutcomes, slice, Floats, Floats], Floats], _reading)
         return read(self, slice(None), exposures, self.toxicity.values_at(exposures))
 
 
 @inline
-def outcome_at(truth: Truth, row: int, dose: float) -> tuple[float, float]:
+def outcome_at(truth: TrueOutcomes, row: int, dose: float) -> tuple[float, float]:
     exposure = _expose(truth.carry_over, truth.exposures, truth.patient[row], dose) if truth.carry_over else dose
     return value_at(truth.efficacy, row, dose), _reading(truth, row, exposure, value_at(truth.toxicity, row, exposure))
 
 
 @inline
-def _reading(truth: Truth, row: int, exposure: float, toxicity: float) -> float:
+def _reading(truth: TrueOutcomes, row: int, exposure: float, toxicity: float) -> float:
     if len(truth.noise):
         toxicity = toxicity + truth.noise[row] * (exposure > 0.0)
-    return truth.yes * (toxicity >= 1.0) if truth.yes else toxicity
+    if truth.yes:
+        toxicity = truth.yes * (toxicity >= 1.0)
+    _, baselines, direction = truth.endpoint
+    if len(baselines):
+        toxicity = baselines[row] + direction * toxicity
+    return toxicity
 
 
 @inline

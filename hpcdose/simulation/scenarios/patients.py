@@ -1,10 +1,8 @@
-"""Blocks of simulated patients: what a scenario yields, and how they are checked, cut and joined."""
+"""What a scenario yields: blocks of patients, with the outcomes that each would have."""
 
-import bisect
 import functools
-import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar, runtime_checkable
 
 import attrs
@@ -13,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, ContextError, LimitError, OutcomeError, shown
-from ...policy.config import Config
+from ...policy.config import Config, baselines_of
+from ...policy.inputs import check_length
 from ...settings.assumptions import Gaussian
 from ...settings.checks import (
     LARGEST,
@@ -22,14 +21,13 @@ from ...settings.checks import (
     each,
     floats,
     function,
-    generator,
     number,
     one_of,
     parsed,
     positive,
 )
 from ...settings.doses import Curve, Proportional, shape_of
-from .outcomes import Computed, NoiseLaw, OfDose, Outcomes, Tabulated, Truth, noise_from
+from .outcomes import Computed, Endpoint, NoiseLaw, OfDose, Outcomes, Tabulated, TrueOutcomes, scaled
 
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -37,6 +35,7 @@ EVERYONE = "everyone"
 MOST_GROUPS = 1000  # each has a flag for every patient
 SMALL_BLOCK = 2048  # a smaller block is held back, to be joined with the next
 NO_NOISE, NOBODY = read_only(np.empty(0)), read_only(np.empty(0, np.int64))
+PLAIN = Endpoint(0.5, NO_NOISE, 1.0)
 
 
 def _grid(given: object, name: str) -> tuple[float, ...]:
@@ -153,7 +152,7 @@ class Patients:
     Args:
         contexts: A row of covariates for each patient.
         efficacy: Their efficacy.
-        toxicity: Their toxicity.
+        toxicity: Their reading. If the design has a `baseline`, it is the distance from there that grows with the dose.
         mean_efficacy: Their efficacy without its noise, by which benefit is measured. By default, `efficacy`.
         true_bound: Takes a config, and returns the toxicity that the oracle plans for. Without it, it has hindsight.
         mean_toxicity: Their toxicity at full dose without its noise. The oracle then joins the margin in `true_bound`
@@ -196,17 +195,22 @@ class Patients:
             if type(column) is np.ndarray and column.shape != (size,):
                 _check_shape(column, self)
 
-    def truth(self, maximum: float, noise: Floats = NO_NOISE, exposures: Floats | None = None) -> Truth:
+    def truth(
+        self, maximum: float, noise: Floats = NO_NOISE, exposures: Floats | None = None, endpoint: Endpoint = PLAIN
+    ) -> TrueOutcomes:
         """Their outcomes at any dose up to `maximum`, with `noise`, if there is any, added to each reading.
 
-        With carry-over, `exposures` holds each patient's from one block to the next.
+        With carry-over, `exposures` holds each patient's from one block to the next. If the `endpoint` has baselines,
+        these patients' toxicities must already be measured from there.
         """
         who = self.patient if self.carry_over and self.patient is not None else NOBODY
-        return Truth(
+        return TrueOutcomes(
             efficacy=efficacy_of(self, self.efficacy, maximum),
-            toxicity=toxicity_of(self, self.toxicity, maximum),
+            toxicity=toxicity_of(self, self.toxicity, maximum, endpoint),
+            endpoint=endpoint,
             noise=noise,
-            yes=float(isinstance(self, YesOrNo)),
+            # The first whole number past the threshold, which suits grades as well as 0 and 1.
+            yes=float(np.floor(np.max(endpoint.allowances())) + 1) if isinstance(self, YesOrNo) else 0.0,
             carry_over=float(self.carry_over),
             exposures=np.zeros(who.max(initial=-1) + 1) if exposures is None else exposures,
             patient=who,
@@ -222,7 +226,12 @@ class TableRows(Patients):
 
 
 @attrs.frozen(kw_only=True)
-class YesOrNo(Patients):
+class Effects(Patients):
+    """Our own scenarios' patients. Their `toxicity` is not a reading, but how far the drug moves it towards harm."""
+
+
+@attrs.frozen(kw_only=True)
+class YesOrNo(Effects):
     """Patients whose `toxicity` is the full dose over their own tolerance. A reading says only whether it reached 1."""
 
 
@@ -243,8 +252,20 @@ def _check_shape(column: NDArray[Scalar], patients: Patients) -> None:
         )
 
 
-def toxicity_of(patients: Patients, outcomes: Outcomes, maximum: float) -> Tabulated | Computed:
-    """Any toxicities of these patients, at doses up to the `maximum`."""
+def endpoint_of(config: Config, contexts: Floats) -> Endpoint:
+    """Where each patient has their own baseline, most of them say whether high or low is bad."""
+    if config.baseline is None:
+        return Endpoint(config.threshold, NO_NOISE, 1.0)
+    if contexts.shape[1] <= (config._kit.baseline_entry or 0) and isinstance(config.baseline, str):
+        check_length(config, contexts.shape[1])
+    baselines = read_only(baselines_of(config, contexts))
+    return Endpoint(config.threshold, baselines, 1.0 if np.mean(baselines < config.threshold) >= 0.5 else -1.0)
+
+
+def toxicity_of(patients: Patients, outcomes: Outcomes, maximum: float, endpoint: Endpoint) -> Tabulated | Computed:
+    """Any changes in these patients' readings, as effects for which higher is worse, at doses up to the `maximum`."""
+    if endpoint.direction < 0 and not isinstance(patients, Effects):
+        outcomes = scaled(outcomes, np.full(len(patients.contexts), -1.0))
     response = patients.response
     return _at_any_dose(outcomes, response, response.toxicity, stated_dose(response), maximum)
 
@@ -293,66 +314,6 @@ def parse_scenario(given: object, name: str) -> Scenario:
     return given
 
 
-def spans(rows: int, dim: int) -> Iterator[range]:
-    """These rows in blocks that are small enough to stay in the cache."""
-    size = min(16_384, max(2**17 // max(dim, 1), 512))
-    return (range(start, min(start + size, rows)) for start in range(0, rows, size))
-
-
-def _columns(kind: type[Patients]) -> tuple[str, ...]:
-    """The fields that hold something for each patient."""
-    shared = "true_bound", "groups", "response", "carry_over", "has_efficacy"
-    return tuple(name for name in attrs.fields_dict(kind) if name not in shared)
-
-
-def rows_of(outcomes: Outcomes, rows: Ints) -> Outcomes:
-    if callable(outcomes):
-        return lambda row, dose: outcomes(int(rows[row]), dose)
-    return outcomes.take(rows, axis=0)
-
-
-def take(patients: Patients, rows: Ints) -> Patients:
-    """Some rows, in any order and with repeats. The oracle's bound is left behind."""
-    columns = {name: getattr(patients, name) for name in _columns(type(patients))}
-    taken = {name: rows_of(column, rows) for name, column in columns.items() if column is not None}
-    groups = {name: members[rows] for name, members in patients.groups.items()}
-    return attrs.evolve(patients, true_bound=None, groups=groups, **taken)  # type: ignore[arg-type]
-
-
-def _end_to_end(parts: Sequence[Outcomes], blocks: Sequence[Patients]) -> Outcomes:
-    if not callable(parts[0]):
-        return np.concatenate(parts)  # type: ignore[arg-type]
-    functions: list[OfDose] = [part for part in parts if callable(part)]
-    starts = [0, *itertools.accumulate(len(block.contexts) for block in blocks)]
-
-    def outcome(row: int, dose: float) -> float:
-        block = bisect.bisect(starts, row) - 1
-        return functions[block](row - starts[block], dose)
-
-    return outcome
-
-
-def join(blocks: Sequence[Patients], true_bound: Callable[[Config], Outcomes] | None = None) -> Patients:
-    """Blocks of one form, end to end."""
-    first = blocks[0]
-    names = [name for name in _columns(type(first)) if getattr(first, name) is not None]
-    columns = {name: _end_to_end([getattr(block, name) for block in blocks], blocks) for name in names}
-    groups = {name: np.concatenate([block.groups[name] for block in blocks]) for name in first.groups}
-    return attrs.evolve(first, true_bound=true_bound, groups=groups, **columns)  # type: ignore[arg-type]
-
-
-def _axes(*outcomes: Outcomes | None) -> tuple[int | None, ...]:
-    """Each array's number of axes: 0 if it is absent, and None for a function."""
-    return tuple(0 if each is None else getattr(each, "ndim", None) for each in outcomes)
-
-
-def form_of(patients: Patients) -> tuple[object, ...]:
-    """What two blocks must share to be joined. It holds None if an outcome is a function."""
-    axes = _axes(patients.efficacy, patients.toxicity, patients.mean_efficacy, patients.mean_toxicity)
-    width = patients.contexts.shape[1]
-    return *axes, type(patients), width, patients.response, patients.carry_over, not patients.true_bound
-
-
 def bound_of(patients: Patients, config: Config) -> Outcomes:
     """The toxicity that the oracle plans for."""
     if patients.true_bound is None:
@@ -361,81 +322,3 @@ def bound_of(patients: Patients, config: Config) -> Outcomes:
     if not callable(bound):
         _check_shape(bound, patients)
     return bound
-
-
-def drawn(scenario: Scenario, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
-    """The scenario's blocks, checked."""
-    left, first = trials * rounds, None
-    for patients in scenario.draw(rng, trials, rounds):
-        if not isinstance(patients, Patients):
-            raise ConfigError(f"a scenario's draw must yield Patients, not {shown(patients)}")
-        size = len(patients.contexts)
-        left -= size
-        if left < 0:
-            break
-        if size:
-            first = first or patients
-            if patients.groups.keys() != first.groups.keys() or (patients.patient is None) != (first.patient is None):
-                raise changed_groups()
-            if patients.patient is not None and not 0 <= patients.patient.min() <= patients.patient.max() < rounds:
-                raise ConfigError(f"patient must be from 0 to {rounds - 1:,}; number each trial's patients afresh")
-            yield patients
-    if left:
-        raise ConfigError(
-            f"the scenario drew too {'few' if left > 0 else 'many'} patients; it must yield trials × rounds"
-        )
-
-
-def changed_groups() -> ConfigError:
-    return ConfigError(
-        "the scenario's groups changed between blocks; name the same groups every time, "
-        "and give `patient` always or never"
-    )
-
-
-def enlarged(blocks: Iterable[Patients], configs: Sequence[Config]) -> Iterator[Patients]:
-    """The same patients with small blocks joined, since each block has a fixed cost.
-
-    A user's functions may read variables that the scenario's next step changes. So `true_bound` is called at once, for
-    each of `configs`, and a block with any other function is passed straight on.
-    """
-    held: list[Patients] = []
-    bounds: list[list[Outcomes]] = []
-    size, held_form = 0, None
-
-    def release() -> Patients:
-        joined = [_end_to_end(parts, held) for parts in zip(*bounds, strict=True)]
-        by_config = dict(zip(map(id, configs), joined, strict=False))
-        bound = (lambda config: by_config[id(config)]) if joined else None
-        block = held[0] if len(held) == 1 and bound is None else join(held, bound)
-        held.clear()
-        bounds.clear()
-        return block
-
-    for patients in blocks:
-        rows, form = len(patients.contexts), form_of(patients)
-        small, planned = rows < SMALL_BLOCK and None not in form, []
-        if small and patients.true_bound:
-            planned = [bound_of(patients, config) for config in configs]
-            form, small = (*form, *_axes(*planned)), not any(map(callable, planned))
-        if held and (not small or form != held_form or size >= 4 * SMALL_BLOCK):
-            yield release()
-        if small:
-            size, held_form = rows + (size if held else 0), form
-            held.append(patients)
-            bounds.append(planned)
-        else:
-            yield patients
-    if held:
-        yield release()
-
-
-def with_noise(blocks: Iterable[Patients], seed: int, task: int) -> Iterator[tuple[Patients, Floats]]:
-    """Each block, and the noise in its readings. That has a stream of its own, so it leaves the patients unchanged."""
-    rng = None
-    for patients in blocks:
-        if (law := assay_law(patients.response)) is None:
-            yield patients, NO_NOISE
-        else:
-            rng = rng or generator(seed, task, 2)
-            yield patients, read_only(noise_from(law, rng.standard_normal(len(patients.contexts))))

@@ -1,4 +1,7 @@
-"""Simulated patients. Each trial has its own truth, and every design meets the same patients."""
+"""Simulated patients. Each trial has its own truth, and every design meets the same patients.
+
+They draw the drug's own effect. Under a design with a baseline, it moves the reading towards the threshold.
+"""
 
 import _thread
 import functools
@@ -18,8 +21,9 @@ from ...models import Model
 from ...policy.config import Config
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import SMALLEST, between, checked, each, parsed, positive, text, up_to
+from . import spans
 from .outcomes import NoiseLaw, noise_from
-from .patients import EVERYONE, Patients, Response, YesOrNo, spans
+from .patients import EVERYONE, Effects, Patients, Response, YesOrNo
 
 # Fewer normals than this do not repay the start of a thread.
 _FEWEST_IN_KERNEL = 10_000
@@ -107,7 +111,7 @@ def _with_noise(
     if scenario.correlation:
         normals[0] = scenario.correlation * normals[1] + math.sqrt(1 - scenario.correlation**2) * normals[0]
     efficacy, toxicity = means + noise_from(scenario.noise, normals)
-    return Patients(
+    return Effects(
         contexts=contexts,
         efficacy=efficacy,
         toxicity=toxicity,
@@ -210,7 +214,7 @@ class LogNormal:
 
     Args:
         dim: The length of a context.
-        median: The median toxicity at full dose.
+        median: The median toxicity at full dose. Under a design with a baseline, it is the distance from there.
         variation: The standard deviation of log toxicity that the context explains.
         spread: That which it does not.
         response: How outcomes grow with the dose. `Response(toxicity=Power(2))` is steeper than proportional.
@@ -229,7 +233,7 @@ class LogNormal:
 
     def _patients(self, contexts: Floats, sensitivity: Floats, normals: Floats) -> Patients:
         medians = self.median * np.exp(self.variation * sensitivity)
-        return Patients(
+        return Effects(
             contexts=contexts,
             efficacy=np.ones(len(contexts)),
             toxicity=medians * np.exp(self.spread * normals),

@@ -16,7 +16,7 @@ from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, OutcomeError, TableError, shown
 from ...kernels.backend.compile import kernel
 from ...kernels.ledger import UNNAMED
-from ...policy.config import Config, context_columns, context_length, covariate_columns, cuts_of
+from ...policy.config import Config, baselines_of, context_columns, context_length, covariate_columns, cuts_of
 from ...policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
 from ...settings.checks import count, floats, one_of
 from ...settings.doses import Curve, shape_of
@@ -28,7 +28,8 @@ from ...tables.reading import aligned, refuse_summaries
 from ...tables.table import Table
 from ...trials.record.ids import patients_in
 from ...trials.record.order import dosing_order, order_columns
-from ..designs import Design, config_of, parse_designs
+from ..designs import Design, config_of, is_yes_no, parse_designs
+from . import rows_of, spans
 from .outcomes import OfDose, Outcomes
 from .patients import (
     PROPORTIONAL,
@@ -39,8 +40,6 @@ from .patients import (
     parse_contexts,
     parse_groups,
     parse_outcomes,
-    rows_of,
-    spans,
     stated_dose,
 )
 from .visits import MOST_APART, by_first_appearance, staggered
@@ -62,12 +61,7 @@ def _own_contexts(given: ArrayLike) -> Floats:
 
 
 def _own_outcomes(given: ArrayLike | OfDose) -> Outcomes:
-    outcomes = parse_outcomes(given)
-    return outcomes if callable(outcomes) else read_only(outcomes.copy())
-
-
-def _own_efficacy(given: ArrayLike | OfDose | None) -> Outcomes | None:
-    return None if given is None else _own_outcomes(given)
+    return given if callable(given) else read_only(np.array(parse_outcomes(given)))
 
 
 def _apart(given: int) -> int:
@@ -105,7 +99,9 @@ class Replay:
 
     contexts: Floats = attrs.field(converter=_own_contexts, eq=comparable)
     toxicity: Outcomes = attrs.field(converter=_own_outcomes, eq=comparable)
-    efficacy: Outcomes | None = attrs.field(default=None, converter=_own_efficacy, eq=comparable)
+    efficacy: Outcomes | None = attrs.field(
+        default=None, converter=attrs.converters.optional(_own_outcomes), eq=comparable
+    )
     shuffle: bool = False
     groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
     response: Response = PROPORTIONAL
@@ -207,11 +203,18 @@ def replay_scenario(
         raise ConfigError("this model needs an efficacy; add an 'efficacy' column, name another, or use Calibrated")
 
     harm, response = _outcomes(toxicity, "toxicity", rows, response)
+    is_one_grade = isinstance(harm, np.ndarray) and harm.ndim == 1 and np.isin(harm, range(6)).all()
+    if is_one_grade and any(map(is_yes_no, configs)):
+        raise TableError(
+            "a yes, a no or a grade at one dose does not say what another dose would do; give a column for each dose, "
+            "as in toxicity='dlt_{dose}', or state the risks with Risks"
+        )
     benefit, response = (None, response) if efficacy is None else _outcomes(efficacy, "efficacy", rows, response)
     if dose is not None:
         full = stated_dose(response) or max(config.doses.maximum for config in configs)
         given, response = _doses_given(dose, rows), attrs.evolve(response, full_dose=full)
-        harm = _at_full_dose(harm, given, response.toxicity, full)
+        baselines = baselines_of(next((each for each in configs if each.baseline), configs[0]), rows.contexts)
+        harm = _at_full_dose(harm, given, response.toxicity, full, baselines)
         benefit = None if benefit is None else _at_full_dose(benefit, given, response.efficacy, full)
     elif rows.table is not None and "dose" in rows.table and not (stated_dose(response) or callable(harm)):
         raise TableError(
@@ -262,15 +265,15 @@ def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Ro
 
 
 def _order(configs: list[Config], rows: Rows, patient: Ints | None) -> Ints:
-    """As the designs' `order` says. Without it, visits follow `sequence` or `date`, and other rows keep their places."""
+    """As the designs' `order` says. Without it, visits follow `sequence` or `date`; other rows stay put."""
     config, table = max(configs, key=lambda config: (bool(config.order), bool(config.patient))), rows.table
     if table is None or (patient is None and config.order is None):
         return np.arange(len(rows.contexts))
     is_unsaid = config.order is None and not order_columns(table, None)
     if is_unsaid and (dates := [name for name in table.names if holds_dates(table, name)]):
         raise TableError(
-            f'the dates in {shown(dates[0])} could be the order of the visits; put order = "{dates[0]}" in the design '
-            '(or pass --order), or order = "rows" if the rows are in order'
+            f'the dates in {shown(dates[0])} could order the visits; put order = "{dates[0]}" in the '
+            'design (or pass --order), or order = "rows" if the rows are in order'
         )
     return dosing_order(table, config, np.full(len(table), UNNAMED) if patient is None else patient).rows
 
@@ -314,11 +317,15 @@ def _doses_given(dose: ArrayLike | str, rows: Rows) -> Floats:
     return given
 
 
-def _at_full_dose(outcomes: Outcomes, doses: Floats, curve: Curve, full: float) -> Floats:
+def _at_full_dose(
+    outcomes: Outcomes, doses: Floats, curve: Curve, full: float, baselines: Floats | float = 0.0
+) -> Floats:
     if callable(outcomes) or outcomes.ndim == 2:
         raise ConfigError("`dose` is for one outcome in each row, and these patients have their own curves; remove it")
     distinct, index = np.unique(doses, return_inverse=True)
-    return np.asarray(outcomes / np.array([*map(shape_of(curve, full).effect, distinct.tolist())])[index])
+    return np.asarray(
+        baselines + (outcomes - baselines) / np.array([*map(shape_of(curve, full).effect, distinct.tolist())])[index]
+    )
 
 
 def _groups(configs: list[Config], table: Table | None, by: By) -> dict[str, Flags]:

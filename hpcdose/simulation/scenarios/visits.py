@@ -12,8 +12,9 @@ from ...errors import ConfigError, LimitError
 from ...kernels.backend.compile import kernel
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import between, checked, parsed, up_to
-from .outcomes import Outcomes
-from .patients import Patients, Scenario, drawn, form_of, join, parse_carry_over, parse_scenario, spans, take
+from . import drawn, form_of, join, spans, take
+from .outcomes import scaled
+from .patients import Patients, Scenario, parse_carry_over, parse_scenario
 
 MOST_APART, MOST_VISITS = 10**6, 10**7
 
@@ -48,12 +49,6 @@ def check_visits(rounds: int) -> int:
     if rounds > MOST_VISITS:
         raise LimitError(f"a trial whose patients return has {MOST_VISITS:,} rounds at most; use fewer")
     return rounds
-
-
-def _scaled(outcomes: Outcomes, factors: Floats) -> Outcomes:
-    if callable(outcomes):
-        return lambda row, dose: outcomes(row, dose) * factors[row]
-    return outcomes * (factors if outcomes.ndim == 1 else factors[:, None])
 
 
 @attrs.frozen(field_transformer=checked)
@@ -110,9 +105,9 @@ class Visits:
             patients,
             patient=who,
             carry_over=self.carry_over,
-            toxicity=_scaled(own, lasting * passing),
-            mean_toxicity=_scaled(own, lasting),
-            true_bound=lambda config: _scaled(own, lasting * math.exp(self.variation * normal_quantile(config.delta))),
+            toxicity=scaled(own, lasting * passing),
+            mean_toxicity=scaled(own, lasting),
+            true_bound=lambda config: scaled(own, lasting * math.exp(self.variation * normal_quantile(config.delta))),
         )
 
     def _whole_trials(self, rng: np.random.Generator, trials: int, people: int) -> Iterator[tuple[Patients, int]]:
