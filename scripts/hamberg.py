@@ -49,7 +49,9 @@ class People(NamedTuple):
 
 def population(size: int, rng: np.random.Generator) -> People:
     mean, deviation = 67.3, 13.43
-    age = stats.truncnorm.rvs((18 - mean) / deviation, (100 - mean) / deviation, mean, deviation, size, rng)
+    age = stats.truncnorm.rvs(
+        (18 - mean) / deviation, (100 - mean) / deviation, mean, deviation, size, random_state=rng
+    )
     return People(age, rng.choice(6, size, p=CYP2C9_SHARES), rng.choice(3, size, p=VKORC1_SHARES))
 
 

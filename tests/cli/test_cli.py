@@ -112,7 +112,7 @@ def test_replay_from_options_or_a_design(run):
     assert by_options == json.loads(run("replay table.csv --design design.toml --json"))
     printed = run("replay table.csv --design design.toml --by age:0.5 --fixed-dose 70")
     assert "age: 0.5 and over" in printed
-    assert "bounds a count, not each patient's risk" in printed
+    assert "at most 14 of 70 patients are overdosed" in printed
 
 
 def test_replay_leaves_out_a_column_of_remarks(run, tmp_path):

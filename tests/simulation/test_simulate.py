@@ -88,12 +88,12 @@ def test_a_custom_policy_gets_its_outcomes_when_a_model_would(cohort, wait, extr
 
 
 @pytest.mark.parametrize("bits", [np.random.PCG64, np.random.SFC64, np.random.Philox, np.random.MT19937])
-@pytest.mark.parametrize("rounds", [5000, 15_000])  # drawn by NumPy, and in the kernel
+@pytest.mark.parametrize("rounds", [5000, 30_000, 50_000])  # drawn by NumPy, and in the kernel
 def test_a_scenario_draws_numpys_own_stream(bits, rounds):
     ours, numpys = np.random.Generator(bits(3)), np.random.Generator(bits(3))
-    (block,) = hd.LogNormal(dim=3).draw(ours, 1, rounds)
+    contexts = np.vstack([block.contexts for block in hd.LogNormal(dim=3).draw(ours, 1, rounds)])
     truths_then_rows = numpys.standard_normal(6 + rounds * 5)
-    np.testing.assert_allclose(block.contexts, truths_then_rows[6:].reshape(-1, 5)[:, :3], rtol=1e-15)
+    np.testing.assert_allclose(contexts, truths_then_rows[6:].reshape(-1, 5)[:, :3], rtol=1e-15)
     assert ours.random() == numpys.random()
 
 

@@ -107,7 +107,7 @@ def _safe_doses(patients: Patients, config: Config, endpoint: Endpoint) -> Float
         doses = maximum * fractions
     if len(levels):
         _round_down(doses, levels)
-    return np.where(has_room, doses, 0.0)
+    return doses if np.all(has_room) else np.where(has_room, doses, 0.0)
 
 
 def _allowing_for(share: Floats, mean: Floats, margin: Floats) -> Floats:

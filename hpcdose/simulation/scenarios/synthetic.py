@@ -25,8 +25,9 @@ from . import spans
 from .outcomes import NoiseLaw, noise_from
 from .patients import EVERYONE, Effects, Patients, Response, YesOrNo
 
-# Fewer normals than this do not repay the start of a thread.
-_FEWEST_IN_KERNEL = 10_000
+# In a kernel, a generator gives NumPy's own stream twice as fast. From this many normals on, that repays the start of a
+# thread. Off the sphere it must also repay compiling, as the model is then mostly `Calibrated`, whose rounds dwarf it.
+_MANY_ON_SPHERE, _MANY_OFF_IT = 10_000, 200_000
 _dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))
 
 
@@ -59,7 +60,10 @@ def _project(
     clock: tuple[int, int],
     on_sphere: bool,
 ) -> None:
-    """The normals come from `rng`, or else are already `drawn`."""
+    """Fill in the contexts, and in `out` their two projections and two normals. Each trial draws its `truths` anew.
+
+    The normals come from `rng`, or else are already `drawn`. `clock` is the rounds played, and those in a trial.
+    """
     (played, rounds), dim, at = clock, contexts.shape[1], 0
     for row in range(len(contexts)):
         if played == 0:
@@ -90,14 +94,18 @@ def _projections(
     rng: np.random.Generator, trials: int, rounds: int, dim: int, *, on_sphere: bool
 ) -> Iterator[tuple[Floats, Floats, Floats]]:
     """Normal contexts, their projections on each trial's two true directions, and two standard normals each."""
-    truths, is_long = np.empty((2, dim)), trials * rounds * (dim + 2) >= _FEWEST_IN_KERNEL
+    truths, is_long = (
+        np.empty((2, dim)),
+        trials * rounds * (dim + 2) >= (_MANY_ON_SPHERE if on_sphere else _MANY_OFF_IT),
+    )
     for span in spans(trials * rounds, dim):
         contexts, out, played = np.empty((len(span), dim)), np.empty((4, len(span))), span.start % rounds
         work = truths, contexts, out, (played, rounds), on_sphere
-        if is_long:  # in a kernel, a generator gives NumPy's own stream twice as fast
+        if is_long:
             _out_of_reach(functools.partial(_project, rng, np.empty(0), *work))
         else:
-            _project(None, rng.standard_normal(trials * (rounds * (dim + 2) + 2 * dim)), *work)
+            starts = len(range(-played % rounds, len(span), rounds))
+            _project(None, rng.standard_normal(len(span) * (dim + 2) + starts * 2 * dim), *work)
         yield contexts, out[:2], out[2:]
 
 
