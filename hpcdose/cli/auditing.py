@@ -20,6 +20,7 @@ def audit(
     design: o.DesignFile = None,
     threshold: o.Threshold = None,
     delta: o.Delta = None,
+    baseline: Annotated[float | None, o.option("The reading with no drug. Above the threshold, low is bad.")] = None,
     by: o.By = None,
     covariate: o.Covariates = None,
     dose: Annotated[str, typer.Option(help="The dose column.")] = "dose",
@@ -35,6 +36,7 @@ def audit(
         None if design is None else read_design(design),
         threshold=threshold,
         delta=delta,
+        baseline=baseline,
         by=o.subgroups(by),
         covariates=covariate or None,
         dose=dose,
@@ -72,6 +74,12 @@ def _print(audit: Audit) -> None:
         say(f"{warning}Not judged: {audit.external:,} external doses, of which {audit.external_overdoses:,} overdosed.")
     say(f"Counted as not overdosed: {audit.pending:,} pending and {audit.lost:,} lost.")
     say(f"Left out: {audit.undosed:,} zero doses.")
+    if audit.undosed_readings:
+        warning = "WARNING: " * bool(audit.undosed_past_threshold)
+        past = f"{audit.undosed_past_threshold:,} past the threshold"
+        say(f"{warning}Readings after a zero dose: {audit.undosed_readings:,}, with {past}.")
+    if audit.low_is_bad:
+        say(f"An overdose is a reading under {audit.threshold:g}.")
     for note in audit.notes:
         say(note)
     slope = audit.proportionality

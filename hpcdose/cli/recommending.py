@@ -11,6 +11,7 @@ import typer
 
 from ..arrays import Floats
 from ..files import check_output
+from ..models.guarantees import OverdoseCount
 from ..policy.config import covariate_columns
 from ..policy.design_files import read_design
 from ..policy.inputs import opened
@@ -26,7 +27,7 @@ from .printing import print_grid, print_json, say
 from .uncompiled import recommend_promptly
 
 MOST_PRINTED = 200
-_READINGS = ("expected_toxicity", "upper_toxicity", "last_dose", "last_toxicity")
+_FORECASTS = ("expected_toxicity", "upper_toxicity", "next_level", "next_level_risk")
 _WORDS = ("recommendation_reason", "recommendation_explanation", "recommendation_warnings")
 # What only the record can say. A new patient's column of such a name must not pass for it.
 TO_FILL = ("dose", "toxicity", "efficacy", "lost", "reported")
@@ -88,19 +89,31 @@ def rounded_down(dose: float) -> str:
     return f"{decimal.Context(6, decimal.ROUND_DOWN).create_decimal(repr(dose)).normalize():f}"
 
 
-def _texts(numbers: Floats, form: Callable[[float], str], mark: str = ".") -> list[str]:
-    values, index = np.unique(numbers, return_inverse=True)
-    texts = [form(value).replace(".", mark) if abs(value) < np.inf else "" for value in values.tolist()]
-    return [texts[place] for place in index.tolist()]
-
-
 def _figures(advice: Recommendation, rows: slice = slice(None), mark: str = ".") -> dict[str, list[str]]:
-    figures = {"recommended_dose": _texts(advice.decisions.dose[rows], rounded_down, mark)}
-    tracked = advice.state.config.patient or advice.returning.any()
-    for name in _READINGS[: 4 if tracked else 2]:
-        if name == "last_dose":
-            figures["new_or_returning"] = np.where(advice.returning[rows], "returning", "new").tolist()
-        figures[name] = _texts(getattr(advice, name)[rows], ("{:.6g}" if "last" in name else "{:.3g}").format, mark)
+    def texts(numbers: Floats, form: Callable[[float], str] = "{:.3g}".format) -> list[str]:
+        values, index = np.unique(numbers[rows], return_inverse=True)
+        written = [form(value).replace(".", mark) if abs(value) < np.inf else "" for value in values.tolist()]
+        return [written[place] for place in index.tolist()]
+
+    def reading(value: float) -> str:
+        return f"{value:.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"
+
+    figures = {
+        "recommended_dose": texts(advice.decisions.dose, rounded_down),
+        "overdose_risk": texts(advice.decisions.risk, "{:.3f}".format),
+        "expected_toxicity": texts(advice.expected_toxicity, reading),
+        "upper_toxicity": texts(advice.upper_toxicity, reading),
+    }
+    if advice.state.config.doses.levels:
+        figures["next_level"] = texts(advice.next_level, rounded_down)
+        figures["next_level_risk"] = texts(advice.next_level_risk, "{:.3f}".format)
+    if advice.state.config.patient or advice.returning.any():
+        last = zip(advice.last_side[rows].tolist(), texts(advice.last_toxicity, "{:.6g}".format), strict=True)
+        figures["new_or_returning"] = np.where(advice.returning[rows], "returning", "new").tolist()
+        figures["last_dose"] = texts(advice.last_dose, "{:.6g}".format)
+        figures["last_toxicity"] = [
+            "BLQ" if (side, text) == (-1, "0") else ("", ">", "<")[side] + text for side, text in last
+        ]
     return figures
 
 
@@ -148,13 +161,17 @@ def _as_dict(advice: Recommendation, new: Table, others: dict[str, Column]) -> d
         "labels": [{name: cells[row] for name, cells in texts.items()} for row in rows],
         "sequence": [advice.next_sequence + row for row in rows],
         **{n: getattr(decisions, n).tolist() for n in ("dose", "max_safe_dose", "efficacy_bound", "toxicity_bound")},
+        "risk": decisions.risk.tolist(),
         "reason": reasons,
         "cause": [decisions.causes.get(row, "") for row in rows],
         "explanation": explanations,
-        **{name: getattr(advice, name).tolist() for name in (*_READINGS, "returning")},
+        **{
+            name: getattr(advice, name).tolist()
+            for name in (*_FORECASTS, "returning", "last_dose", "last_toxicity", "last_side")
+        },
         "caution": advice.cautions,
     }
-    of_record = ("waiting_for", "held_back", "lost", "unlearnt_overdoses", "zero_readings", "moved")
+    of_record = ("waiting_for", "held_back", "lost", "unlearnt_overdoses", "zero_readings", "surprising", "moved")
     return {
         "patients": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         "warnings": advice.warnings,
@@ -191,4 +208,10 @@ def _print(advice: Recommendation, labels: dict[str, Column], record: Table, new
             say(f"{what} {listed(rows)}.")
     for warning in advice.warnings:
         say(f"WARNING: {warning}")
-    say(f"{promise(advice.state.config)} {DISCLAIMER}")
+    if np.isnan(advice.decisions.risk).any():
+        say("A risk that is not shown is not yet known.")
+    say(promise(advice.state.config))
+    if isinstance(guarantee := advice.state.config.guarantee, OverdoseCount) and len(new):
+        patients = int(np.count_nonzero(advice.decisions.dose)) + advice.state.counts.policy_dosed
+        say(f"With these doses: {guarantee.promise_for(patients)} Add the most outcomes ever pending at once.")
+    say(DISCLAIMER)

@@ -23,6 +23,7 @@ from .inputs import (
     growing,
     opened,
     parse_column,
+    parse_readings,
     parse_rows,
     parse_sources,
     refuse_named,
@@ -159,11 +160,11 @@ def update_many(
     benefits = parse_column(efficacy if measured else np.nan, "efficacy", rows)
     if measured:  # NaN would pass for an efficacy that was not measured
         benefits = np.where(np.isnan(benefits), np.inf, benefits)
-    harms, sides = parse_column(toxicity, "toxicity", rows), np.zeros(len(doses), np.int64)
+    harms, sides = parse_readings(config, toxicity, rows)
     outcomes = Outcomes(doses, np.where(own, doses, np.nan), benefits, harms, sides)
     buffer, scratch = owned(sized(config, state._buffer, rows, int(np.count_nonzero(doses))))
     for span, x in pieces(config, buffer, rows):
-        columns = Outcomes(*(read_only(column[span]) for column in outcomes))
+        columns = Outcomes._make(read_only(column[span]) for column in outcomes)
         status, row = state._kit.entries.update_rows(buffer, scratch, x, columns)
         if status:
             raise refusal(status, rows.where(span.start + row))

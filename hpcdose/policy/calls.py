@@ -16,7 +16,7 @@ from ..settings.checks import Real, one_of
 from .causes import cause_of
 from .config import Config
 from .decision import Decision, decision_of
-from .inputs import Context, check_length, draws_from, parse_context, parse_number
+from .inputs import Context, check_length, draws_from, parse_context, parse_number, parse_reading
 from .state import State, state_of
 
 FLOAT64, ARRAY, PACKED = np.dtype(np.float64), np.ndarray, (8,)
@@ -62,7 +62,7 @@ def update(
     context: Context,
     *,
     dose: Real,
-    toxicity: Real,
+    toxicity: Real | str,
     efficacy: Real | None = None,
     source: Source = Source.POLICY,
 ) -> State:
@@ -75,7 +75,8 @@ def update(
         state: What has been learnt so far.
         context: The patient's covariates, as for `decide`.
         dose: The dose that was really given.
-        toxicity: The reading at that dose.
+        toxicity: The reading at that dose. `Calibrated` also takes a limit, such as "<0.05", and for `Scale.YES_NO`
+            true or false.
         efficacy: The benefit at that dose. Only `Calibrated` can do without it.
         source: `Source.EXTERNAL` for history and overrides.
 
@@ -95,7 +96,7 @@ def update(
         dose = parse_number(dose, "dose")
     side = EXACT
     if not isinstance(toxicity, float):
-        toxicity = parse_number(toxicity, "toxicity")
+        toxicity, side = parse_reading(state.config, toxicity)
     measured = efficacy is not None
     if not isinstance(efficacy, float):
         efficacy = parse_number(efficacy, "efficacy") if measured else 0.0

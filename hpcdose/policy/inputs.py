@@ -12,9 +12,11 @@ from ..arrays import Flags, Floats, Ints
 from ..errors import ConfigError, ContextError, OutcomeError, TableError, refusal, shown
 from ..files import PathLike
 from ..kernels.codes import Source, Status
+from ..kernels.messages import EXACT
+from ..models.calibrated.model import Scale
 from ..models.interface import Growing
 from ..settings.checks import floats
-from ..tables.cells import distinct, key
+from ..tables.cells import GROUPED, TRUTHS, as_number, distinct, key, split_limit
 from ..tables.reading import Frame, aligned, as_column, as_row, as_table, read_table
 from ..tables.table import Table
 from .config import NEEDS_INTERCEPT, Config, context_columns
@@ -140,7 +142,8 @@ def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Ro
 
 
 def _yes_or_no(name: str) -> OutcomeError:
-    return OutcomeError(f"{name} is true or false, but a measured amount is needed; pass the number itself")
+    remedy = ", or use Calibrated(scale=Scale.YES_NO) with a threshold of 0.5" * (name == "toxicity")
+    return OutcomeError(f"{name} is yes or no, but a measured amount is needed; pass the number itself{remedy}")
 
 
 def parse_number(given: object, name: str) -> float:
@@ -156,15 +159,54 @@ def parse_number(given: object, name: str) -> float:
     return float(number)
 
 
-def parse_reading(given: object, name: str = "toxicity") -> tuple[float, int]:
-    """One reading and its side, as `Table.readings` gives them. It may be text, such as "<0.05", "BLQ" or "yes"."""
+def is_yes_or_no(config: Config | None) -> bool:
+    return config is not None and getattr(config.model, "scale", None) is Scale.YES_NO
+
+
+def readings_in(table: Table, name: str, *, takes_words: bool) -> tuple[Floats, Ints]:
+    """Toxicities and their sides, as the kernels take them: `BLQ` is below 0. A blank is NaN."""
+    values, sides = table.readings(name)
+    if not takes_words and np.isin(np.nan_to_num(values), (0, 1)).all():
+        cells, index = distinct(table._stored(name))
+        if any(words := [key(cell) in TRUTHS for cell in cells]):
+            table.refuse(name, np.array(words)[index], str(_yes_or_no("toxicity")))
+    return np.where(np.isnan(values) & (sides != 0), 0.0, values), sides
+
+
+def takes_words(config: Config) -> bool:
+    """Whether a yes, which is read as 1, would be an overdose, and a no would not."""
+    return is_yes_or_no(config) and 0 < config.threshold < 1
+
+
+def parse_reading(config: Config, given: object) -> tuple[float, int]:
+    """One toxicity and its side. It may be a limit, such as "<0.05" or "BLQ", or for `Scale.YES_NO` a yes or a no."""
     if not isinstance(given, str | bool | np.bool_):
-        return parse_number(given, name), 0
+        return parse_number(given, "toxicity"), EXACT
+    if (truth := TRUTHS.get(key(given))) is not None:
+        if not takes_words(config):
+            raise _yes_or_no("toxicity")
+        return truth, EXACT
+    limit, side = split_limit(str(given))
+    if side == EXACT or (GROUPED.fullmatch(limit) and "," in limit):
+        raise OutcomeError(f"toxicity is {shown(given)}; pass real numbers, or limits as in '<0.05' or '>30'")
+    return as_number(limit) if limit else 0.0, side
+
+
+def parse_readings(config: Config, given: object, rows: Rows) -> tuple[Floats, Ints]:
+    """`parse_column`, for toxicities and their sides."""
+    if isinstance(given, str) and rows.table is not None:
+        values, sides = readings_in(rows.table, given, takes_words=takes_words(config))
+        if np.isnan(values).any():
+            rows.table.refuse(given, np.isnan(values), "the value is missing; fill it in, or remove the row")
+        return values, sides
     try:
-        values, sides = Table(names=(name,), columns=(np.array([given]),), rows=np.zeros(1, np.int64)).readings(name)
-    except TableError:
-        raise OutcomeError(f"{name} is {shown(given)}; pass a number, or a limit as in '<0.05' or '>30'") from None
-    return float(values[0]), int(sides[0])
+        return parse_column(given, "toxicity", rows), np.zeros(len(rows.contexts), np.int64)
+    except OutcomeError:  # there may be limits or words among them
+        cells = np.array(given if rows.table is None else aligned(given, rows.table, "toxicity"), object)
+        if cells.shape != (len(rows.contexts),) or np.ma.isMaskedArray(given):
+            raise
+    parsed = [parse_reading(config, cell) for cell in cells]
+    return np.array([value for value, _ in parsed]), np.array([side for _, side in parsed], np.int64)
 
 
 def parse_column(given: object, name: str, rows: Rows) -> Floats:

@@ -110,7 +110,7 @@ def _is_summary(table: Table, row: int) -> bool:
         above = values[~np.isnan(values)]
         rounding = 0.5 * 10.0 ** -len(re.sub(r"^[^.,]*[.,]?", "", bare(cell))) + 1e-9 * abs(value)
         if abs(value - above.sum()) <= min(rounding, 0.01 * abs(value)):
-            sums += bool(abs(value) > np.abs(above).max(initial=0) or row == 1)
+            sums += bool(abs(value) > np.abs(above).max(initial=0))
         elif len(above) and min(abs(value - above.mean()), abs(value - np.median(above))) <= rounding:
             # A patient may well be average, but hardly to the last of many digits.
             means += bool(np.ptp(above) > (2 if stands_out else 50) * rounding and (stands_out or value not in above))

@@ -35,6 +35,7 @@ from .cells import (
 )
 from .delimited import check_csv_name, csv_blocks, parse_delimited
 
+_MOST_PRINTED = 100
 _SAS_ZERO = 2.0**-260  # what pandas makes of a zero in a SAS transport file
 
 
@@ -66,6 +67,17 @@ class Table:
 
     def __repr__(self) -> str:
         return f"Table({self.origin}: {len(self):,} rows, {len(self.names)} columns)"
+
+    def __str__(self) -> str:
+        """The first rows, as a grid."""
+        head = self.take(slice(_MOST_PRINTED))
+        columns = [
+            [name, *(f"{cell:.6g}" if isinstance(cell, float) else repr(str(cell))[1:-1] for cell in cells.tolist())]
+            for name, cells in zip(self.names, head.cells, strict=True)
+            if name not in self.hidden_names
+        ]
+        padded = ([cell.rjust(max(map(len, column))) for cell in column] for column in columns)
+        return "\n".join([*map("  ".join, zip(*padded, strict=True)), *[f"... of {self!r}"] * (len(self) > len(head))])
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # it is frozen, and NumPy before 2.2.5 crashes on a deep copy of text

@@ -3,15 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Floats
+from ..arrays import Floats, Ints
 from ..errors import refusal
 from ..kernels.backend.records import dtype_of
 from ..kernels.entries import Arrays, Logged, Outcomes
 from ..kernels.guards import LIMITS_SIZE, limits_of
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of
 from ..kernels.rule import rule_of
-from ..policy.batch import owned, pieces, sized
+from ..policy.batch import decisions_of, empty_choices, owned, part_of, pieces, sized
 from ..policy.config import Config
+from ..policy.decision import Decisions
 from ..policy.inputs import Rows
 from .record.read import Record
 
@@ -71,8 +72,7 @@ class LedgerBuffers:
         log, rows = record.log, Rows(record.encoding.rescaled(record.contexts), record.table)
         settled = np.flatnonzero(log.lost | ~np.isnan(log.toxicity))
         arrivals = settled[np.argsort(record.reported[settled], kind="stable")]
-        decided, sides = np.where(log.own, log.dose, np.nan), log.side.astype(np.int64)
-        outcomes = Outcomes(log.dose, decided, record.efficacy, log.toxicity, sides)
+        outcomes = Outcomes(log.dose, log.decided, record.efficacy, log.toxicity, log.side)
         visits = Logged(outcomes, log.lost, record.patients, arrivals)
         self.make_room_for_patients(len(record.ids))
         self.adopt(sized(config, self.buffer, rows, int(np.count_nonzero(log.dose[~log.lost]))))
@@ -82,6 +82,21 @@ class LedgerBuffers:
             if status:
                 raise refusal(status, rows.where(row))
         return rows
+
+    def advise(self, config: Config, new: Rows, who: Ints, draws: Floats, doses: Floats) -> tuple[Decisions, Floats]:
+        """Decide for patients without entering them, and forecast at the `doses`, or else at theirs and the next level.
+
+        Each forecast is a dose, its expected reading, the bound on that, and its risk.
+        """
+        out, forecasts = empty_choices(len(who)), np.zeros((len(who), len(doses) or 2, 4))
+        self.make_room_for_patients(int(who.max(initial=-1)) + 1)
+        self.adopt(sized(config, self.buffer, new, 0))
+        for span, x in pieces(config, self.buffer, new):
+            cohort = x, draws[span], who[span]
+            status, row = self.kernels.advise(self.arrays, cohort, doses, part_of(out, span), forecasts[span])
+            if status:
+                raise refusal(status, new.where(span.start + row))
+        return decisions_of(config, self.buffer, new, out), forecasts
 
 
 def _ring(flat: Floats, mask: int, held: range, more: int) -> tuple[Floats, int]:

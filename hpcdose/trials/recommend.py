@@ -6,21 +6,19 @@ import attrs
 import numpy as np
 
 from ..arrays import Flags, Floats, Ints
-from ..errors import refusal
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
 from ..kernels.rule import rule_of
-from ..policy.batch import decisions_of, empty_choices, part_of, pieces, sized
 from ..policy.causes import why_braked
 from ..policy.config import Config, fresh_buffer
 from ..policy.decision import Decisions
-from ..policy.inputs import Rows, Tabular
+from ..policy.inputs import Rows, Tabular, is_yes_or_no
 from ..policy.state import State, settled
 from ..settings.checks import Normals, one_of
 from ..tables.table import listed
 from .buffers import LedgerBuffers
 from .record.read import Record, read_patients, read_record
-from .slips import Slip, changed_categories, far_readings, far_values, misplaced_dates
+from .slips import Slip, changed_categories, far_values, misplaced_dates, odd_readings
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -28,12 +26,15 @@ class Recommendation:
     """Doses for new patients, and what bears on them. Rows are numbered as the record's owner would number them.
 
     Attributes:
-        decisions: One for each new patient.
+        decisions: One for each new patient, with the `risk` of an overdose at their dose.
         expected_toxicity: Each one's expected reading at that dose. It is NaN where the model cannot yet say.
-        upper_toxicity: The bound on that reading.
+        upper_toxicity: The bound on that reading. Where low readings are bad, it is the lower number.
+        next_level: The dose level above each one's dose, or NaN if there is none.
+        next_level_risk: The risk of an overdose at that level.
         returning: Whether each one is in the record.
-        last_dose: Each one's latest dose in the record, or NaN.
+        last_dose: Each one's latest dose in the record, or NaN. A zero dose counts if it has a reading.
         last_toxicity: Its reading, or NaN.
+        last_side: -1 or 1 if that reading was only known to be below or above this, and else 0.
         warnings: Whatever the person who gives these doses should know.
         cautions: For each one, a few words on the warnings about their own rows, or nothing.
         state: The state that gave them.
@@ -42,6 +43,7 @@ class Recommendation:
         lost: The rows that are marked as never to be completed.
         unlearnt_overdoses: Those of all three that are known to be overdoses.
         zero_readings: The dosed rows with a toxicity of exactly 0, which people also type for "not back yet".
+        surprising: The rows whose reading was wildly far from its forecast.
         moved: The rows whose dates put them elsewhere in the dosing order than they stand.
         unused_columns: The record's columns that have no bearing on the doses.
         next_sequence: The first new patient's place in the dosing order.
@@ -50,9 +52,12 @@ class Recommendation:
     decisions: Decisions
     expected_toxicity: Floats
     upper_toxicity: Floats
+    next_level: Floats
+    next_level_risk: Floats
     returning: Flags
     last_dose: Floats
     last_toxicity: Floats
+    last_side: Ints
     warnings: tuple[str, ...]
     cautions: tuple[str, ...]
     state: State
@@ -61,6 +66,7 @@ class Recommendation:
     lost: Ints
     unlearnt_overdoses: Ints
     zero_readings: Ints
+    surprising: Ints
     moved: Ints
     unused_columns: tuple[str, ...]
     next_sequence: int
@@ -96,60 +102,49 @@ def recommend_from(
     seen = ledger.play_back(config, so_far)
     state = settled(config, ledger.buffer.copy())
     new, who = read_patients(patients, config, so_far)
-    decisions, readings = _advise(config, ledger, new, who, normals)
+    places = range(ledger.clock.count, ledger.clock.count + len(who))
+    draws = np.array([*map(normals.at, places)]) if config.model.is_random else np.full(len(who), np.nan)
+    decisions, forecasts = ledger.advise(config, new, who, draws, np.zeros(0))
+    higher = np.where(forecasts[:, 1, :1] > 0, forecasts[:, 1], np.nan)
 
     entries, numbers = ledger.entries, so_far.table.rows
     held = (entries["stage"] == REPORTED) & (np.arange(len(entries)) >= ledger.clock.head)
     unlearnt = held | (entries["stage"] != REPORTED)
-    last = _last_rows(so_far, so_far.log.dose > 0)[who]
+    zeros = (entries["dose"] > 0) & (entries["toxicity"] == 0) & (entries["side"] == 0)
+    last = _last_rows(so_far, (so_far.log.dose > 0) | (so_far.log.toxicity != 0) | (so_far.log.side != 0))[who]
     latest = _last_rows(so_far, np.ones(len(entries), bool))[who]
     moved, misplaced = misplaced_dates(so_far)
     slips = [
-        *far_readings(so_far),
+        *odd_readings(config, so_far, entries["surprise"]),
         *far_values(config, seen, new),
         *misplaced,
         *changed_categories(so_far, new, latest),
     ]
     advice = Recommendation(
         decisions=decisions,
-        expected_toxicity=readings[:, 0, 1],
-        upper_toxicity=readings[:, 0, 2],
+        expected_toxicity=forecasts[:, 0, 1],
+        upper_toxicity=forecasts[:, 0, 2],
+        next_level=higher[:, 0],
+        next_level_risk=higher[:, 3],
         returning=latest >= 0,
         last_dose=np.append(entries["dose"], np.nan)[last],
         last_toxicity=np.append(entries["toxicity"], np.nan)[last],
+        last_side=np.append(so_far.log.side, 0)[last],
         warnings=(),
         cautions=_cautions(slips, so_far, who),
         state=state,
         waiting_for=numbers[entries["stage"] == PENDING],
         held_back=numbers[held],
         lost=numbers[entries["stage"] == LOST],
-        unlearnt_overdoses=numbers[unlearnt & (entries["toxicity"] > config.threshold)],
-        zero_readings=numbers[(entries["dose"] > 0) & (entries["toxicity"] == 0) & (so_far.log.side == 0)],
+        unlearnt_overdoses=numbers[unlearnt & (entries["overdosed"] != 0)],
+        zero_readings=numbers[zeros & (not is_yes_or_no(config))],
+        surprising=numbers[entries["surprise"] != 0],
         moved=numbers[moved],
         unused_columns=tuple(so_far.unused_columns),
         next_sequence=so_far.next_sequence,
     )
     notes = *so_far.table.notes, *(() if new.table is None else new.table.notes)
     return attrs.evolve(advice, warnings=(*_warnings(advice, seen), *(slip.warning for slip in slips), *notes))
-
-
-def _advise(config: Config, ledger: LedgerBuffers, new: Rows, who: Ints, normals: Normals) -> tuple[Decisions, Floats]:
-    count, first = len(who), ledger.clock.count
-    out, readings = empty_choices(count), np.zeros((count, 2, 4))
-    draws = (
-        np.array([normals.at(first + row) for row in range(count)])
-        if config.model.is_random
-        else np.full(count, np.nan)
-    )
-    ledger.make_room_for_patients(int(who.max(initial=UNNAMED)) + 1)
-    ledger.adopt(sized(config, ledger.buffer, new, 0))
-    for span, x in pieces(config, ledger.buffer, new):
-        status, row = ledger.kernels.advise(
-            ledger.arrays, (x, draws[span], who[span]), np.zeros(0), part_of(out, span), readings[span]
-        )
-        if status:
-            raise refusal(status, new.where(span.start + row))
-    return decisions_of(config, ledger.buffer, new, out), readings
 
 
 def _last_rows(record: Record, among: Flags) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Floats, Ints
 from ..errors import shown
 from ..policy.config import Config
-from ..policy.inputs import Rows
+from ..policy.inputs import Rows, is_yes_or_no
 from ..settings.covariates import Categorical, width
 from ..tables.table import Table, listed
 from .record.order import moved_by, successive
@@ -79,24 +79,34 @@ def far_values(config: Config, seen: Rows, new: Rows) -> Iterator[Slip]:
                 yield Slip(warning, numeric.name, new_rows=far) if rows is new else Slip(warning, numeric.name, far)
 
 
-def far_readings(record: Record) -> Iterator[Slip]:
-    """A warning for the toxicities that lie far from the record's others, both as they are and for their doses."""
-    rows = np.flatnonzero((record.log.dose > 0) & (record.log.toxicity > 0) & (record.log.side == 0))
-    if len(rows) < _FEWEST_ROWS:
+def odd_readings(config: Config, record: Record, surprises: Floats) -> Iterator[Slip]:
+    """Warnings for the readings that surprised the model, and for any others that lie far from the rest.
+
+    A model cannot be surprised by its first rows, or by those that it has not yet learnt.
+    """
+    log, table = record.log, record.table
+    if len(rows := np.flatnonzero(surprises)):
+        warning = (
+            f"{_where(table, rows)}: the reading is wildly far from its forecast (the first is "
+            f"{log.toxicity[rows[0]]:g} at a dose of {log.dose[rows[0]]:g}). Check the dose, the reading and the id."
+        )
+        yield Slip(warning, "reading", rows)
+    rows = np.flatnonzero((log.dose > 0) & (log.toxicity > 0) & (log.side == 0))
+    if len(rows) < _FEWEST_ROWS or is_yes_or_no(config):
         return
-    logs, sample = np.log(record.log.toxicity[rows]), slice(None, None, max(1, len(rows) // 20_000))
-    plain, for_dose = (each - np.median(each[sample]) for each in (logs, logs - np.log(record.log.dose[rows])))
+    logs, sample = np.log(log.toxicity[rows]), slice(None, None, max(1, len(rows) // 20_000))
+    plain, for_dose = (each - np.median(each[sample]) for each in (logs, logs - np.log(log.dose[rows])))
     least = np.log(_LEAST_FACTOR)
     reach = max(_READING_REACH * 1.48 * np.median(np.abs(for_dose[sample])), least)
     far = (for_dose > reach) & (plain > least)
-    if not (record.log.toxicity < 0).any():  # noise that can pass zero can also come close to it
+    if not (log.toxicity < 0).any():  # noise that can pass zero can also come close to it
         far |= (for_dose < -reach) & (plain < -least)
-    if len(rows := rows[far]):
+    if len(rows := rows[far & (surprises[rows] == 0)]):
         warning = (
-            f"{_where(record.table, rows)}: 'toxicity' is {record.log.toxicity[rows[0]]:g}, far from the record's "
-            f"usual {np.exp(np.median(logs[sample])):.3g}. Check the value and its unit."
+            f"{_where(table, rows)}: 'toxicity' is {log.toxicity[rows[0]]:g}, far from the record's usual "
+            f"{np.exp(np.median(logs[sample])):.3g}. Check the value and its unit."
         )
-        yield Slip(warning, "toxicity", rows)
+        yield Slip(warning, "reading", rows)
 
 
 def _distances(values: Floats, known: Floats) -> Floats:

@@ -4,28 +4,28 @@ import math
 import secrets
 import threading
 from collections.abc import Callable
-from typing import cast
 
 import attrs
 import numpy as np
 
 from ..arrays import Floats, Ints
-from ..errors import ContextError, LimitError, OutcomeError, TableError, refusal, shown
+from ..errors import ContextError, DosingError, LimitError, OutcomeError, refusal, shown
 from ..kernels.codes import Reason, Status
+from ..kernels.entries import PlainOutcome
 from ..kernels.ledger import PENDING, UNNAMED
+from ..kernels.messages import EXACT
 from ..policy.calls import ARRAY, FLOAT64, PACKED, refusal_of
 from ..policy.causes import cause_of
 from ..policy.config import Config, fresh_buffer
 from ..policy.decision import Decision, decision_of
-from ..policy.inputs import Context, Tabular, check_length, draws_from, parse_number, parse_raw
+from ..policy.inputs import Context, Rows, Tabular, check_length, draws_from, parse_number, parse_raw, parse_reading
 from ..policy.state import State, settled
 from ..settings.checks import Normals, Real, one_of
-from ..tables.cells import UNKNOWNS, key
 from ..tables.delimited import MOST_ROWS
 from ..tables.table import Table
 from .buffers import LedgerBuffers
-from .record.ids import NEEDS_ID, PatientId, id_text, unexpected_return
-from .record.read import not_used, read_record, who_is_who
+from .record.ids import PatientId
+from .record.read import read_record
 from .record.write import Recorder
 
 _NAN, _RECORDED = math.nan, Reason.RECORDED
@@ -36,8 +36,8 @@ class Visit:
     """A decision that a `Trial` made. Hand it back with its outcome.
 
     Attributes:
-        dose: The dose to give.
-        decision: The same dose, with its bounds and its reason.
+        dose: The dose to give. In `pending`, it is the dose that was given, if `give` has said so.
+        decision: The dose decided, with its bounds and its reason.
         number: Its place in the dosing order, from 1. The record calls it `sequence`.
         patient: Who it is about, if they were named.
     """
@@ -52,7 +52,7 @@ class Visit:
         raise TypeError("get a Visit from Trial.decide, or from Trial.pending")
 
     def __reduce__(self) -> tuple[Callable[..., "Visit"], tuple[object, ...]]:
-        return visit_of, (self.decision, self.number, self.patient, self._trial)
+        return visit_of, (self.dose, self.decision, self.number, self.patient, self._trial)
 
 
 class _Draft:
@@ -66,9 +66,9 @@ class _Draft:
     _trial: int
 
 
-def visit_of(decision: Decision, number: int, patient: PatientId | None, trial: int) -> Visit:
+def visit_of(dose: float, decision: Decision, number: int, patient: PatientId | None, trial: int) -> Visit:
     draft = _Draft()
-    draft.dose, draft.decision, draft.number = decision.dose, decision, number
+    draft.dose, draft.decision, draft.number = dose, decision, number
     draft.patient, draft._trial = patient, trial
     draft.__class__ = Visit  # type: ignore[assignment]
     return draft  # type: ignore[return-value]
@@ -107,7 +107,9 @@ class Trial:
         self._waiting: dict[int, Visit | None] = {}
         # A visit carries its trial's mark. A copy has a new one, and honours the old for the visits that it inherits.
         self._mark, self._inherited = secrets.randbits(60), dict[int, int]()
-        self._lock, self._checked_names = threading.RLock(), dict[str, int]()
+        # For each visit that was given another dose, the number of the row that now stands for it.
+        self._given: dict[int, int] = {}
+        self._lock = threading.RLock()
         if record is not None:
             self._recorder.begin_with(so_far := read_record(record, config))
             self._ledger.play_back(config, so_far)
@@ -158,7 +160,7 @@ class Trial:
                 raw = self._parse(context)
                 x = kit.encoding.rescaled(raw)
                 if patient is None and not isinstance(context, list):
-                    patient = self._identify(context)
+                    patient = recorder.identify(context, ledger.clock.count)
             row, draw = ledger.clock.count, _NAN
             if rng is not None:
                 draw = rng.standard_normal() if draws_from(self._config, rng) else _NAN
@@ -183,23 +185,56 @@ class Trial:
                 raise refusal_of(status, self._config, context)
             words = cause_of(self._config, ledger.buffer, cause, x, context) if cause else ""
             visit = visit_of(
-                decision_of(dose, safe, efficacy, toxicity, reason, risk, words), row + 1, patient, self._mark
+                dose, decision_of(dose, safe, efficacy, toxicity, reason, risk, words), row + 1, patient, self._mark
             )
             if dose:
                 self._waiting[row + 1] = visit
             else:
-                self._kernels.settle(ledger.arrays, row, 0.0, 0.0, 0.0, 0, False, False)
+                self._kernels.settle(ledger.arrays, row, 0.0, 0.0, 0.0, EXACT, False, False)
                 del self._waiting[row + 1]
             return visit
+        except DosingError:
+            self._recorder.forget(self._ledger.clock.count)
+            raise
         finally:
             self._lock.release()
 
-    def report(self, visit: Visit, *, toxicity: Real, efficacy: Real | None = None, dose: Real | None = None) -> None:
+    def give(self, visit: Visit, dose: Real) -> None:
+        """Say that another dose was given. It counts from now, and not only when its outcome arrives.
+
+        Args:
+            visit: What `decide` returned, or one of `pending`. Report it as usual.
+            dose: The dose that was really given. One above the dose decided is an override.
+        """
+        with self._lock:
+            self._check_ours(visit)
+            ledger, dose = self._ledger, parse_number(dose, "dose")
+            number, before = self._standing(visit)
+            self._given[visit.number] = number
+            if before:
+                self._recorder.replaced_doses.add(before)
+                status = self._kernels.give(ledger.arrays, number - 1, dose)
+            else:
+                status = self._override(number, (dose, _NAN, 0.0, 0.0, EXACT, False), is_known=False) if dose else 0
+            if status:
+                raise refusal(status, f"dose {dose:g}")
+            if dose:
+                self._given[visit.number] = self._given[number] = number = number if before else ledger.clock.count
+                given = ledger.entries["dose"].item(number - 1)
+                self._waiting[number] = visit_of(given, visit.decision, number, visit.patient, self._mark)
+            elif before:
+                self._kernels.settle(ledger.arrays, number - 1, 0.0, 0.0, 0.0, EXACT, False, False)
+                self._waiting.pop(number, None)
+
+    def report(
+        self, visit: Visit, *, toxicity: Real | str, efficacy: Real | None = None, dose: Real | None = None
+    ) -> None:
         """Give a visit's outcome, once, whenever it arrives. If this raises, nothing has changed.
 
         Args:
             visit: What `decide` returned, or one of `pending`.
-            toxicity: The reading.
+            toxicity: The reading. `Calibrated` also takes a limit, such as "<0.05", "BLQ" or ">30", and for
+                `Scale.YES_NO` true or false. A returning patient may have a reading after a zero dose.
             efficacy: The benefit. Only `Calibrated` can do without it.
             dose: The dose that was really given, if it was another. One above the dose decided is an override.
         """
@@ -207,29 +242,27 @@ class Trial:
             self._lock.acquire()
             if type(visit) is not Visit or visit._trial != self._mark:
                 self._check_ours(visit)
-            if not isinstance(toxicity, float):
-                toxicity = parse_number(toxicity, "toxicity")
+            reading, side = (toxicity, EXACT) if isinstance(toxicity, float) else parse_reading(self._config, toxicity)
             measured = efficacy is not None
             if not isinstance(efficacy, float):
                 efficacy = parse_number(efficacy, "efficacy") if measured else 0.0
-            number, is_recorded = visit.number, visit.decision.reason is _RECORDED
-            if dose is None:
-                dose = visit.dose
-            else:
-                dose = parse_number(dose, "dose")
-                if dose != visit.dose:
-                    self._recorder.replaced_doses.add(visit.dose)
+            number, before = visit.number, visit.dose
+            if self._given:
+                number, before = self._standing(visit)
+            dose = before if dose is None else parse_number(dose, "dose")
 
             if self._needs_efficacy and dose and not measured:
                 status = Status.EFFICACY_MISSING.value
-            elif visit.dose or is_recorded:
-                status = self._kernels.settle(
-                    self._ledger.arrays, number - 1, dose, efficacy, toxicity, 0, measured, False
-                )
+            elif dose and not before:
+                status = self._override(number, (dose, _NAN, efficacy, reading, side, measured), is_known=True)
             else:
-                status = self._report_undosed(visit, dose, efficacy, toxicity, measured)
+                status = self._kernels.settle(
+                    self._ledger.arrays, number - 1, dose, efficacy, reading, side, measured, False
+                )
             if status:
-                raise refusal_of(status, self._config, None, (dose, efficacy, toxicity))
+                raise refusal_of(status, self._config, None, (dose, efficacy, reading))
+            if side or dose != before:
+                number = self._note_report(number, before, dose, str(toxicity) if side else "")
             self._waiting.pop(number, None)
         finally:
             self._lock.release()
@@ -242,15 +275,30 @@ class Trial:
         """
         with self._lock:
             self._check_ours(visit)
-            if visit.dose or visit.decision.reason is _RECORDED:
-                status = self._kernels.settle(
-                    self._ledger.arrays, visit.number - 1, visit.dose, 0.0, _NAN, 0, False, True
-                )
-            else:
-                status = self._report_undosed(visit, 0.0, 0.0, 0.0, False)
-            if status:
+            number, dose = self._standing(visit)
+            reading = _NAN if dose else 0.0
+            if status := self._kernels.settle(self._ledger.arrays, number - 1, dose, 0.0, reading, EXACT, False, True):
                 raise refusal(status)
-            self._waiting.pop(visit.number, None)
+            self._waiting.pop(number, None)
+
+    def forecast(self, context: Context, patient: PatientId | None = None) -> Table:
+        """What each dose would do to a patient now. It opens no visit.
+
+        The table has a row for each level, or for a hundred doses over a range. Its columns are `dose`,
+        `expected_toxicity`, its bound `upper_toxicity`, and the `risk` of an overdose. What is not yet known is NaN.
+
+        Args:
+            context: The patient's covariates, as for `decide`.
+            patient: Who they are, as for `decide`.
+        """
+        with self._lock:
+            config, x = self._config, self._kit.encoding.rescaled(self._parse(context))
+            patient = self._recorder.identify(context, None) if patient is None else patient
+            who = np.array([UNNAMED if patient is None else self._recorder.ids.find(patient)])
+            doses = np.array(config.doses.levels or np.linspace(0, config.doses.maximum, 101)[1:], np.float64)
+            forecasts = self._ledger.advise(config, Rows(x[None], None), who, np.zeros(1), doses)[1][0]
+        names = "dose", "expected_toxicity", "upper_toxicity", "risk"
+        return Table(names=names, columns=tuple(forecasts.T.copy()), rows=np.arange(len(doses)), origin="the forecast")
 
     def __repr__(self) -> str:
         model = type(self._config.model).__name__
@@ -258,11 +306,9 @@ class Trial:
 
     def __reduce__(self) -> tuple[Callable[..., "Trial"], tuple[object, ...]]:
         with self._lock:
-            inherited, answered = (
-                self._inherited | {self._mark: self._ledger.clock.count},
-                self._ledger.entries["answered"].copy(),
-            )
-            return _copy, (self._config, self.record, self._normals.seed, self.pending, answered, inherited)
+            inherited = self._inherited | {self._mark: self._ledger.clock.count}
+            visits = self.pending, self._ledger.entries["answered"].copy(), inherited, dict(self._given)
+            return _copy, (self._config, self.record, self._normals.seed, *visits)
 
     def _parse(self, context: Context) -> Floats:
         raw, encoding = parse_raw(self._config, context, True), self._kit.encoding
@@ -273,39 +319,6 @@ class Trial:
         if encoding.labels:
             self._recorder.note_labels(raw, context)
         return raw
-
-    def _identify(self, context: Context) -> PatientId | None:
-        """Who a named row is about, by the rules for a record's rows."""
-        config, recorder = self._config, self._recorder
-        places, cells = self._kit.encoding.named_cells(context)
-        if config.patient:
-            if places and key(config.patient) not in places:
-                raise ContextError(f"the context has no {shown(config.patient)}; add it, or pass patient=")
-            name = key(config.patient)
-        else:
-            name = key(recorder.id_column) if recorder.ids and key(recorder.id_column) in places else "id"
-            if config.patient is None and places is not self._checked_names:
-                if unused := not_used(places, config, name, "date", config.order):
-                    raise who_is_who("the context", ", ".join(map(shown, unused[:10])))
-                self._checked_names = places
-            if name not in places or not not_used([name], config):
-                return None
-        if not places:
-            return None
-        cell = cells[places[name]]
-        patient = cell if type(cell) in (str, int) else id_text(cell)
-        if cell is None or key(cell) in UNKNOWNS:
-            if config.patient:
-                raise ContextError(f"the context's {shown(config.patient)} is {shown(cell)}: {NEEDS_ID}")
-            return None
-        if config.patient is False:  # the id says nothing about the dose, but the record keeps it
-            recorder.as_written.setdefault(name, {})[self._ledger.clock.count] = str(patient)
-            return None
-        if config.patient is None and id_text(patient) in recorder.ids.numbers:
-            raise TableError(f"the context's {shown(name)} is {shown(cell)}: {unexpected_return(name)}")
-        if config.patient is None and not recorder.ids:
-            recorder.id_column = name
-        return cast(PatientId, patient)
 
     def _number(self, patient: PatientId) -> int:
         ids = self._recorder.ids
@@ -339,33 +352,52 @@ class Trial:
         if visit._trial != self._mark and visit.number > self._inherited.get(visit._trial, 0):
             raise OutcomeError(f"visit {visit.number} belongs to another trial; after resuming, take it from `pending`")
 
-    def _report_undosed(self, visit: Visit, dose: float, efficacy: float, toxicity: float, measured: bool) -> int:
-        """The decision to give nothing has already counted. A dose given in spite of it is a row of its own."""
-        ledger, recorder, row = self._ledger, self._recorder, visit.number - 1
-        entry = ledger.entries[row]
-        if entry["answered"]:
-            return Status.SETTLED
-        if dose == 0:
-            return self._kernels.settle(ledger.arrays, row, 0.0, efficacy, toxicity, 0, measured, False)
-        raw = recorder.contexts[row * recorder.row_size : (row + 1) * recorder.row_size]
+    def _standing(self, visit: Visit) -> tuple[int, float]:
+        """The number of the row that stands for a visit, and its dose."""
+        number = visit.number
+        while self._given.get(number, number) != number:
+            number = self._given[number]
+        return number, self._ledger.entries["dose"].item(number - 1) if visit.number in self._given else visit.dose
+
+    def _override(self, number: int, outcome: PlainOutcome, *, is_known: bool) -> int:
+        """Giving nothing has already counted, so a dose given in spite of it is a row of its own."""
+        ledger, recorder = self._ledger, self._recorder
+        raw = recorder.contexts[(number - 1) * recorder.row_size : number * recorder.row_size]
         x = self._make_room(self._kit.encoding.rescaled(np.frombuffer(raw)))
-        self._room -= 1
+        self._room, self._waiting[ledger.clock.count + 1] = self._room - 1, None
         recorder.contexts[ledger.clock.count * recorder.row_size :] = raw
-        return self._kernels.override(ledger.arrays, x, row, (dose, _NAN, efficacy, toxicity, 0, measured), True)
+        return self._kernels.override(ledger.arrays, x, number - 1, outcome, is_known)
+
+    def _note_report(self, number: int, before: float, dose: float, limit: str) -> int:
+        """Keep what the ledger does not, of a report with a limit or another dose. Returns its row's number."""
+        if dose and not before:
+            number = self._ledger.clock.count
+        elif dose != before:
+            self._recorder.replaced_doses.add(before)
+            self._ledger.entries["answered"][number - 1] = not dose
+        if limit:
+            self._recorder.note_limit(number - 1, limit)
+        return number
 
     def _recorded(self, number: int) -> Visit:
         dose, who = self._ledger.entries[["dose", "patient"]].item(number - 1)
         patient = None if who == UNNAMED else self._recorder.ids.given[who]
         visit = self._waiting[number] = visit_of(
-            decision_of(dose, dose, _NAN, _NAN, _RECORDED, _NAN, ""), number, patient, self._mark
+            dose, decision_of(dose, dose, _NAN, _NAN, _RECORDED, _NAN, ""), number, patient, self._mark
         )
         return visit
 
 
 def _copy(
-    config: Config, record: Table, seed: int, pending: tuple[Visit, ...], answered: Ints, inherited: dict[int, int]
+    config: Config,
+    record: Table,
+    seed: int,
+    pending: tuple[Visit, ...],
+    answered: Ints,
+    inherited: dict[int, int],
+    given: dict[int, int],
 ) -> Trial:
     trial = Trial(config, record, seed=seed)
-    trial._waiting, trial._inherited = {visit.number: visit for visit in pending}, inherited
+    trial._waiting, trial._inherited, trial._given = {visit.number: visit for visit in pending}, inherited, given
     trial._ledger.entries["answered"] = answered
     return trial

@@ -157,7 +157,7 @@ def test_an_excel_error_is_not_a_blank(tmp_path):
         ("a;version\n250.000;1.2", "decimals or for thousands"),
         ('a\n1\n""\n3', "row 3.*missing"),
         ("a,b\n1,2\na,b,note\n3,4,x", "row 3: 3 cells"),
-        ("id,a\nP1,2\nTotal:,2", "row 3.*summary"),
+        ("id,a\nP1,2\nP2,3\nTotal:,5", "row 4.*summary"),
         ("c,b\n1,2\na,b\n3,4", "row 2: data above"),
     ],
 )

@@ -21,23 +21,23 @@ RECORD = {"id": ["A", "B", "C"], "age": [50, 60, 75], "dose": [7, 7, 7], "toxici
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"toxicity": [0, 1, 0]}, "measured amount"),
-        ({"toxicity": [False] * 3}, "measured amount"),
-        ({"toxicity": [0, 1, 0], "sequence": [1, 2, 3], "reported": ["yes"] * 3}, "measured amount"),
-        ({"toxicity": [0, 1, 0], "sequence": [1, 2, 3], "reported": [1, 1, 1]}, "measured amount"),
-        ({"toxicity": [0, 1, 0], "sequence": [1, 2, 3], "reported": [""] * 3}, "measured amount"),
-        ({"toxicity": [">1", 0.1, 0.2]}, "row 0.*may be an overdose"),
+        ({"toxicity": [0, 1, 0]}, "Scale.YES_NO"),
+        ({"toxicity": [False] * 3}, "Scale.YES_NO"),
+        ({"toxicity": [0, 1, 0], "sequence": [1, 2, 3], "reported": ["yes"] * 3}, "Scale.YES_NO"),
+        ({"toxicity": [0, 1, 0], "sequence": [1, 2, 3], "reported": [1, 1, 1]}, "Scale.YES_NO"),
+        ({"toxicity": [0, 1, 0], "sequence": [1, 2, 3], "reported": [""] * 3}, "Scale.YES_NO"),
+        ({"toxicity": [">1", 0.1, 0.2]}, "row 0.*may not be an overdose"),
         ({"source": ["Whole blood"] * 3}, "rename it"),
-        ({"toxicity": ["yes", "no", "no"]}, "measured amount"),
+        ({"toxicity": ["yes", "no", "no"]}, "Scale.YES_NO"),
         ({"efficacy": ["CR", "PD", "PR"]}, "rename a column"),
         ({"dose": [7, 42, 7]}, "row 1.*check its unit.*really given"),
-        ({"toxicity": ["<2", 0.1, 0.2]}, "may be an overdose"),
+        ({"toxicity": ["<2", 0.1, 0.2]}, "may not be an overdose"),
         ({"toxicity": ["BLQ", "high", 0.2]}, "row 1.*not a number"),
     ],
 )
 def test_what_is_in_doubt_is_refused(columns, message):
-    with pytest.raises(hd.TableError, match=message):
-        read_record(RECORD | columns, DESIGN)
+    with pytest.raises(hd.DosingError, match=message):
+        hd.Trial(DESIGN, RECORD | columns)
 
 
 def test_the_next_number_follows_the_highest_and_the_count():
@@ -49,8 +49,11 @@ def test_readings_below_a_limit():
     low = RECORD | {"toxicity": ["< 0,05", "BLQ", "."]}
     np.testing.assert_array_equal(read_record(low, DESIGN).log.toxicity, [0.05, 0, np.nan])
     assert hd.audit(low, threshold=1.2, delta=0.05).pending == 1
-    with pytest.raises(hd.TableError, match=r"row 0.*row 1.*raw value"):
-        read_record(low, config(linear(1), covariates=["age"], doses=hd.DoseRange(35)))
+    proven = config(linear(1), covariates=["age"], doses=hd.DoseRange(35))
+    with pytest.raises(hd.OutcomeError, match=r"row 0.*raw value"):
+        hd.Trial(proven, low | {"efficacy": [0.1] * 3})
+    with pytest.raises(hd.TableError, match=r"Scale\.YES_NO"):
+        hd.Trial(proven, RECORD | {"efficacy": [0.1] * 3, "toxicity": [0, 1, 0]})
 
 
 def test_a_saved_table_reads_back_the_same(tmp_path):

@@ -97,14 +97,18 @@ def test_csv_is_not_written_under_another_formats_name(tmp_path, name):
         hd.Trial(DESIGN).record.save(tmp_path / name, overwrite=True)
 
 
-def test_a_trial_whose_amounts_were_all_0_or_1_resumes(tmp_path):
-    trial = hd.Trial(DESIGN)
-    for toxicity in (0.0, 1.0, 0.0):
-        trial.report(trial.decide([60, 0]), toxicity=toxicity)
-        trial.lose(trial.decide([50, 1]))
-        trial.record.save(tmp_path / "record.csv")
-        state, trial = trial.state, hd.Trial(DESIGN, tmp_path / "record.csv")
-        assert trial.state == state
+@pytest.mark.parametrize("doses", [[10 / 3], [14, 10 / 3, 7], [0], [0, 14, 7]])
+def test_a_record_is_saved_again_after_another_dose_was_given(file, doses):
+    trial = hd.Trial(DESIGN, file)
+    visit = trial.decide([60, 0], "P3")
+    for dose in doses:
+        trial.record.save(file)
+        trial.give(visit, dose)
+    trial.record.save(file)
+    trial.report(visit, toxicity="<0.1")
+    trial.record.save(file)
+    hd.Trial(DESIGN, file).record.save(file)
+    assert hd.Trial(DESIGN, file).state == trial.state
 
 
 def state_after(*readings, design=DESIGN):

@@ -290,11 +290,17 @@ class Clinic(stateful.RuleBasedStateMachine):
     def start(self, name, levels, delta):
         doses = hd.DoseLevels([0.1, 0.25, 0.5, 1]) if levels else hd.DoseRange(1)
         self.trial = hd.Trial(config(MODELS[name], delta=delta, doses=doses, covariates=["a", "b", "c"], patient="id"))
-        self.open = []
+        self.open, self.given = [], {}
 
     @stateful.rule(row=st.integers(0, 5), patient=st.sampled_from([None, "P1", "P2", 3]), size=st.sampled_from([1, 5]))
     def dose(self, row, patient, size):
         self.open += [self.trial.decide(self.contexts[row], patient) for _ in range(size)]
+
+    @stateful.precondition(lambda self: self.open)
+    @stateful.rule(which=st.integers(0, 20), dose=st.sampled_from([0.0, 0.1, 1.0]))
+    def give(self, which, dose):
+        self.trial.give(visit := self.open[which % len(self.open)], dose)
+        self.given[visit.number] = dose
 
     @stateful.precondition(lambda self: self.open)
     @stateful.rule(
@@ -306,7 +312,7 @@ class Clinic(stateful.RuleBasedStateMachine):
     def report(self, which, size, toxicity, dose):
         for _ in range(min(size, len(self.open))):
             visit = self.open.pop(which % len(self.open))
-            given = visit.dose if dose is None else dose
+            given = self.given.get(visit.number, visit.dose) if dose is None else dose
             self.trial.report(visit, toxicity=given * toxicity, efficacy=given * 0.2, dose=dose)
 
     @stateful.precondition(lambda self: self.open)

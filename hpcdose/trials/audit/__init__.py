@@ -7,8 +7,8 @@ import numpy as np
 from ...arrays import Flags, Floats, Ints
 from ...errors import ConfigError, TableError, shown
 from ...policy.config import Config, cuts_of
-from ...policy.inputs import Tabular, opened
-from ...settings.checks import one_of, positive, probability
+from ...policy.inputs import Tabular, is_yes_or_no, opened
+from ...settings.checks import number, one_of, positive, probability
 from ...settings.covariates import Categorical, Covariate, Numeric, parse_covariates
 from ...settings.encoding import Encoding
 from ...settings.groups import MOST_GROUPS, By, named_groups, parse_groups
@@ -16,7 +16,7 @@ from ...tables.cells import key
 from ...tables.table import Table
 from ..record.ids import patients_in, refuse_copies, repeated
 from ..record.order import ROWS, dosing_order
-from ..record.read import Log, id_column, read_log, refuse_yes_or_no, returning_column, table_of
+from ..record.read import Log, baselines_in, id_column, read_log, refuse_flags, returning_column, table_of
 from .findings import Audit as Audit
 from .findings import Finding as Finding
 from .findings import Verdict as Verdict
@@ -30,6 +30,7 @@ def audit(
     *,
     threshold: float | None = None,
     delta: float | None = None,
+    baseline: float | str | None = None,
     by: By = (),
     covariates: Sequence[Covariate | str] | None = None,
     dose: str = "dose",
@@ -40,9 +41,10 @@ def audit(
 
     Args:
         log: A file or a table with one row for each dose given. It may have `source` and `lost` columns.
-        config: A design, which supplies the threshold, delta, dose levels, covariates, groups and patient column.
+        config: A design, which supplies the next three, the dose levels, the covariates, the groups and the ids.
         threshold: Toxicity above this is an overdose.
         delta: The overdose risk allowed.
+        baseline: The reading with no drug, or its column. If the threshold is under it, a low reading is the overdose.
         by: Columns whose values are groups to test, besides the design's groups and its categorical and 0/1
             covariates. A mapping may give the points at which to cut a numeric one,
             as in `{"genotype": None, "age": [50, 70]}`.
@@ -63,21 +65,30 @@ def audit(
     if config is not None:
         threshold = config.threshold if threshold is None else threshold
         delta = config.delta if delta is None else delta
+        baseline = config.baseline if baseline is None else baseline
         covariates = config.covariates if covariates is None else covariates
         groups = cuts_of(config) | groups
     if threshold is None or delta is None:
         raise ConfigError("an audit needs a threshold and a delta; pass both, or a config")
-    threshold, delta = positive(threshold, "threshold"), probability(delta, "delta")
+    baseline = baseline if baseline is None or isinstance(baseline, str) else number(baseline, "baseline")
+    threshold, delta = (positive if baseline is None else number)(threshold, "threshold"), probability(delta, "delta")
     false_alarm, named = probability(false_alarm, "false_alarm"), parse_covariates(covariates or (), "covariates")
 
     table = table_of(opened(log, config, (dose, toxicity)), "the log")
-    rows = read_log(table, config, threshold, counting=True, columns=(dose, toxicity))
-    refuse_yes_or_no(table, toxicity, rows, threshold, counting=True)
+    rows = read_log(table, config, threshold, baseline, takes_words=0 < threshold < 1, columns=(dose, toxicity))
+    baselines = baselines_in(table, baseline)
+    # As in a trial, most patients say whether high or low is bad.
+    worse = 1 if np.sign(threshold - baselines).sum() >= 0 else -1
+    past = _past_threshold(table, toxicity, rows, threshold, worse)
+    if threshold >= 1 and not is_yes_or_no(config):
+        remedy = f"so none can pass the threshold of {threshold:g}; to count each 1, audit with a threshold of 0.5"
+        refuse_flags(table, toxicity, rows, threshold, remedy)
     patients = _patients(table, config, rows.dose)
     if config is not None:
         groups = {name: () for name in _categories(table, config) if key(name) not in map(key, groups)} | groups
-    included = rows.own | ~rows.own.any()
-    dosed, overdosed, missing = included & (rows.dose > 0), rows.toxicity > threshold, np.isnan(rows.toxicity)
+    included = rows.own | (rows.dose == 0) | ~rows.own.any()
+    dosed, overdosed, missing = included & (rows.dose > 0), past & (rows.dose > 0), np.isnan(rows.toxicity)
+    undosed_readings = (rows.dose == 0) & ((rows.toxicity != 0) | (rows.side != 0))
 
     def counts(names: list[str], index: Ints) -> Iterator[tuple[str, int, int, int]]:
         among = (index, index[overdosed[dosed]], index[missing[dosed]])
@@ -94,20 +105,35 @@ def audit(
     needed = 2 * size * (size + 1) / false_alarm
     contexts = Encoding(named).table(table) if named else np.empty((len(table), 0))
     all_covariates = bool(named) or (config is not None and config.model.dim == 0)
+    amounts = np.where(rows.side == 0, worse * (rows.toxicity - baselines), 0.0)
+    if baseline is not None:
+        amounts /= np.abs(threshold - baselines).clip(1e-100)
     return Audit(
         threshold=threshold,
+        low_is_bad=worse < 0,
         delta=delta,
         overall=finding(*whole, delta=delta, needed=2 / false_alarm),
         by_dose=tuple(finding(*count, delta=delta, needed=needed) for count in bands),
         subgroups=tuple(finding(*count, delta=delta, needed=needed) for count in parts),
-        proportionality=_among_first_doses(table, config, rows, patients, contexts, all_covariates),
-        undosed=int((included & (rows.dose == 0)).sum()),
+        proportionality=_among_first_doses(table, config, rows.dose, amounts, patients, contexts, all_covariates),
+        undosed=int((rows.dose == 0).sum()),
+        undosed_readings=int(undosed_readings.sum()),
+        undosed_past_threshold=int((undosed_readings & past).sum()),
         pending=int((dosed & missing & ~rows.lost).sum()),
         lost=int((dosed & missing & rows.lost).sum()),
         external=int((~included).sum()),
-        external_overdoses=int((~included & overdosed & (rows.dose > 0)).sum()),
+        external_overdoses=int((~included & overdosed).sum()),
         notes=table.notes,
     )
+
+
+def _past_threshold(table: Table, name: str, rows: Log, threshold: float, worse: int) -> Flags:
+    """Which readings are past the threshold, in the direction that is `worse`. A limit has to settle it."""
+    excess, side = worse * (rows.toxicity - threshold), worse * rows.side
+    past = (excess > 0) | ((excess == 0) & (side > 0))
+    if (is_open := (side != 0) & (past != (side > 0))).any():
+        table.refuse(name, is_open, "this may or may not be an overdose; give the reading itself, or leave it blank")
+    return np.asarray(past)
 
 
 def _categories(table: Table, config: Config) -> Iterator[str]:
@@ -143,19 +169,29 @@ def _patients(table: Table, config: Config | None, dose: Floats) -> Ints:
 
 
 def _among_first_doses(
-    table: Table, config: Config | None, rows: Log, patients: Ints, contexts: Floats, all_covariates: bool
+    table: Table,
+    config: Config | None,
+    dose: Floats,
+    amounts: Floats,
+    patients: Ints,
+    contexts: Floats,
+    all_covariates: bool,
 ) -> Proportionality:
     """A later dose follows the patient's own past, which no covariate captures, and is no new patient either."""
+    if is_yes_or_no(config):
+        return unknown("the outcomes are yes or no")
     first: Flags = np.ones(len(table), bool)
-    if repeated(patients).any():
-        try:
+    try:
+        if (per := None if config is None else getattr(config.model, "per", None)) is not None:
+            dose = dose / table.numbers(per).clip(1e-100)
+        if repeated(patients).any():
             order = dosing_order(table, config, patients).rows
-        except TableError as error:
-            return unknown(str(error))
-        order = order[rows.dose[order] > 0]
-        first = patients < 0
-        first[order[np.unique(patients[order], return_index=True)[1]]] = True
-    return proportionality(rows.dose[first], rows.toxicity[first], contexts[first], all_covariates=all_covariates)
+            order = order[dose[order] > 0]
+            first = patients < 0
+            first[order[np.unique(patients[order], return_index=True)[1]]] = True
+    except TableError as error:
+        return unknown(str(error))
+    return proportionality(dose[first], amounts[first], contexts[first], all_covariates=all_covariates)
 
 
 def _dose_bands(doses: Floats, levels: Sequence[float]) -> tuple[list[str], Ints]:

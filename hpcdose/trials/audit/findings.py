@@ -62,13 +62,16 @@ class Audit:
     """What `audit` found.
 
     Attributes:
-        threshold: Toxicity above this counted as an overdose.
+        threshold: Toxicity past this counted as an overdose.
+        low_is_bad: Whether that means below it, as it does when the baseline is above it.
         delta: The overdose risk that was tested.
         overall: The finding for all dosed patients.
         by_dose: One for each dose level, or band of doses.
         subgroups: One for each group.
         proportionality: How toxicity grew with the dose.
         undosed: Rows with a zero dose, which are left out.
+        undosed_readings: Those of them that have a reading, such as after a held dose.
+        undosed_past_threshold: Those readings that are past the threshold. No dose could have been lower.
         pending: Rows that wait for an outcome.
         lost: Rows whose outcome will never come.
         external: Rows of history and overrides. They are left out of the findings, unless there are no others.
@@ -77,12 +80,15 @@ class Audit:
     """
 
     threshold: float
+    low_is_bad: bool
     delta: float
     overall: Finding
     by_dose: tuple[Finding, ...]
     subgroups: tuple[Finding, ...]
     proportionality: Proportionality
     undosed: int
+    undosed_readings: int
+    undosed_past_threshold: int
     pending: int
     lost: int
     external: int

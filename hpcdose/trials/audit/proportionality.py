@@ -41,7 +41,7 @@ def proportionality(dose: Floats, toxicity: Floats, contexts: Floats, *, all_cov
     known = (dose > 0) & ~np.isnan(toxicity)
     usable = known & (toxicity > 0)
     if usable.sum() < (1 - _MOST_UNUSABLE) * known.sum():
-        return unknown("too many toxicities are zero or negative, and have no logarithm")
+        return unknown("too many toxicities are limits, or at or past the baseline, and have no logarithm")
     if usable.sum() - contexts.shape[1] - 2 < _FEWEST_SPARE_ROWS:
         return unknown("too few dosed patients")
 

@@ -122,27 +122,35 @@ class PatientIds:
     def __len__(self) -> int:
         return len(self.given)
 
-    def add(self, patient: object) -> int:
-        """The patient's number. A newcomer gets the next."""
+    def find(self, patient: object) -> int:
+        """The patient's number. A newcomer's is the next."""
+        return self._parsed(patient)[0]
+
+    def add(self, patient: PatientId) -> int:
+        """As `find`, and a newcomer joins."""
+        number, text, outline = self._parsed(patient)
+        if number == len(self.given):
+            self.given.append(patient)
+            self._outlines[outline] = self.numbers[text] = number
+        if number != UNNAMED:
+            self.numbers[patient] = number
+        return number
+
+    def _parsed(self, patient: object) -> tuple[int, str, str]:
         text = id_text(patient) if isinstance(patient, str | int | np.integer) and type(patient) is not bool else ""
         if (folded := text.casefold()) in UNKNOWNS or "\0" in text:
             raise ContextError(f"a patient is named by some text or an integer, not {shown(patient)}")
         if _is_placeholder(folded):
             raise ContextError(f"patient {shown(patient)}: {NEEDS_ID}")
-        if folded == NAMELESS:
-            return UNNAMED
-        if (number := self.numbers.get(text)) is None:
-            number, outline = len(self.given), _outline(text)
-            if (other := self._outlines.get(outline)) is not None:
-                raise ContextError(
-                    f"the id {shown(text)} differs from {shown(str(self.given[other]))} only in letter case, spacing, "
-                    "punctuation or leading zeros, so they may or may not be one person; write one patient's id in "
-                    "one way, and give two patients ids that differ more"
-                )
-            self.given.append(patient)  # type: ignore[arg-type]
-            self._outlines[outline] = self.numbers[text] = number
-        self.numbers[patient] = number
-        return number
+        if folded == NAMELESS or text in self.numbers:
+            return self.numbers.get(text, UNNAMED), text, ""
+        if (other := self._outlines.get(outline := _outline(text))) is not None:
+            raise ContextError(
+                f"the id {shown(text)} differs from {shown(str(self.given[other]))} only in letter case, spacing, "
+                "punctuation or leading zeros, so they may or may not be one person; write one patient's id in one "
+                "way, and give two patients ids that differ more"
+            )
+        return len(self.given), text, outline
 
     def add_column(self, table: Table, name: str, patients: IdColumn) -> Ints:
         """Each row's number."""

@@ -10,11 +10,22 @@ from ...arrays import Flags, Floats, Ints
 from ...errors import TableError, shown
 from ...kernels.ledger import UNNAMED
 from ...kernels.rule import PRINTING_ERROR
+from ...models.calibrated.model import Scale
 from ...policy.config import Config, context_columns
-from ...policy.inputs import OR_RENAME, POLICY, SOURCES, Rows, Tabular, opened, parse_rows, sources_in
+from ...policy.inputs import (
+    OR_RENAME,
+    POLICY,
+    Rows,
+    Tabular,
+    opened,
+    parse_rows,
+    readings_in,
+    sources_in,
+    takes_words,
+)
 from ...settings.covariates import Numeric
 from ...settings.encoding import Encoding
-from ...tables.cells import TRUTHS, as_number, distinct, key
+from ...tables.cells import as_number, distinct, key
 from ...tables.dates import date_readings, holds_dates
 from ...tables.reading import as_table, refuse_summaries
 from ...tables.table import Table
@@ -24,11 +35,16 @@ from .order import ROWS, dosing_order, first_fall, is_a_trials, order_columns
 # The columns that a `Trial` writes, and those that `recommend --out` adds to them.
 TRIAL_COLUMNS = ("sequence", "dose", "efficacy", "toxicity", "source", "lost", "reported")
 ADVICE_COLUMNS = (
-    *("recommended_dose", "expected_toxicity", "upper_toxicity", "new_or_returning", "last_dose", "last_toxicity"),
+    *("recommended_dose", "overdose_risk", "expected_toxicity", "upper_toxicity", "next_level", "next_level_risk"),
+    *("new_or_returning", "last_dose", "last_toxicity"),
     *("recommendation_reason", "recommendation_explanation", "recommendation_warnings", "checksum"),
 )
 _RECOMMENDED = ("recommended_dose", "recommended dose", "recommended-dose", "recommendeddose")
 _OURS = frozenset({*TRIAL_COLUMNS, *ADVICE_COLUMNS, *_RECOMMENDED})
+_TOO_HIGH = (
+    "a dose must be from 0 to the maximum, {:g}; check its unit. If it was really given, enter it as the maximum, "
+    "which overstates its toxicity, or raise the design's doses, which lets the policy give as much"
+)
 NOT_LOST, IS_LOST = ("no", "n", "false", "0"), ("yes", "y", "true", "1", "x", "lost")
 
 
@@ -36,9 +52,11 @@ class Log(NamedTuple):
     """Doses and what came of them. A toxicity that is not known is NaN; a zero dose needs none, so its blank is 0.
 
     `side` is -1 or 1 where the reading is known only to be below or above its `toxicity`. `source` indexes `SOURCES`.
+    `decided` is the policy's dose, or NaN if someone else chose.
     """
 
     dose: Floats
+    decided: Floats
     toxicity: Floats
     side: Ints
     source: Ints
@@ -46,7 +64,12 @@ class Log(NamedTuple):
 
     @property
     def own(self) -> Flags:
-        return np.equal(self.source, POLICY)
+        return _is_own(self.dose, self.decided)
+
+
+def _is_own(dose: Floats, decided: Floats) -> Flags:
+    """As `step.is_own`, for many."""
+    return np.asarray((dose <= decided * (1 + PRINTING_ERROR)) & ((dose > 0) | (decided == 0)))
 
 
 class Record(NamedTuple):
@@ -117,13 +140,17 @@ def who_is_who(origin: str, unused: str) -> TableError:
 def read_record(record: Tabular, config: Config) -> Record:
     """A record from a file or a table, checked and put in dosing order."""
     table = table_of(opened(record, config, ("dose", "toxicity")), "the record")
-    log = read_log(table, config, config.threshold)
+    log = read_log(table, config, config.threshold, config.baseline, takes_words=takes_words(config))
+    if (high := log.dose > config.doses.maximum).any():
+        table.refuse("dose", high, _TOO_HIGH.format(config.doses.maximum))
     efficacy = reported = np.full(len(table), np.nan)
     if "reported" in table and table.holds_numbers("reported"):
         reported = table.numbers("reported", may_be_blank=True)
-    # A trial's own record holds the amounts that it was told.
-    if np.isnan(reported[(log.dose > 0) & ~np.isnan(log.toxicity)]).any() or not is_a_trials(table):
-        refuse_yes_or_no(table, "toxicity", log, config.threshold)
+    # `Calibrated` sees to this itself. A trial's own record holds the amounts that it was told.
+    told = is_a_trials(table) and not np.isnan(reported[(log.dose > 0) & ~np.isnan(log.toxicity)]).any()
+    if config.guarantee.margin is not None and not told:
+        remedy = "but this model needs a measured amount; record that, or use Calibrated(scale=Scale.YES_NO)"
+        refuse_flags(table, "toxicity", log, config.threshold, remedy)
     if config.guarantee.needs_efficacy or "efficacy" in table:
         efficacy = _zero_if_undosed(table.numbers("efficacy", may_be_blank=True), log.dose)
     complete = ~np.isnan(log.toxicity) & ~(np.isnan(efficacy) & config.guarantee.needs_efficacy)
@@ -131,7 +158,7 @@ def read_record(record: Tabular, config: Config) -> Record:
         table.refuse("lost", found, "the row has its outcome; clear the mark")
 
     encoding, ids, name = record_encoding(config, table), PatientIds(), id_column(table, config)
-    contexts, patients = encoding.raw_table(table), _numbered(table, name, config, ids, ~log.own)
+    contexts, patients = encoding.raw_table(table), _numbered(table, name, config, ids, log.source != POLICY)
     unused = not_used(table.names, config, name, *encoding.names, *order_columns(table, config.order))
     if "sequence" in table and not table.holds_numbers("sequence") and not table.is_blank("sequence"):
         unused.append("sequence")
@@ -239,33 +266,49 @@ def read_log(
     table: Table,
     config: Config | None,
     threshold: float,
+    baseline: float | str | None,
     *,
-    counting: bool = False,
+    takes_words: bool,
     columns: tuple[str, str] = ("dose", "toxicity"),
 ) -> Log:
-    """The doses and toxicities, under the names in `columns`. `counting` says that only overdoses will be counted."""
+    """The doses and toxicities, under the names in `columns`."""
+
+    def snapped(doses: Floats) -> Floats:
+        return doses if config is None else config.doses.snapped(doses)
+
     _refuse_events(table, [] if config is None else context_columns(config))
-    dose = table.numbers(columns[0])
-    dose = dose if config is None else config.doses.snapped(dose)
-    maximum = np.inf if counting or config is None else config.doses.maximum
-    if (outside := (dose < 0) | (dose > maximum)).any():
-        remedy = f"a dose must be from 0 to the maximum, {maximum:g}; check its unit"
-        if (dose > maximum).any():
-            remedy += (
-                ". If it was really given, enter it as the maximum, which overstates its toxicity, or raise the "
-                "design's doses, which lets the policy give as much"
-            )
-        table.refuse(columns[0], outside, remedy)
-    readings, side = _readings(table, columns[1], config, threshold, counting)
-    toxicity = _zero_if_undosed(readings, dose)
-    noisy = config is not None and config.guarantee.assay_noise > 0
-    if not noisy and (baseline := (dose == 0) & (toxicity != 0)).any():
-        table.refuse(columns[1], baseline, "a zero dose came with a non-zero outcome; subtract the baseline")
+    if ((dose := snapped(table.numbers(columns[0]))) < 0).any():
+        table.refuse(columns[0], dose < 0, "a dose cannot be negative; correct it")
+    readings, side = readings_in(table, columns[1], takes_words=takes_words)
+    if (codes := _missing_codes(readings, config, threshold, baselines_in(table, baseline), baseline is None)).any():
+        unreported = np.isnan(table.numbers("reported", may_be_blank=True)) if is_a_trials(table) else True
+        if (codes & unreported).any():  # a trial has already judged what it was told
+            remedy = "this looks like a code for a missing reading; leave it blank or, if it is real, state a baseline"
+            table.refuse(columns[1], codes & unreported, remedy)
+
     source = sources_in(table) if "source" in table else np.full(len(table), POLICY)
+    decided = np.where(source == POLICY, dose, np.nan)
     for name in filter(table.__contains__, _RECOMMENDED):  # as in `Trial.report`, a higher dose is an override
-        decided = _recommended(table, name) if config is None else config.doses.snapped(_recommended(table, name))
-        source[(source == POLICY) & (dose > decided * (1 + PRINTING_ERROR))] = SOURCES.index("external")
-    return Log(dose, toxicity, side, source, lost_in(table))
+        stated = snapped(recommended_in(table, name))
+        decided = np.where(np.isnan(stated) | ((source != POLICY) & _is_own(dose, stated)), decided, stated)
+    return Log(dose, decided, _zero_if_undosed(readings, dose), side, source, lost_in(table))
+
+
+def baselines_in(table: Table, baseline: float | str | None) -> Floats:
+    """Each row's reading with no drug."""
+    return table.numbers(baseline) if isinstance(baseline, str) else np.full(len(table), baseline or 0.0)
+
+
+def _missing_codes(readings: Floats, config: Config | None, threshold: float, baselines: Floats, bare: bool) -> Flags:
+    """Noise can take a reading a little below zero, but not far. If it is `bare` of a baseline, hardly to -1 or -9."""
+    whole, depth = readings == np.rint(readings), (baselines - readings) / np.abs(threshold - baselines).clip(1e-100)
+    if config is None:
+        codes = (depth > 5) | whole if bare else depth > 1
+    elif config.guarantee.margin is not None or getattr(config.model, "scale", None) is Scale.LINEAR:
+        codes = (depth > 5) & whole
+    else:
+        codes = (depth > 1) | (whole & bare & (getattr(config.model, "detection_limit", None) is None))
+    return np.asarray(codes & (readings < 0))
 
 
 def lost_in(table: Table) -> Flags:
@@ -274,7 +317,7 @@ def lost_in(table: Table) -> Flags:
     return table.categories("lost", NOT_LOST + IS_LOST, blank=0, remedy=OR_RENAME) >= len(NOT_LOST)
 
 
-def _recommended(table: Table, name: str) -> Floats:
+def recommended_in(table: Table, name: str) -> Floats:
     """The doses that `--out` wrote. A remark in place of one is no reason to refuse a record."""
     try:
         return table.numbers(name, may_be_blank=True)
@@ -287,46 +330,12 @@ def _zero_if_undosed(outcomes: Floats, dose: Floats) -> Floats:
     return np.where(np.isnan(outcomes) & (dose == 0), 0.0, outcomes)
 
 
-def _readings(table: Table, name: str, config: Config | None, threshold: float, counting: bool) -> tuple[Floats, Ints]:
-    """Toxicities and their sides. `<0.05` is its limit; `BLQ`, or a limit that the model knows, is 0."""
-    values, side = table.readings(name)
-    # Noise can take a reading a little below zero, but hardly to a whole number, or far.
-    whole, far = (values < 0) & (values == np.rint(values)), values < -5 * threshold
-    if (codes := whole & far if config is not None and config.guarantee.margin is not None else whole | far).any():
-        table.refuse(name, codes, "this looks like a code for a missing reading; leave it blank")
-    if not side.any():
-        return values, side
-    if not counting and config is not None and config.guarantee.margin is not None:
-        table.refuse(
-            name,
-            side != 0,
-            "this model needs the reading itself; enter the laboratory's raw value, or else the limit with an "
-            "assay_noise as large, or use Calibrated, which reads such cells",
-        )
-    if (open_ended := (side < 0) & (values > threshold) | (side > 0) & ~(values >= threshold)).any():
-        table.refuse(name, open_ended, "the limit leaves it open, so this may be an overdose; give the reading")
-    known_limit = None if config is None else getattr(config.model, "detection_limit", None)
-    values = np.where(side > 0, np.nextafter(values, np.inf), values)
-    return np.where((side < 0) & ~(values > (known_limit or 0)), 0.0, values), side
-
-
-def refuse_yes_or_no(table: Table, name: str, log: Log, threshold: float, *, counting: bool = False) -> None:
-    """Refuse toxicities that are flags. A count can use them, if the threshold makes each yes an overdose."""
+def refuse_flags(table: Table, name: str, log: Log, threshold: float, remedy: str) -> None:
+    """Refuse toxicities that are 0 and 1, as for no and yes. A few amounts may all be 1 by chance."""
     known = (log.dose > 0) & ~np.isnan(log.toxicity)
     values = log.toxicity[known]
-    if not known.any() or log.side.any() or not np.isin(values, (0, 1)).all():
-        return
-    if counting and (threshold < 1 or not values.any()):
-        return
-    truths = key(table.column(name)[known.argmax()]) in TRUTHS
-    if truths or np.ptp(values) or (threshold >= 1 and values.sum() > 5):  # a few readings may all be 1 by chance
-        remedy = (
-            f"so none can pass the threshold of {threshold:g}; record a measured amount or, to count each 1 as an "
-            "overdose, audit with a threshold of 0.5"
-            if counting
-            else "but these models need a measured amount; record the measurement (for yes-or-no outcomes, use a "
-            "design such as BOIN or CRM)"
-        )
+    are_flags = known.any() and not log.side.any() and np.isin(values, (0, 1)).all()
+    if are_flags and (np.ptp(values) or (threshold >= 1 and values.sum() > 5)):
         table.refuse(name, known, f"every toxicity is 0 or 1, as for no and yes, {remedy}")
 
 
