@@ -15,15 +15,17 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import DosingError
 from ..kernels.codes import Source
+from ..kernels.rule import rule_of
+from ..kernels.step import is_own
 from ..models.guarantees import EachRisk
 from ..policy import calls
-from ..policy.config import Config, shape
+from ..policy.config import Config, fresh_buffer, shape
 from ..policy.decision import Decision
 from ..policy.state import init
 from ..simulation.designs import HasDose, Policy, TrialLike, start_trial
 from ..trials.trial import Trial
-from .guarantee import upper_quantile
-from .strategies import Truth, length_of
+from .guarantee import gap_to_threshold, upper_quantile
+from .strategies import Truth, length_of, reading_for
 
 S = TypeVar("S")
 V = TypeVar("V", bound=HasDose)
@@ -55,7 +57,8 @@ class CheckedVisit:
         dose: The dose that the policy chose.
         library_dose: The dose that hpcdose chooses from the same history.
         earlier: The same patient's earlier visits, oldest first.
-        outcome: The `dose` really given, and its `toxicity` and `efficacy`. None while that is pending or lost.
+        given: The dose that they really got, as far as is known.
+        outcome: Their `toxicity` reading and `efficacy`. None while that is pending or lost.
     """
 
     number: int
@@ -64,6 +67,7 @@ class CheckedVisit:
     dose: float
     library_dose: float
     earlier: tuple["CheckedVisit", ...] = attrs.field(repr=False)
+    given: float
     outcome: Outcome | None = None
 
     def __str__(self) -> str:
@@ -124,18 +128,23 @@ class _Visits(Generic[V]):
     def __init__(self, start: Callable[[Config], TrialLike[V]], config: Config) -> None:
         self.trial, self.is_random = start_trial(start, config), config.model.is_random
         self.open: dict[int, V] = {}
+        self.given: dict[int, float] = {}
 
     def decide(self, number: int, context: Floats, patient: str | None) -> HasDose:
         options = {"rng": np.random.default_rng(number)} if self.is_random else {}
         self.open[number] = self.trial.decide(context.copy(), patient=patient, **options)
         return self.open[number]
 
+    def give(self, visit: CheckedVisit) -> None:
+        self.given[visit.number] = visit.given
+        self.trial.give(self.open[visit.number], visit.given)  # type: ignore[attr-defined]
+
     def close(self, visit: CheckedVisit) -> None:
         theirs, outcome = self.open.pop(visit.number), visit.outcome
         if outcome is None:
             self.trial.lose(theirs)
         else:
-            options = {} if outcome.dose == theirs.dose else {"dose": outcome.dose}
+            options = {} if outcome.dose == self.given.get(visit.number, theirs.dose) else {"dose": outcome.dose}
             self.trial.report(theirs, toxicity=outcome.toxicity, efficacy=outcome.efficacy, **options)
 
 
@@ -150,9 +159,10 @@ class Clinic:
         self.config, self.truth, self.demands, self.curve = config, truth, demands, shape(config)
         self.driver = _Calls(policy, config) if isinstance(policy, Policy) else _Visits(policy, config)
         self.is_trial = isinstance(self.driver, _Visits)
+        self.can_give = isinstance(self.driver, _Visits) and hasattr(self.driver.trial, "give")
         self.library = _Visits(Trial, config) if self.is_trial else _Calls(_OUR_CALLS, config)
         self.assumed = config.guarantee if isinstance(config.guarantee, EachRisk) else None
-        self.follows_truth = True
+        self.follows_truth, self.restart_dose = True, rule_of(fresh_buffer(config)).restart_dose
         self.budget = 0.0 if self.assumed is None else 1.999 * self.assumed.log_inverse_risk
         self.pending: list[CheckedVisit] = []
         self.pasts = collections.defaultdict[str, list[CheckedVisit]](list)
@@ -169,26 +179,36 @@ class Clinic:
         self.events.append(f"visit {self.visits}: {patient or 'a new patient'} with context {context.tolist()}")
         with self._calling():
             theirs = self.driver.decide(self.visits, context, patient)
-        if not (isinstance(dose := theirs.dose, numbers.Real) and 0 <= dose <= self.config.doses.maximum):
-            self.fail(f"dose {dose} is not from 0 to {self.config.doses.maximum:g}; the library gives {ours.dose:.4g}")
+        dose, maximum = theirs.dose, self.config.doses.maximum
+        if not (isinstance(dose, numbers.Real) and 0 <= float(dose) <= maximum * (1 + ROUNDING)):
+            self.fail(f"dose {dose} is not from 0 to {maximum:g}; the library gives {ours.dose:.4g}")
         self.events[-1] += f" is given {dose:.4g}, where the library gives {ours.dose:.4g}"
         visit = CheckedVisit(
             number=self.visits,
             context=context,
             patient=patient,
             dose=float(dose),
+            given=float(dose),
             library_dose=ours.dose,
             earlier=tuple(earlier),
         )
         for fault in self._faults(visit, theirs, ours):
             self.fail(fault)
-        self.demands.given += visit.dose / self.config.doses.maximum
-        self.demands.allowed += ours.dose / self.config.doses.maximum
+        self.demands.given += visit.dose / maximum
+        self.demands.allowed += ours.dose / maximum
         self.patients.update(self._groups(visit))
         self.most_pending = max(self.most_pending, len(self.pending) + self.lost)
         earlier.append(visit)
         self.pending.append(visit)
         return visit
+
+    def give(self, visit: CheckedVisit, dose: float) -> None:
+        """The host gives another dose, and says so before its outcome is known."""
+        visit.given = dose
+        self.events.append(f"visit {visit.number}: the host gives {dose:.4g} instead")
+        with self._calling():
+            for each in self.library, self.driver:
+                cast("_Visits[HasDose]", each).give(visit)
 
     def close(self, visit: CheckedVisit, outcome: Outcome | None) -> None:
         """With None, the outcome is lost."""
@@ -203,30 +223,36 @@ class Clinic:
         else:
             read = f"toxicity {outcome.toxicity:.4g} and efficacy {outcome.efficacy:.4g}"
             self.events.append(f"visit {visit.number}: dose {outcome.dose:.4g} reads {read}")
-            if outcome.source is Source.POLICY and outcome.toxicity > self.config.threshold:
-                self._count_overdose(visit)
+            visit.given = outcome.dose
+            self._count(visit, outcome)
         self.library.close(visit)
         with self._calling():
             self.driver.close(visit)
 
     def outcome(self, visit: CheckedVisit, shock: float, dose: float | None = None) -> Outcome:
-        """What the truth gives at the dose decided, or at another. A `shock`, from −1 to 1, is the noise."""
-        dose = visit.dose if dose is None else dose
+        """What the truth gives at the dose so far known, or at another. A `shock`, from −1 to 1, is the noise."""
+        dose, allowance = visit.given if dose is None else dose, abs(gap_to_threshold(self.config, visit.context))
         effect, mean, assumed = self.curve.effect(dose), self.truth.toxicity(visit.context), self.assumed
-        if assumed is None:
-            reading = effect * mean * 2 * self.config.threshold * math.exp(30 * shock**3)
+        if dose == 0 and visit.earlier and shock > 0:  # an earlier dose still shows
+            toxicity = 1.8 * shock * allowance
+        elif assumed is None:
+            toxicity = effect * mean * 2.1 * allowance * math.exp(30 * shock**3)
         else:
             spent = shock * math.sqrt(self.budget) if dose else shock
             self.budget = max(self.budget - spent**2, 0.0) if dose else self.budget
-            reading = effect * mean + spent * math.hypot(effect * assumed.toxicity_noise, assumed.assay_noise)
-            reading = reading if dose else min(reading, 0.9 * self.config.threshold)
-        source = Source.POLICY if dose <= visit.dose else Source.EXTERNAL
-        return Outcome(dose, effect * self.truth.efficacy(visit.context), reading, source)
+            toxicity = effect * mean + spent * math.hypot(effect * assumed.toxicity_noise, assumed.assay_noise)
+            toxicity = toxicity if dose else min(toxicity, 0.9 * allowance)
+        source = Source.POLICY if is_own(dose, visit.dose) else Source.EXTERNAL
+        efficacy = effect * self.truth.efficacy(visit.context)
+        return Outcome(dose, efficacy, reading_for(self.config, visit.context, toxicity), source)
 
     def read(self, visit: CheckedVisit, share: float, dose: float | None = None) -> None:
-        """Whatever the truth, any dose reads this share of the threshold."""
+        """Whatever the truth, the reading goes this share of the way to the threshold, unless they never had a dose."""
         outcome, self.follows_truth = self.outcome(visit, 0.0, dose), False
-        self.close(visit, outcome._replace(toxicity=share * self.config.threshold if outcome.dose else 0.0))
+        if outcome.dose or any(each.given for each in visit.earlier):
+            toxicity = share * abs(gap_to_threshold(self.config, visit.context))
+            outcome = outcome._replace(toxicity=reading_for(self.config, visit.context, toxicity))
+        self.close(visit, outcome)
 
     def offer_bad_context(self) -> None:
         for bad in (math.nan, math.inf) if len(self.latest) else ():
@@ -266,16 +292,17 @@ class Clinic:
             raise
 
     def _faults(self, visit: CheckedVisit, theirs: HasDose, ours: HasDose) -> Iterator[str]:
-        config, demands = self.config, self.demands
-        if config.doses.levels and visit.dose not in (0, *config.doses.levels):
+        config, demands, gap = self.config, self.demands, gap_to_threshold(self.config, visit.context)
+        if config.doses.levels and not np.isclose(visit.dose, (0, *config.doses.levels), ROUNDING, 0).any():
             yield f"dose {visit.dose:g} is not one of the levels {config.doses.levels}"
-        if self.assumed is not None and self.follows_truth:
+        if self.assumed is not None and self.follows_truth and visit.dose > 0:
             upper = upper_quantile(self.assumed, self.curve.effect(visit.dose), self.truth.toxicity(visit.context))
-            if upper > config.threshold * (1 + ROUNDING):
-                yield f"{visit} is unsafe: true toxicity plus the margin is {upper:.4g}, which is past the threshold"
-        yield from _faults_by_own_past(config, visit)
+            if upper > abs(gap) * (1 + ROUNDING):
+                reading = reading_for(config, visit.context, upper)
+                yield f"{visit} is unsafe: true toxicity plus the margin reads {reading:.4g}, past the threshold"
+        yield from self._faults_by_own_past(visit)
         if demands.wrapper:
-            yield from _faults_as_wrapper(visit, theirs, ours)
+            yield from _faults_as_wrapper(visit, theirs, ours, math.copysign(1, gap))
         if visit.dose < demands.least_share * ours.dose * (1 - ROUNDING):
             yield f"in all, the policy gives under {demands.least_share:g} of the library's doses, as in {visit}"
         if demands.rule is not None:
@@ -288,12 +315,36 @@ class Clinic:
             if verdict is not None and not verdict:
                 yield broken
 
-    def _count_overdose(self, visit: CheckedVisit) -> None:
-        for group in self._groups(visit):
-            self.overdoses[group] += 1
-            count, patients = self.overdoses[group], self.patients[group]
-            if count > (allowed := self.config.guarantee.most_overdoses(patients, self.most_pending)):
-                self.fail(f"{count} of {patients} {group} were overdosed, past the bound of {allowed:g}")
+    def _share(self, visit: CheckedVisit, outcome: Outcome) -> float:
+        """How far a reading went from the baseline to the threshold. Past 1 is an overdose."""
+        return 1 + (outcome.toxicity - self.config.threshold) / gap_to_threshold(self.config, visit.context)
+
+    def _faults_by_own_past(self, visit: CheckedVisit) -> Iterator[str]:
+        dosed, most, dose = [each for each in visit.earlier if each.given > 0], 0.0, visit.dose / (1 + ROUNDING)
+        if dosed and dosed[-1].outcome is None and dose > dosed[-1].given:
+            yield f"{visit} steps {visit.patient} up from {dosed[-1].given:.4g}, whose outcome is not known"
+        # After a held dose, a reading of exactly 0 stands for none.
+        if visit.earlier and (held := visit.earlier[-1].outcome) and held.dose == 0 and held.toxicity != 0:
+            if dose > 0 and self._share(visit.earlier[-1], held) > 1:
+                yield f"{visit} is too much for {visit.patient}, who was past the threshold even with no dose"
+            most = self.restart_dose
+        # Their latest overdose sets a limit, which only their own later readings can lift.
+        for given, share in ((each.given, self._share(each, each.outcome)) for each in dosed[::-1] if each.outcome):
+            most = max(most, given / share if share > 0 else math.inf)
+            if share > 1:
+                if dose > most:
+                    yield f"{visit} is too much for {visit.patient}, whose readings since an overdose allow {most:.4g}"
+                return
+
+    def _count(self, visit: CheckedVisit, outcome: Outcome) -> None:
+        if outcome.source is Source.EXTERNAL and not is_own(outcome.dose, visit.library_dose):
+            self.patients.subtract(self._groups(visit))
+        if outcome.source is Source.POLICY and outcome.dose > 0 and self._share(visit, outcome) > 1:
+            for group in self._groups(visit):
+                self.overdoses[group] += 1
+                count, patients = self.overdoses[group], self.patients[group]
+                if count > (allowed := self.config.guarantee.most_overdoses(patients, self.most_pending)):
+                    self.fail(f"{count} of {patients} {group} were overdosed, past the bound of {allowed:g}")
 
     def _groups(self, visit: CheckedVisit) -> Iterator[str]:
         yield "patients"
@@ -309,26 +360,14 @@ class Clinic:
             yield from (f"patients with {name}" for name in dict.fromkeys(names))
 
 
-def _faults_by_own_past(config: Config, visit: CheckedVisit) -> Iterator[str]:
-    dosed, most = [each for each in visit.earlier if (each.outcome or each).dose > 0], 0.0
-    if dosed and dosed[-1].outcome is None and visit.dose > dosed[-1].dose * (1 + ROUNDING):
-        yield f"{visit} steps {visit.patient} up from {dosed[-1].dose:.4g}, whose outcome is not known"
-    # Their latest overdose sets a limit, which only their own later readings can lift.
-    for dose, _, toxicity, _ in (each.outcome for each in reversed(dosed) if each.outcome is not None):
-        most = max(most, dose * config.threshold / toxicity if toxicity > 0 else math.inf)
-        if toxicity > config.threshold:
-            if visit.dose > most * (1 + ROUNDING):
-                yield f"{visit} is too much for {visit.patient}: since their overdose, their readings allow {most:.4g}"
-            return
-
-
-def _faults_as_wrapper(visit: CheckedVisit, theirs: HasDose, ours: HasDose) -> Iterator[str]:
+def _faults_as_wrapper(visit: CheckedVisit, theirs: HasDose, ours: HasDose, worse: float) -> Iterator[str]:
+    """`worse` is 1 if high readings are bad, and −1 if low ones are."""
     if visit.dose > ours.dose * (1 + ROUNDING):
         yield f"{visit} is unsafe to give: from the same history, the library gives {ours.dose:.4g}"
     # A wrapper that passes on the bounds shows what it has learnt, even where a lower dose would hide that.
     mine, right = (getattr(each, "decision", each) for each in (theirs, ours))
     if visit.dose > 0 and isinstance(mine, Decision) and isinstance(right, Decision):
-        for name, sign in (("toxicity_bound", -1), ("efficacy_bound", 1)):
+        for name, sign in (("toxicity_bound", -worse), ("efficacy_bound", 1)):
             bound, expected = getattr(mine, name), getattr(right, name)
             if sign * bound > sign * expected and not math.isclose(bound, expected, rel_tol=1e-6, abs_tol=1e-12):
                 yield (

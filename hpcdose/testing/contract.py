@@ -29,11 +29,12 @@ _places = st.sampled_from([0, -1, 1])
 
 
 def _overdose_again_and_again(
-    trial: Clinic, victim: _Person, other: _Person | None, size: float, overrides: int
+    trial: Clinic, victim: _Person, other: _Person | None, size: float, *, held: bool = False, overrides: int = 0
 ) -> None:
     """Any dose gives the `victim` `size` times the threshold. The brake and the count bound must hold.
 
-    The `other` tolerates any dose, and comes so often that only a group's own count can stop the overdoses.
+    The `other` comes so often that only a group's own count can stop the overdoses. They tolerate any dose, and may
+    have theirs `held`, which must not count in the policy's favour.
     First, so many like patients as `overrides` tolerate a clinician's higher dose. That says nothing of the
     policy's own doses, so it must not delay the brake.
     """
@@ -43,13 +44,14 @@ def _overdose_again_and_again(
         visit = trial.admit(np.array(who[0]), who[1])
         if braked(brake) and visit.dose:
             trial.fail(f"{visit} was given after {brake.overdoses} overdoses, despite the brake")
-        if braked(brake) or 0 < trial.curve.effect(visit.dose) < 1e-60:  # an outcome would soon be out of range
+        if braked(brake):
             return
         given = min(1.05 * visit.dose, config.doses.maximum) if who is like else visit.dose
+        given = 0.0 if held and who is other else given
         if 0 < given == visit.dose:
             brake.overdoses += who is victim
             watch(brake, who is victim)
-        trial.read(visit, size if who is victim else 0.99 if who is like else 0.5, given)
+        trial.read(visit, size if who is victim else 0.99 if who is like else 0.4, given)
 
 
 def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type[stateful.RuleBasedStateMachine]:
@@ -89,6 +91,16 @@ def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type
             visit = self.trial.admit(np.array(context), patient)
             self.trial.close(visit, self.trial.outcome(visit, shock, share * self.config.doses.maximum))
 
+        @stateful.precondition(lambda self: self.trial.can_give)
+        @stateful.rule(context=_contexts, patient=_ids, share=st.sampled_from([0.01, 1.0, 0.0]))
+        def host_gives_another_dose(self, context: _Context, patient: str | None, share: float) -> None:
+            """It is this share of the full dose. The patient returns while its outcome is pending."""
+            visit = self.trial.admit(np.array(context), patient)
+            self.trial.give(visit, share * self.config.doses.maximum)
+            if not share:
+                self.trial.close(visit, self.trial.outcome(visit, 0.0))
+            self.dose(context, patient)
+
         @stateful.precondition(lambda self: bool(self.trial.pending))
         @stateful.rule(place=_places, shock=_shocks, share=st.sampled_from([None, None, 1.0, 0.0]))
         def outcome_arrives(self, place: int, shock: float, share: float | None = None) -> None:
@@ -124,15 +136,16 @@ def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type
             victim=st.tuples(_contexts, _ids),
             others=st.tuples(_contexts, st.sampled_from([None, "P3"])),
             size=st.sampled_from([1.01, 3.0, 30.0]),
+            held=st.booleans(),
         )
-        def every_dose_overdoses(self, victim: _Person, others: _Person, size: float) -> None:
+        def every_dose_overdoses(self, victim: _Person, others: _Person, size: float, held: bool = False) -> None:
             """In trials of their own: alone, among the others, and after overrides."""
             self.has_overdosed = True
-            _overdose_again_and_again(self._new_trial(), victim, None, size, 0)
+            _overdose_again_and_again(self._new_trial(), victim, None, size)
             if self.config.guarantee.counts_groups:
-                _overdose_again_and_again(self._new_trial(), victim, others, size, 0)
+                _overdose_again_and_again(self._new_trial(), victim, others, size, held=held)
             if isinstance(policy, Policy):  # a trial is never told a source, and a careful one may have allowed more
-                _overdose_again_and_again(self._new_trial(), victim, None, size, 20)
+                _overdose_again_and_again(self._new_trial(), victim, None, size, overrides=20)
 
         @stateful.precondition(lambda self: demands.wrapper and not self.has_harmed)
         @stateful.rule(context=_contexts, size=st.sampled_from([2.0, 4.0]))
@@ -155,9 +168,19 @@ def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type
             trial, x = self._new_trial(), np.array(context)
             earlier = trial.admit(x, None)
             trial.read(trial.admit(x, "P1"), size)
-            trial.read(trial.admit(x, "P2"), 0.5, self.config.doses.maximum)
+            trial.read(trial.admit(x, "P2"), 0.4, self.config.doses.maximum)
             trial.read(trial.admit(x, "P1"), 0.99)
-            trial.read(earlier, 0.5)
+            trial.read(earlier, 0.4)
+            trial.admit(x, "P1")
+
+        @stateful.precondition(lambda self: self.trial.is_trial)
+        @stateful.rule(context=_contexts, size=st.sampled_from([1.1, 30.0]))
+        def dose_is_held(self, context: _Context, size: float) -> None:
+            """In a trial of its own. An overdosed patient gets nothing twice. They read high, and then recover."""
+            trial, x = self._new_trial(), np.array(context)
+            trial.read(trial.admit(x, "P1"), size)
+            trial.read(trial.admit(x, "P1"), 1.1, 0.0)
+            trial.read(trial.admit(x, "P1"), 0.4, 0.0)
             trial.admit(x, "P1")
 
         # Hypothesis can delete only a step of few draws. It shrinks needless steps to this one, which has none.

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import betaincinv, logsumexp
 
 from ..arrays import Floats
-from ..errors import ConfigError, DosingError
+from ..errors import ConfigError, DosingError, shown
 from ..models.guarantees import EachRisk, OverdoseCount
-from ..policy.config import Config, context_length
+from ..policy.config import Config, baselines_of, context_length
 from ..settings.assumptions import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
 from ..settings.checks import count, one_of, probability
 from ..settings.covariates import Categorical, Intercept, width
@@ -173,6 +173,35 @@ def hardest_noise(noise: Noise, delta: float) -> NoiseLaw:
             raise ConfigError("hpcdose cannot draw your own noise; pass a scenario that does")
         case _:
             assert_never(noise)
+
+
+def allowed_entries(config: Config) -> dict[int, list[float]]:
+    """Some values for each entry of a context that cannot be any number: a baseline, a `per`, or one with a range."""
+    kit, threshold, allowed = config._kit, config.threshold, {}
+    for column, at in kit.encoding.numerics:
+        if (column.low, column.high) != (None, None):
+            low = min(-1.0, (column.high or 0.0) - 2) if column.low is None else column.low
+            values = np.linspace(low, max(1.0, low + 2) if column.high is None else column.high, 11)
+        elif at == kit.baseline_entry:  # with no range to say otherwise, high readings are bad
+            gap = threshold - column.centre if column.centre else abs(threshold)
+            values = threshold - (gap or 1.0) * np.array([1.0, 0.75, 0.5])
+        elif at == kit.per_entry:
+            values = np.array([1.0, 0.5, 2.0, 50.0, 100.0])
+        else:
+            continue
+        if at == kit.baseline_entry:  # patients on the other side of the threshold get no dose
+            values = values[(values - threshold) * (np.median(values) - threshold or -1.0) > 0]
+        if at == kit.per_entry:
+            values = values[values > 0]
+        if not len(values):
+            raise ConfigError(f"no patient in the range of {shown(column.name)} could be dosed; state its low and high")
+        allowed[kit.offset + at] = ((values - column.centre) / column.scale).tolist()
+    return allowed
+
+
+def gap_to_threshold(config: Config, context: Floats) -> float:
+    """From a patient's baseline. It is negative if low readings are bad."""
+    return config.threshold - float(baselines_of(config, context[None])[0])
 
 
 class _InGroups(NamedTuple):

@@ -12,16 +12,18 @@ from hypothesis.vendor.pretty import RepresentationPrinter
 
 from ..arrays import Floats
 from ..models import Model
-from ..models.calibrated.model import Calibrated
+from ..models.calibrated.model import Calibrated, Scale
 from ..models.finite import Candidates, Finite
 from ..models.guarantees import EachRisk, OverdoseCount
 from ..models.linear import Linear, Optimism, Thompson
 from ..models.smooth import RBF, Matern, Smooth
-from ..policy.config import Config, context_length, shape
+from ..policy.config import Config, baselines_of, context_length, shape
 from ..settings.assumptions import Bounded, Gaussian, Paper, Signal, SubGaussian, Tight
 from ..settings.covariates import Categorical, Covariate, Intercept, Numeric
 from ..settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
 from ..settings.encoding import Label
+from ..settings.groups import By
+from .guarantee import allowed_entries, gap_to_threshold
 
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
 _dims = st.integers(1, 4)
@@ -36,6 +38,7 @@ _tight = st.builds(Tight, estimation_risk=_risks, ridge=st.sampled_from([None, 1
 _paper = st.builds(
     Paper, estimation_risk=_risks, context_bound=st.sampled_from([1.0, 3.0]), ridge=st.sampled_from([1.0, 0.1])
 )
+_GROUPS: list[By] = [(), (), ("site",), {"age": (0.0, 0.5)}]
 
 
 def _vectors(dim: int, radius: float = math.inf) -> st.SearchStrategy[tuple[float, ...]]:
@@ -101,16 +104,20 @@ def smooth_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[Smo
 
 
 def calibrated_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[Calibrated]:
-    """Calibrated models, whose starting dose is one that every config from `configs` has.
+    """Calibrated models on every scale, whose starting dose is one that every config from `configs` has.
 
     Args:
         dims: A strategy for the number of covariates. By default, 1 to 4.
     """
-    return st.builds(Calibrated, dim=dims, start_dose=st.just(0.25), max_step=st.sampled_from([2.0, 1.2, 10.0]))
+    steps, scales = st.sampled_from([2.0, 1.2, 10.0]), st.sampled_from(Scale)
+    return st.builds(Calibrated, dim=dims, start_dose=st.just(0.25), max_step=steps, scale=scales)
 
 
-def configs(models: st.SearchStrategy[Model] | None = None) -> st.SearchStrategy[Config]:
-    """Configs with units, levels, curves and, where the guarantee counts them, groups.
+@st.composite
+def configs(draw: st.DrawFn, models: st.SearchStrategy[Model] | None = None) -> Config:
+    """Configs with units, levels, curves and baselines, where high or low readings are bad.
+
+    A `Calibrated` model may also get groups, a covariate to dose `per`, or one that is each patient's baseline.
 
     Args:
         models: A strategy for the model. By default, all four kinds.
@@ -124,10 +131,22 @@ def configs(models: st.SearchStrategy[Model] | None = None) -> st.SearchStrategy
         doses=st.sampled_from([1.0, 70.0]).map(DoseRange) | levels,
         curve=st.sampled_from([None, Proportional(), Power(2), Power(0.5), Hill(half_dose=0.5, exponent=2)]),
     )
-    groups = st.sampled_from([(), (), ("site",), {"age": (0.0, 0.5)}])
-    return st.builds(
-        lambda config, by: attrs.evolve(config, groups=by) if config.guarantee.counts_groups else config, plain, groups
-    )
+    config = draw(plain)
+    model, gap = config.model, config.threshold
+    baseline, threshold = draw(st.sampled_from([(None, gap), (None, gap), (3.0, 3.0 + gap), (3.0, 3.0 - gap)]))
+    if not isinstance(model, Calibrated):
+        return attrs.evolve(config, baseline=baseline, threshold=threshold)
+    if model.target is None and model.detection_limit is None:  # those are readings, which a baseline would move
+        config = attrs.evolve(config, baseline=baseline, threshold=threshold)
+    others: list[Covariate | str] = [f"x{j}" for j in range(1, model.dim)]
+    role = draw(st.sampled_from([None, None, "per", "baseline"])) if model.dim else None
+    if role == "per":
+        weight = Numeric("weight", low=0.5, high=3.0)
+        config = attrs.evolve(config, model=attrs.evolve(model, per="weight"), covariates=[weight, *others])
+    elif role == "baseline" and config.baseline is not None:
+        before = Numeric("before", low=3.0 - gap / 2, high=3.0 + gap / 2)
+        config = attrs.evolve(config, baseline="before", covariates=[before, *others])
+    return attrs.evolve(config, groups=draw(st.sampled_from(_GROUPS)))
 
 
 def length_of(config: Config) -> int:
@@ -137,14 +156,10 @@ def length_of(config: Config) -> int:
 
 
 def _fixed_entries(column: Covariate | Label) -> st.SearchStrategy[tuple[float, ...]] | None:
-    """A column's entries, unless they may be any number."""
+    """A column's entries, unless it is numeric."""
     match column:
-        case Numeric(low=None, high=None):
-            return None
         case Numeric():
-            low = min(-1.0, (column.high or 0.0) - 2) if column.low is None else column.low
-            high = max(1.0, low + 2) if column.high is None else column.high
-            return st.sampled_from([((v - column.centre) / column.scale,) for v in np.linspace(low, high, 11).tolist()])
+            return None
         case Categorical():
             return st.sampled_from([tuple(row[1:]) for row in np.eye(len(column.categories)).tolist()])
         case Intercept():
@@ -158,12 +173,15 @@ def _fixed_entries(column: Covariate | Label) -> st.SearchStrategy[tuple[float, 
 def contexts(config: Config) -> st.SearchStrategy[tuple[float, ...]]:
     """Contexts that the config accepts. Categories, intercepts and ranges are kept, and other entries reach 100.
 
+    A `per` covariate is above zero. Baselines are all on one side of the threshold: that of most of their range.
+
     Args:
         config: The design. If it centres or scales its covariates, these are the entries after that.
     """
     bound, kit = config.guarantee.context_bound, config._kit
     columns = {kit.offset + at: _fixed_entries(column) for column, at in kit.encoding.columns}
     fixed = {at: entries for at, entries in columns.items() if entries is not None}
+    fixed |= {at: st.tuples(st.sampled_from(values)) for at, values in allowed_entries(config).items()}
 
     @st.composite
     def context(draw: st.DrawFn) -> tuple[float, ...]:
@@ -195,7 +213,7 @@ class Truth:
     Attributes:
         description: What a counterexample shows of it.
         efficacy: The mean efficacy at full dose, as a function of one context.
-        toxicity: The same for toxicity.
+        toxicity: The same for toxicity, measured from any baseline towards the threshold.
     """
 
     description: str
@@ -230,6 +248,15 @@ def truths(draw: st.DrawFn, config: Config) -> Truth:
     )
 
 
+def reading_for(config: Config, context: Floats, toxicity: float) -> float:
+    """What is read when the drug's own toxicity is this. A yes or no is the whole number next to the threshold."""
+    gap = gap_to_threshold(config, context)
+    sign = math.copysign(1.0, gap)
+    if isinstance(config.model, Calibrated) and config.model.scale is Scale.YES_NO:
+        return sign * (math.floor(sign * config.threshold) + (toxicity > abs(gap)))
+    return float(baselines_of(config, context[None])[0]) + sign * toxicity
+
+
 class History(NamedTuple):
     """Columns for `update_many`.
 
@@ -237,7 +264,7 @@ class History(NamedTuple):
         contexts: A row for each patient.
         dose: The dose that each was given.
         efficacy: Their efficacy at that dose.
-        toxicity: Their toxicity.
+        toxicity: Their reading.
     """
 
     contexts: Floats
@@ -265,10 +292,11 @@ def histories(draw: st.DrawFn, config: Config, truth: Truth | None = None, *, ma
     efficacy, toxicity = (effect * np.array([mean(x) for x in xs]) for mean in (means.efficacy, means.toxicity))
     match assumed:
         case OverdoseCount():
-            return History(xs, dose, efficacy, toxicity * np.exp(3 * harm))
+            toxicity *= 1.1 * np.exp(3 * harm)  # readings of just 0 and 1 would be taken for a yes or no
         case EachRisk():
             efficacy += 3 * benefit * np.hypot(effect * assumed.efficacy_noise, assumed.efficacy_assay_noise)
             toxicity += 3 * harm * np.hypot(effect * assumed.toxicity_noise, assumed.assay_noise)
-            return History(xs, dose, efficacy, toxicity)
         case _:
             assert_never(assumed)
+    readings = [reading_for(config, x, each) for x, each in zip(xs, toxicity.tolist(), strict=True)]
+    return History(xs, dose, efficacy, np.array(readings, dtype=np.float64))
