@@ -63,7 +63,7 @@ def trial(model: str, size: str) -> Job:
     config = config_for(model, size)
     rows = rows_of(patients(60 if model in ("finite", "smooth") else 400, DIMS[size]))
 
-    def play(running: "hd.Trial") -> None:
+    def play(running: hd.Trial) -> None:
         for x, efficacy, toxicity in rows:
             visit = running.decide(x)
             running.report(visit, efficacy=visit.dose * efficacy, toxicity=visit.dose * toxicity)

@@ -16,13 +16,13 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 from .errors import FileError, LimitError, shown
 
-PathLike: TypeAlias = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 # Says what replacing a file would lose, or None.
-Loss: TypeAlias = Callable[[Path], str | None]
+type Loss = Callable[[Path], str | None]
 
 # Output holds this where its checksum is to go.
 CHECKSUM = "hpcdose-" + "0" * 16

@@ -4,7 +4,7 @@ import abc
 import functools
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -25,8 +25,8 @@ from .simulation.simulating import simulate
 __all__ = ["Benchmark", "yardsticks"]
 
 Call = TypeVar("Call")
-_Start: TypeAlias = Callable[[Config], TrialLike[HasDose]]
-_Row: TypeAlias = tuple[Floats, float, float, float]  # a context, a dose, an efficacy and a toxicity
+type _Start = Callable[[Config], TrialLike[HasDose]]
+type _Row = tuple[Floats, float, float, float]  # a context, a dose, an efficacy and a toxicity
 
 _SECONDS, _LEAST_TURNS = 0.3, 15
 _STEPS = 1000  # in one run of a yardstick

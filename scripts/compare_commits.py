@@ -22,9 +22,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
 
-T = TypeVar("T")
 Case = tuple[str, str, str]  # interface, model, size
 Turns = list[list[float]]  # for each turn, a round's seconds in the base and in the head
 
@@ -126,7 +124,7 @@ def processes(folders: list[Path]) -> Iterator[list[Executor]]:
         yield [stack.enter_context(ProcessPoolExecutor(1, fresh, enter, (folder,))) for folder in folders]
 
 
-def together(pair: list[Executor], call: Callable[..., T], *arguments: object) -> list[T]:
+def together[T](pair: list[Executor], call: Callable[..., T], *arguments: object) -> list[T]:
     return [future.result() for future in [process.submit(call, *arguments) for process in pair]]
 
 

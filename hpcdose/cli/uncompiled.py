@@ -25,7 +25,7 @@ def recommend_promptly(config: Config, record: Table, patients: Table, seed: int
             return as_python(config, record, patients, seed)
         except DosingError:
             raise
-        except (ArithmeticError, ValueError):  # Python raises where a kernel would go on with infinity or NaN
+        except ArithmeticError, ValueError:  # Python raises where a kernel would go on with infinity or NaN
             pass
     return recommend(config, record, patients, seed=seed)
 

@@ -7,7 +7,7 @@ closes over the model's class alone: Numba can cache that, but not a closure ove
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,15 +22,15 @@ from .rule import next_level, on_curve, rule_of
 from .step import KernelType, Learner, block_of, unnamed
 
 # The status, the fields of `Choice`, and the cause.
-Decided: TypeAlias = tuple[int, float, float, float, float, int, float, int]
+type Decided = tuple[int, float, float, float, float, int, float, int]
 # The fields of `Choice` and the cause, for many.
-Choices: TypeAlias = tuple[Floats, Floats, Floats, Floats, Codes, Floats, Ints]
+type Choices = tuple[Floats, Floats, Floats, Floats, Codes, Floats, Ints]
 # The fields of `Outcome`.
-PlainOutcome: TypeAlias = tuple[float, float, float, float, int, bool]
+type PlainOutcome = tuple[float, float, float, float, int, bool]
 # The status, and the row that it is about.
-RowsDone: TypeAlias = tuple[int, int]
+type RowsDone = tuple[int, int]
 # A buffer, its scratch space, and then the other fields of `Ledger`.
-Arrays: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
+type Arrays = tuple[Floats, Floats, Floats, Floats, Floats, Floats]
 
 
 class Outcomes(NamedTuple):

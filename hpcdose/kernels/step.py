@@ -5,7 +5,7 @@ user's units. In between, models see only the drug's own part of a reading, for 
 """
 
 import math
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,7 +42,7 @@ class Kernel(Protocol):
     def block(self) -> Floats: ...
 
 
-KernelType: TypeAlias = type[Kernel]
+type KernelType = type[Kernel]
 
 
 @method

@@ -11,8 +11,8 @@ from .interface import Entry, Storage
 from .linear import Linear, LinearFit, LinearStorage
 from .smooth import Smooth, SmoothFit, SmoothStorage
 
-Model: TypeAlias = Linear | Finite | Smooth | Calibrated
-Fit: TypeAlias = LinearFit | FiniteFit | SmoothFit | CalibratedFit
+Model = Linear | Finite | Smooth | Calibrated
+Fit = LinearFit | FiniteFit | SmoothFit | CalibratedFit
 
 
 def storage_for(model: Model, entries: Sequence[Entry], baseline_entry: int | None) -> Storage:

@@ -1,7 +1,7 @@
 """What a model promises. Each kind of guarantee owns its wording, and the checks that hold a policy to it."""
 
 import math
-from typing import ClassVar, Protocol, TypeAlias
+from typing import ClassVar, Protocol
 
 import attrs
 
@@ -99,7 +99,7 @@ class OverdoseCount:
         """It has no assumptions to give the kernels."""
 
 
-Guarantee: TypeAlias = EachRisk | OverdoseCount
+Guarantee = EachRisk | OverdoseCount
 
 
 class Noisy(Protocol):

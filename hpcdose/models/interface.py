@@ -1,7 +1,7 @@
 """What the policy asks of a model: a value that users see, and a storage that lays out its buffer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from ..settings.checks import floats
 from ..settings.doses import Shape
 from .guarantees import Guarantee
 
-Learnt: TypeAlias = Mapping[str, Floats]
-Truth: TypeAlias = Callable[[Floats], Floats]
+type Learnt = Mapping[str, Floats]
+type Truth = Callable[[Floats], Floats]
 # Saved fields that start so only check the config on loading. Two states may differ in them and still be equal.
 CHECK_PREFIX = "check_"
 

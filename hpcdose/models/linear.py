@@ -4,7 +4,6 @@ This file has the model, what it has learnt, and its storage. `linear_kernel` ha
 """
 
 import math
-from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -36,7 +35,7 @@ class Thompson:
     """Dose if a random draw of efficacy is not negative. Toxicity stays pessimistic. Needs an `rng`."""
 
 
-Exploration: TypeAlias = Optimism | Thompson
+Exploration = Optimism | Thompson
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)

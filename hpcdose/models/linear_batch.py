@@ -4,7 +4,6 @@ This is far quicker than the single patient's projection, which has the covariat
 """
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 
@@ -50,7 +49,7 @@ GROUP = 64  # patients who are bounded together. LLVM does not vectorise a loop 
 _REPAYS_A_TRIANGLE = 3_000_000  # multiplications in a batch
 _WIDEST_TRIANGLE = 80  # past this LAPACK starts threads, which stall on a busy machine
 
-Four: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
+type Four = tuple[Lanes, Lanes, Lanes, Lanes]
 # The work array has a group's values for each field of `Projected`, then these, then x and z, then the rungs' costs.
 _FIELDS = len(Projected._fields)
 _SCALE, _COST, _EFFICACY, _TOXICITY, _X = range(_FIELDS * GROUP, (_FIELDS + 5) * GROUP, GROUP)

@@ -8,7 +8,7 @@ with Σ⁻¹ = W Wᵀ, because updating Σ⁻¹ itself loses accuracy on colline
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,6 @@ from ..kernels.factor import add_outer, project, pull_back, tiled
 from ..kernels.guards import IMPOSSIBLE, judge
 from ..kernels.messages import Bounds, Patient, Report, Span
 from ..kernels.rule import LARGEST_COVARIATE, Rule, effect_at, on_curve, refused, shared_weight, upper_reading
-
-T = TypeVar("T")
-R = TypeVar("R")
-Count = TypeVar("Count", float, Floats)
 
 RUNGS = 32
 # Rung k has regulariser λ·4ᵏ, and spends a share 1/((k+1)(k+2)) of the estimation risk.
@@ -153,7 +149,7 @@ def check_norm(header: Header, x_square: float) -> Status:
 
 
 @inline
-def paper_radius(dim: int, count: Count, growth: float, log_inverse_risk: float) -> Count:
+def paper_radius[Count: (float, Floats)](dim: int, count: Count, growth: float, log_inverse_risk: float) -> Count:
     """√(d·ln((1 + nL²/λ)/δ′)), where `growth` is L²/λ: Abbasi-Yadkori, Pál and Szepesvári (2011), Theorem 2."""
     return np.sqrt(max(dim, 2) * (np.log(1.0 + count * growth) + log_inverse_risk))  # type: ignore[no-any-return]
 
@@ -320,12 +316,12 @@ def _learn(parts: Parts, rule: Rule, report: Report) -> None:
 
 
 @inline
-def _parts(model: "LinearKernel") -> Parts:
+def _parts(model: LinearKernel) -> Parts:
     return unpack(model.block, model.scratch, tiled(header_of(model.block).dim))
 
 
 @inline
-def _by_size(model: "LinearKernel", action: Callable[[Parts, Rule, T], R], rule: Rule, argument: T) -> R:
+def _by_size[T, R](model: LinearKernel, action: Callable[[Parts, Rule, T], R], rule: Rule, argument: T) -> R:
     """Run the action. The common sizes are spelt as constants, so that their loops compile away."""
     rows = tiled(header_of(model.block).dim)
     if rows == 8:

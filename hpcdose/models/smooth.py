@@ -5,7 +5,7 @@ This file has the model, what it has learnt, and its storage. `smooth_kernel` ha
 
 import math
 import numbers
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import attrs
 import numpy as np
@@ -68,7 +68,7 @@ class Matern:
     smoothness: float = attrs.field(kw_only=True, default=2.5, metadata=parsed(_smoothness))
 
 
-Covariance: TypeAlias = RBF | Matern
+Covariance = RBF | Matern
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)

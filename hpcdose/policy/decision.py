@@ -54,7 +54,7 @@ class Decision(_Caused):
         shown = {name: getattr(self, name) for name in ("dose", "risk", "reason", "max_safe_dose", "cause")}
         return f"Decision({', '.join(f'{name}={value!r}' for name, value in shown.items() if value != _NO_WORDS)})"
 
-    def __reduce__(self) -> tuple[Callable[..., "Decision"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Decision], tuple[object, ...]]:
         return decision_of, (*attrs.astuple(self), self.cause)
 
 

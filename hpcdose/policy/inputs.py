@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,9 +21,9 @@ from ..tables.reading import Frame, aligned, as_column, as_row, as_table, read_t
 from ..tables.table import Table
 from .config import NEEDS_INTERCEPT, Config, context_columns
 
-Context: TypeAlias = ArrayLike | Mapping[str, object]
-Contexts: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
-Tabular: TypeAlias = Contexts | PathLike
+type Context = ArrayLike | Mapping[str, object]
+type Contexts = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
+type Tabular = Contexts | PathLike
 
 SOURCES, POLICY = ("policy", "external", "history", "override"), 0
 OR_RENAME = ". If the column means something else, rename it"

@@ -92,7 +92,7 @@ class State:
         counts = ", ".join(f"{name}={count}" for name, count in attrs.asdict(self.counts).items())
         return f"State({type(self.config.model).__name__}, {counts}{', braked' * self.braked})"
 
-    def __reduce__(self) -> tuple[Callable[[Config, Learnt], "State"], tuple[Config, Learnt]]:
+    def __reduce__(self) -> tuple[Callable[[Config, Learnt], State], tuple[Config, Learnt]]:
         # Named fields, as in a state file, so that a pickle does not depend on the buffer's layout.
         return restore, (self.config, {name: array.copy() for name, array in learnt(self).items()})
 

@@ -33,7 +33,7 @@ def plot(
     *,
     dose_unit: str | None = None,
     overwrite: bool = False,
-) -> "Figure":
+) -> Figure:
     """Draw regret, the overdose rate and the doses, and return the Matplotlib figure.
 
     With no efficacy, each cohort's overdose rate takes the place of regret. Bands show one standard deviation
@@ -117,7 +117,7 @@ def _bound_applies(result: Result) -> bool:
     return on_sphere and settings["cohort"] == 1 and settings["delay"] == describe(Delay())
 
 
-def _band(axes: "Axes", result: Result, series: Series, reach: np.ndarray, style: Mapping[str, object]) -> None:
+def _band(axes: Axes, result: Result, series: Series, reach: np.ndarray, style: Mapping[str, object]) -> None:
     rounds = result.so_far.rounds
     axes.plot(rounds, series.mean, linewidth=1.4, marker="o" if len(rounds) == 1 else None, **style)  # type: ignore[arg-type]
     axes.fill_between(rounds, series.mean - reach, series.mean + reach, color=style["color"], alpha=0.18, linewidth=0)
@@ -130,7 +130,7 @@ def image_format(path: PathLike) -> str:
     return kind
 
 
-def image_of(figure: "Figure", kind: str) -> bytes:
+def image_of(figure: Figure, kind: str) -> bytes:
     image = io.BytesIO()
     figure.savefig(image, format=kind, dpi=130)
     return image.getvalue()

@@ -5,7 +5,6 @@ Each kind of noise gives a sub-Gaussian `scale` and a safety `margin`.
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -121,7 +120,7 @@ class KnownNoise:
         return margin
 
 
-Noise: TypeAlias = SubGaussian | Gaussian | Bounded | KnownNoise
+Noise = SubGaussian | Gaussian | Bounded | KnownNoise
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
@@ -174,7 +173,7 @@ class Paper:
     ridge: float = attrs.field(default=1.0, metadata=parsed(positive))
 
 
-Confidence: TypeAlias = Tight | Paper
+Confidence = Tight | Paper
 
 
 def prior_of(signal: Signal) -> Floats:

@@ -5,7 +5,6 @@ import math
 import numbers
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -14,19 +13,18 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from ..errors import ConfigError, DosingError, LimitError, shown
 
-T = TypeVar("T")
-Real: TypeAlias = float | np.floating | np.integer
-Numbers: TypeAlias = Sequence[float] | NDArray[np.floating] | NDArray[np.integer]
+type Real = float | np.floating | np.integer
+type Numbers = Sequence[float] | NDArray[np.floating] | NDArray[np.integer]
 _PLAIN = frozenset({float, int, np.float64})
 
 # Within this range no product of settings overflows, and none vanishes.
 SMALLEST, LARGEST = 1e-30, 1e30
 
 
-def checked(cls: type, fields: "list[attrs.Attribute[object]]") -> "list[attrs.Attribute[object]]":
+def checked(cls: type, fields: list[attrs.Attribute[object]]) -> list[attrs.Attribute[object]]:
     """A field transformer. It gives each field the parser in its metadata, or else a check of its annotated class."""
 
-    def with_check(field: "attrs.Attribute[object]") -> "attrs.Attribute[object]":
+    def with_check(field: attrs.Attribute[object]) -> attrs.Attribute[object]:
         parse, name, default = field.metadata.get("parse"), f"{cls.__name__}.{field.name}", field.default
         if not field.init:
             return field
@@ -51,11 +49,14 @@ def parsed(parse: Callable[[object, str], object]) -> dict[str, object]:
 
 def members(annotation: object) -> tuple[type, ...]:
     """The classes of a union, or the one class."""
-    is_union = typing.get_origin(annotation) in (typing.Union, type(int | str))
-    return typing.get_args(annotation) if is_union else (typing.cast(type, annotation),)
+    if isinstance(annotation, typing.TypeAliasType):
+        return members(annotation.__value__)
+    if typing.get_origin(annotation) is typing.Union:
+        return tuple(kind for option in typing.get_args(annotation) for kind in members(option))
+    return (typing.cast(type, annotation),)
 
 
-def one_of(given: T, name: str, annotation: object) -> T:
+def one_of[T](given: T, name: str, annotation: object) -> T:
     if not isinstance(given, annotation):  # type: ignore[arg-type]
         names = (
             " or ".join(f"{kind.__name__}.{member}" for member in kind.__members__)
@@ -106,7 +107,7 @@ def up_to(most: int, least: int = 1) -> Callable[[object, str], int]:
     return lambda given, name: count(given, name, most, least)
 
 
-def each(parse: Callable[[object, str], T]) -> Callable[[object, str], tuple[T, ...]]:
+def each[T](parse: Callable[[object, str], T]) -> Callable[[object, str], tuple[T, ...]]:
     def parse_all(given: object, name: str) -> tuple[T, ...]:
         if isinstance(given, str | bytes | dict) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) != 1:
             raise ConfigError(f"{name} must be a list, not {shown(given)}")
@@ -121,7 +122,7 @@ def text(given: object, name: str) -> str:
     return given
 
 
-def function(given: T, name: str) -> T:
+def function[T](given: T, name: str) -> T:
     if not callable(given):
         raise ConfigError(f"{name} must be a function, not {shown(given)}")
     return given
@@ -137,7 +138,7 @@ def floats(given: object, name: str, error: type[DosingError]) -> Floats:
         array = np.asarray(given)
         if array.dtype.kind == "O" and all(isinstance(item, numbers.Number) for item in array.flat):
             array = array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise error(f"{name} must be real numbers in a regular array, not {shown(given)}") from None
     if array.dtype.kind not in "biuf":
         raise error(f"{name} must be real numbers, not {shown(given)}")

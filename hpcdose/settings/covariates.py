@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import attrs
 
@@ -62,7 +61,7 @@ class Intercept:
     """A constant 1 in the context. It reads no column."""
 
 
-Covariate: TypeAlias = Numeric | Categorical | Intercept
+Covariate = Numeric | Categorical | Intercept
 
 
 def parse_covariates(given: object, name: str) -> tuple[Covariate, ...]:

@@ -1,7 +1,7 @@
 """Which doses exist, in the user's unit, and how their effect grows."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, assert_never
+from typing import TYPE_CHECKING, NamedTuple, assert_never
 
 import attrs
 import numpy as np
@@ -79,7 +79,7 @@ class DoseLevels(_Snapping):
         return float(self.levels[-1])
 
 
-Doses: TypeAlias = DoseRange | DoseLevels
+Doses = DoseRange | DoseLevels
 
 
 @attrs.frozen
@@ -111,7 +111,7 @@ class Hill:
     exponent: float = attrs.field(default=1.0, metadata=parsed(_exponent))
 
 
-Curve: TypeAlias = Proportional | Power | Hill
+Curve = Proportional | Power | Hill
 
 
 class Shape(NamedTuple):

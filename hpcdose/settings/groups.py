@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from .checks import each, number, text
 MOST_GROUPS = 1000
 
 # Columns whose values are the groups. A mapping can also give the points at which to cut a numeric one.
-By: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[float] | None]
+type By = str | Sequence[str] | Mapping[str, Sequence[float] | None]
 
 
 def parse_groups(given: object, name: str) -> dict[str, tuple[float, ...]]:

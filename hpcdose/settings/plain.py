@@ -10,7 +10,6 @@ import hashlib
 import re
 import typing
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -18,8 +17,7 @@ import numpy as np
 from ..errors import ConfigError, shown, suggestion
 from .checks import members
 
-T = TypeVar("T")
-Plain: TypeAlias = "bool | int | float | str | list[Plain] | dict[str, Plain] | None"
+type Plain = "bool | int | float | str | list[Plain] | dict[str, Plain] | None"
 FUNCTION = "<function>"
 
 
@@ -54,7 +52,7 @@ def _our_class(cls: type) -> type | None:
     return _our_class(cls.__bases__[0]) if adds_nothing else None
 
 
-def settings_of(cls: type) -> "dict[str, attrs.Attribute[object]]":
+def settings_of(cls: type) -> dict[str, attrs.Attribute[object]]:
     """The fields that a user gives."""
     return {field.name: field for field in attrs.fields(cls) if field.init}
 
@@ -82,7 +80,7 @@ def holds_code(data: Plain) -> bool:
     return any(map(holds_code, data)) if isinstance(data, list) else data == FUNCTION
 
 
-def build(kind: type[T], data: object, where: str = "") -> T:
+def build[T](kind: type[T], data: object, where: str = "") -> T:
     """The inverse of `describe`. `where` is the path to the data, for messages."""
     return typing.cast(T, build_any(kind, data, where))
 

@@ -6,7 +6,7 @@ Each takes a config for its threshold, delta and doses, so that all are judged a
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeAlias, TypeVar, assert_never, cast, runtime_checkable
+from typing import Protocol, TypeVar, assert_never, cast, runtime_checkable
 
 import attrs
 import numpy as np
@@ -75,7 +75,7 @@ def parse_policy(given: object, name: str) -> object:
     return given
 
 
-def start_trial(start: Callable[[Config], TrialLike[V]], config: Config) -> TrialLike[V]:
+def start_trial[V: HasDose](start: Callable[[Config], TrialLike[V]], config: Config) -> TrialLike[V]:
     trial = start(config)
     if not (hasattr(trial, "decide") and hasattr(trial, "report")):
         raise ConfigError(f"given a config, the policy must return a trial with decide and report, not {shown(trial)}")
@@ -182,7 +182,7 @@ class Custom:
     policy: object = attrs.field(kw_only=True, metadata=parsed(parse_policy))
 
 
-Design: TypeAlias = Config | FixedDose | Oracle | InExpectation | Custom
+Design = Config | FixedDose | Oracle | InExpectation | Custom
 
 
 def config_of(design: Design) -> Config:

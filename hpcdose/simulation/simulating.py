@@ -105,7 +105,7 @@ def simulate(
     kept: list[list[Kept]] = [[] for _ in plan.designs]
     with contextlib.closing(execute([(plan, 0)], workers, executor, progress)) as finished:
         for _, task in finished:
-            tallies = [*map(Tally.plus, tallies, task.tallies)] or task.tallies
+            tallies = [*map(Tally.plus, tallies, task.tallies, strict=False)] or task.tallies
             for blocks, more in zip(kept, task.kept, strict=True):
                 blocks.extend(more)
     results = results_of(plan, tallies, kept)

@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 TEXT = np.dtypes.StringDType()
-Column: TypeAlias = NDArray[np.generic]
+type Column = NDArray[np.generic]
 
 # The ways to write "not known". "None" is no number either, but as a category it is an answer.
 UNKNOWNS = frozenset({"", ".", "na", "n/a", "nan", "null", "<na>", "nat"})
@@ -100,13 +100,13 @@ class Text:
 
     dtype = TEXT
 
-    def __init__(self, array: "pyarrow.ChunkedArray") -> None:
+    def __init__(self, array: pyarrow.ChunkedArray) -> None:
         self._array = array
 
     def __len__(self) -> int:
         return len(self._array)
 
-    def __getitem__(self, rows: Ints | Flags | slice) -> "Text":
+    def __getitem__(self, rows: Ints | Flags | slice) -> Text:
         if isinstance(rows, slice):
             return Text(self._array[rows])
         return Text(self._array.filter(rows) if rows.dtype == bool else self._array.take(rows))

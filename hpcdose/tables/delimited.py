@@ -124,7 +124,7 @@ def _parse_rows(body: str, separator: str, width: int, first: int, origin: str) 
     skipped: list[int] = []
     ragged: list[TableError] = []
 
-    def judge(row: "pyarrow.csv.InvalidRow") -> str:
+    def judge(row: pyarrow.csv.InvalidRow) -> str:
         if row.text.strip(f' \t"`{separator}'):  # a block copied from a page ends in backticks
             ragged.append(_ragged(origin, first + row.number - 1, row.actual_columns, width))
             return "error"

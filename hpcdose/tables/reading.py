@@ -188,7 +188,7 @@ def as_column(cells: object) -> Column | Text:
     return column
 
 
-def _from_arrow(cells: "pyarrow.Array") -> Column | Text:
+def _from_arrow(cells: pyarrow.Array) -> Column | Text:
     """A column of a type that NumPy lacks. Left to convert it, NumPy loses digits and misreads nulls."""
     import pyarrow
     from pyarrow import types

@@ -300,7 +300,7 @@ class Table:
             return f"{shown(str(old[name][row]))} under {shown(name)} in its row {rows[row]}"
         return f"its row {rows[row]}"
 
-    def _compared(self, old: "Table", name: str) -> tuple[Floats, Floats]:
+    def _compared(self, old: Table, name: str) -> tuple[Floats, Floats]:
         """A column of the `old` table and of this one, as numbers that are equal where the cells mean the same."""
         try:
             return old.numbers(name, may_be_blank=True), self.numbers(name, may_be_blank=True)

@@ -87,7 +87,7 @@ def read_workbook(file: Path, wanted: set[str], name: str | None) -> Table:
 def _damage_refused(file: Path) -> Iterator[None]:
     try:
         yield
-    except (DosingError, MemoryError, PermissionError):
+    except DosingError, MemoryError, PermissionError:
         raise
     except Exception as error:  # the readers raise whatever their parsers do
         raise TableError(f"{file} is not a workbook that can be read ({error}); save it again, or as CSV") from None

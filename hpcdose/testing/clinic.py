@@ -7,7 +7,7 @@ import math
 import numbers
 import types
 from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple, NoReturn, TypeAlias, TypeVar, cast
+from typing import NamedTuple, NoReturn, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -29,7 +29,7 @@ from .strategies import Truth, length_of, reading_for
 
 S = TypeVar("S")
 V = TypeVar("V", bound=HasDose)
-Subject: TypeAlias = Policy[S] | Callable[[Config], TrialLike[V]]
+type Subject[S, V: HasDose] = Policy[S] | Callable[[Config], TrialLike[V]]
 ROUNDING = 1e-9
 _OUR_CALLS = cast("Policy[object]", types.SimpleNamespace(init=init, decide=calls.decide, update=calls.update))
 _FIRST_EVENTS, _LAST_EVENTS = 8, 16  # of a long counterexample
@@ -66,7 +66,7 @@ class CheckedVisit:
     patient: str | None
     dose: float
     library_dose: float
-    earlier: tuple["CheckedVisit", ...] = attrs.field(repr=False)
+    earlier: tuple[CheckedVisit, ...] = attrs.field(repr=False)
     given: float
     outcome: Outcome | None = None
 
@@ -74,7 +74,7 @@ class CheckedVisit:
         return f"dose {self.dose:.4g} for context {self.context.tolist()}"
 
 
-UserRule: TypeAlias = Callable[[CheckedVisit], object]
+type UserRule = Callable[[CheckedVisit], object]
 
 
 @attrs.define(kw_only=True)
@@ -88,7 +88,7 @@ class Demands:
     allowed: float = 0.0
 
 
-class _Calls(Generic[S]):
+class _Calls[S]:
     """Runs a policy's `init`, `decide` and `update`. A visit's number settles its random draws."""
 
     def __init__(self, policy: Policy[S], config: Config) -> None:
@@ -122,7 +122,7 @@ class _Calls(Generic[S]):
                 yield f"for contexts {rows.tolist()}, it gives {together} after update_many, {alone} after update"
 
 
-class _Visits(Generic[V]):
+class _Visits[V: HasDose]:
     """Runs a `Trial`, or something like one."""
 
     def __init__(self, start: Callable[[Config], TrialLike[V]], config: Config) -> None:

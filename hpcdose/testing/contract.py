@@ -1,7 +1,7 @@
 """One contract for any policy, as a state machine of late, lost and overridden visits."""
 
 import math
-from typing import TypeAlias, cast
+from typing import cast
 
 import hypothesis
 import numpy as np
@@ -16,10 +16,10 @@ from ..simulation.designs import Policy, parse_policy
 from . import strategies
 from .clinic import ROUNDING, Clinic, Demands, S, Subject, UserRule, V
 
-_Configs: TypeAlias = Config | st.SearchStrategy[Config] | None
-_World: TypeAlias = strategies.Truth | tuple[Config, strategies.Truth]
-_Context: TypeAlias = tuple[float, ...]
-_Person: TypeAlias = tuple[_Context, str | None]
+type _Configs = Config | st.SearchStrategy[Config] | None
+type _World = strategies.Truth | tuple[Config, strategies.Truth]
+type _Context = tuple[float, ...]
+type _Person = tuple[_Context, str | None]
 _LEAST_SHARE = 0.05
 
 _contexts = st.runner().flatmap(lambda machine: machine.contexts)

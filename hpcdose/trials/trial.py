@@ -51,7 +51,7 @@ class Visit:
     def __init__(self) -> None:
         raise TypeError("get a Visit from Trial.decide, or from Trial.pending")
 
-    def __reduce__(self) -> tuple[Callable[..., "Visit"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Visit], tuple[object, ...]]:
         return visit_of, (self.dose, self.decision, self.number, self.patient, self._trial)
 
 
@@ -304,7 +304,7 @@ class Trial:
         model = type(self._config.model).__name__
         return f"Trial({model}, visits={self._ledger.clock.count}, pending={len(self.pending)})"
 
-    def __reduce__(self) -> tuple[Callable[..., "Trial"], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., Trial], tuple[object, ...]]:
         with self._lock:
             inherited = self._inherited | {self._mark: self._ledger.clock.count}
             visits = self.pending, self._ledger.entries["answered"].copy(), inherited, dict(self._given)

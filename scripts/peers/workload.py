@@ -1,13 +1,13 @@
 """The patients that every contestant gets."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 NOISE, THRESHOLD, DELTA = 0.1, 0.5, 0.05
-Job: TypeAlias = Callable[[], object]
-Entry: TypeAlias = tuple[Job, int]  # a job, and the rounds that it does
+type Job = Callable[[], object]
+type Entry = tuple[Job, int]  # a job, and the rounds that it does
 
 
 class Workload(NamedTuple):

@@ -179,7 +179,7 @@ def test_a_replaced_file_keeps_its_group_and_its_acl(file):
     try:
         os.setxattr(file, "system.posix_acl_access", acl)
         os.chown(file, -1, group := 1234 if os.getuid() == 0 else os.getgroups()[-1])
-    except (OSError, AttributeError, IndexError):
+    except OSError, AttributeError, IndexError:
         pytest.skip("no ACLs or groups here")
     hd.Trial(DESIGN, file).record.save(file)
     assert (os.getxattr(file, "system.posix_acl_access"), file.stat().st_gid) == (acl, group)

@@ -10,15 +10,12 @@ import hashlib
 from collections.abc import Callable, Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
-from typing import ParamSpec, TypeVar, cast, get_args, get_origin
+from typing import cast, get_args, get_origin
 
 import numba
 from numba import types
 from numba.core import codegen, config
 from numba.core.caching import FunctionCache
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _STRICT = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -63,7 +60,7 @@ class _ForgivingCache(FunctionCache):
             super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
-def cached(function: Callable[P, R], variant: str = "", **options: bool) -> Callable[P, R]:
+def cached[**P, R](function: Callable[P, R], variant: str = "", **options: bool) -> Callable[P, R]:
     """Compile on first use, and keep the machine code on disk."""
     # Numba's cache misses a change to a callee in another file, so the name holds a hash of all that it may call.
     own = digest("simulation") if function.__module__.startswith("hpcdose.simulation") else ""
@@ -75,17 +72,17 @@ def cached(function: Callable[P, R], variant: str = "", **options: bool) -> Call
     return cast(Callable[P, R], compiled)
 
 
-def borrowing(function: Callable[P, R], variant: str = "", **options: bool) -> Callable[P, R]:
+def borrowing[**P, R](function: Callable[P, R], variant: str = "", **options: bool) -> Callable[P, R]:
     """Like `cached`, for a kernel that allocates nothing itself. It counts no references, so arrays pass faster."""
     return cached(function, variant, _nrt=False, **options)
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A long-running kernel: it releases the GIL, so that threads can share the work."""
     return cached(function, nogil=True)
 
 
-def exactly(function: Callable[P, R], variant: str) -> Callable[P, R]:
+def exactly[**P, R](function: Callable[P, R], variant: str) -> Callable[P, R]:
     """A `borrowing` kernel's machine code for its annotated types. Nothing checks its arguments: the caller must.
 
     Arrays are flat, contiguous float64, and the one named `x` may be read-only.
@@ -93,6 +90,7 @@ def exactly(function: Callable[P, R], variant: str) -> Callable[P, R]:
     kinds = {float: types.float64, int: types.int64, bool: types.boolean}
 
     def type_of(name: str, kind: type) -> types.Type:
+        kind = getattr(kind, "__value__", kind)  # of an alias
         if get_origin(kind) is tuple:
             return types.BaseTuple.from_types([type_of(name, each) for each in get_args(kind)])
         return kinds.get(kind, types.Array(types.float64, 1, "C", readonly=name == "x"))

@@ -7,7 +7,7 @@ caller. Here a helper stops at LLVM's intermediate form, so that this work is do
 import functools
 from collections.abc import Callable
 from types import FunctionType
-from typing import ParamSpec, TypeVar, cast
+from typing import cast
 
 from llvmlite import ir
 from numba import types
@@ -16,9 +16,6 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # Each of these copies or rescans a function, for features that helpers do not use.
 _UNUSED_PASSES = (
@@ -99,7 +96,7 @@ def _lowered(
     return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library, _Pipeline)
 
 
-def _register(
+def _register[**P, R](
     function: Callable[P, R], select: Callable[..., object], *, counts_references: bool = False, inlined: bool = True
 ) -> Callable[P, R]:
     def lowered(arguments: tuple[types.Type, ...]) -> ir.Value:
@@ -122,7 +119,7 @@ def _register(
     return function
 
 
-def inline(function: Callable[P, R]) -> Callable[P, R]:
+def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """A helper that is inlined into kernels, and takes positional arguments. From Python, it runs as Python.
 
     It counts no references, so a view of an array is free. The price: it cannot allocate, and any
@@ -131,17 +128,17 @@ def inline(function: Callable[P, R]) -> Callable[P, R]:
     return _register(function, lambda *_: function)
 
 
-def allocating(function: Callable[P, R]) -> Callable[P, R]:
+def allocating[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `inline`, but it counts references, so it may allocate."""
     return _register(function, lambda *_: function, counts_references=True)
 
 
-def called(function: Callable[P, R]) -> Callable[P, R]:
+def called[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `inline`, but its callers share one copy: for a large helper that is used seldom, or in several places."""
     return _register(function, lambda *_: function, inlined=False)
 
 
-def method(function: Callable[P, R]) -> Callable[P, R]:
+def method[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Send `function(owner, ...)` to the owner's method of that name. The function's own body is the default.
 
     In a kernel the owner is a named tuple, and the choice is made while compiling: it is free, and can be cached.

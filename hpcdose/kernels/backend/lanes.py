@@ -6,7 +6,6 @@ each operation means, and run when the JIT is off. No operation checks its bound
 """
 
 import ctypes
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from .inlining import inline
 LANES = 8
 # For batches: two registers. Any more, and four running sums would not fit in them.
 WIDE = 2 * LANES if has_feature("avx512f") else LANES
-Lanes: TypeAlias = Floats
+type Lanes = Floats
 
 
 @simd.compiles_to(simd.splat, LANES)

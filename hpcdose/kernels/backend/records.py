@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 from llvmlite import ir
@@ -11,8 +11,6 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ...arrays import Floats
 from .lanes import padded
-
-T = TypeVar("T")
 
 
 class _RecordView(types.Record):
@@ -24,7 +22,7 @@ register_model(_RecordView)(
 )
 
 
-def record(fields: type[T]) -> tuple[Callable[[Floats], T], int]:
+def record[T](fields: type[T]) -> tuple[Callable[[Floats], T], int]:
     """Lay out a class's annotated fields at the start of a buffer.
 
     Returns a function that views a buffer as those fields, in Python and in kernels alike, and the

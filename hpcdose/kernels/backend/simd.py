@@ -2,17 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeAlias, TypeVar
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Value: TypeAlias = ir.Value
-Builder: TypeAlias = ir.IRBuilder
+type Value = ir.Value
+type Builder = ir.IRBuilder
 
 NOTHING, FLAG, NUMBER = types.none, types.boolean, types.float64
 _INDEX = ir.IntType(32)

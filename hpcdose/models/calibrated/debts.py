@@ -123,7 +123,7 @@ def charge(block: Floats, patient: Patient, amount: float, as_decided: bool) -> 
 
 
 @inline
-def forecaster_of(model: "CalibratedKernel") -> Memory:
+def forecaster_of(model: CalibratedKernel) -> Memory:
     at = header_of(model.block).forecaster_at
     return Memory(part(model.block, at, len(model.block) - at), model.scratch)
 
@@ -133,7 +133,7 @@ def memory_of(buffer: Floats) -> Memory:
 
 
 @inline
-def _check(model: "CalibratedKernel", x: Floats) -> Status:
+def _check(model: CalibratedKernel, x: Floats) -> Status:
     status = check_context(x, header_of(model.block).context_size)
     return forecaster.check(forecaster_of(model), x) if status == Status.OK else status
 

@@ -7,7 +7,7 @@ Python, it plays users' policies, and our models on users' functions of the dose
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 from ...arrays import Floats, Ints
 from ...kernels import ledger, step
@@ -108,7 +108,7 @@ def send(player: Player, laboratory: Laboratory, now: int, outcome: tuple[float,
 
 
 # The place in its trial of a queue's first patient, the rounds in a trial, and the places in one.
-Places: TypeAlias = tuple[int, int, int]
+type Places = tuple[int, int, int]
 
 
 @inline

@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,7 @@ from ..scenarios.patients import NOBODY, TableRows, stated_dose
 from ..scenarios.visits import check_visits, number_visits
 from .dosers import Best, Doser, best_for
 
-OnProgress: TypeAlias = Callable[[int, int], None]
+type OnProgress = Callable[[int, int], None]
 KINDS_OF_VISIT = "visit: first", "visit: return"
 _MOST_GROUPS_BY_LEVEL = 20  # each costs one more decision in every trial
 _REMOTE_WORKERS = 64
@@ -181,7 +181,7 @@ def _cores() -> int:
 
 def execute(
     work: Sequence[tuple[Plan, int]], workers: int | None, executor: Executor | None, progress: OnProgress | None
-) -> Generator[tuple[int, Finished], None, None]:
+) -> Generator[tuple[int, Finished]]:
     """Run each plan from its given task on. Yields the plan's index and each task's result, in order."""
     one_of(executor, "executor", Executor | None)
     if progress is not None:

@@ -35,7 +35,7 @@ class Log(NamedTuple):
     toxicity: Floats
     reason: Codes
 
-    def of(self, rows: slice | Flags) -> "Log":
+    def of(self, rows: slice | Flags) -> Log:
         return Log(self.dose[rows], self.efficacy[rows], self.toxicity[rows], self.reason[rows])
 
 
@@ -68,11 +68,11 @@ class Tally(NamedTuple):
     doses: Floats  # bin, then: patients, their total dose, their overdoses, above 0 if it is pooled with the next
     levels: Floats  # group, from everyone on; then: patients, overdoses, final doses; then level, from none on
 
-    def plus(self, later: "Tally") -> "Tally":
+    def plus(self, later: Tally) -> Tally:
         """Neither is changed, as an executor may hand one result to two equal tasks."""
         if self.groups != later.groups:
             raise changed_groups()
-        return Tally(self.groups, *map(np.add, self[1:], later[1:]))
+        return Tally(self.groups, *map(np.add, self[1:], later[1:], strict=False))
 
 
 @functools.lru_cache(64)
@@ -217,7 +217,7 @@ class PeopleSeen:
         keep[FEWEST:] = codes[FEWEST:] >> 32 != codes[:-FEWEST] >> 32
         self._codes = codes[keep]
 
-    def include(self, other: "PeopleSeen") -> None:
+    def include(self, other: PeopleSeen) -> None:
         self.add(other._codes >> 32, other._codes & 0xFFFFFFFF)
 
     def people(self) -> dict[int, set[int]]:

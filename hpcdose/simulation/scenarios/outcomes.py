@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, assert_never, cast
+from typing import NamedTuple, assert_never, cast
 
 import attrs
 import numpy as np
@@ -15,9 +15,9 @@ from ...kernels.rule import count_up_to, effect_of
 from ...settings.assumptions import Gaussian, normal_quantile
 from ...settings.checks import SMALLEST, between, checked, parsed, positive
 
-OfDose: TypeAlias = Callable[[int, float], float]
+type OfDose = Callable[[int, float], float]
 # Each patient's outcome: a value at full dose, a row of values over a grid of doses, or a function of row and dose.
-Outcomes: TypeAlias = Floats | OfDose
+type Outcomes = Floats | OfDose
 _NUMBERS = float, int, np.integer, np.floating
 
 
@@ -240,7 +240,7 @@ class TwoPoint:
         return self.size * ((self.probability > delta) - self.probability)
 
 
-NoiseLaw: TypeAlias = Gaussian | Uniform | TwoPoint
+NoiseLaw = Gaussian | Uniform | TwoPoint
 
 
 def noise_from(law: NoiseLaw, normals: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import attrs
 import numpy as np
@@ -28,8 +28,6 @@ from ...settings.checks import (
 )
 from ...settings.doses import Curve, Proportional, shape_of
 from .outcomes import Computed, Endpoint, NoiseLaw, OfDose, Outcomes, Tabulated, TrueOutcomes, scaled
-
-Scalar = TypeVar("Scalar", bound=np.generic)
 
 EVERYONE = "everyone"
 MOST_GROUPS = 1000  # each has a flag for every patient
@@ -85,21 +83,21 @@ def assay_law(response: Response) -> NoiseLaw | None:
     return response.assay_noise if isinstance(response.assay_noise, NoiseLaw) else None
 
 
-def _held(array: NDArray[Scalar]) -> NDArray[Scalar]:
+def _held[Scalar: np.generic](array: NDArray[Scalar]) -> NDArray[Scalar]:
     """A small array is copied, as the scenario may refill it while the block is held back."""
     held = array.copy() if len(array) < SMALL_BLOCK else array.view()
     held.setflags(write=False)
     return held
 
 
-def parse_contexts(given: "ArrayLike") -> Floats:
+def parse_contexts(given: ArrayLike) -> Floats:
     contexts = floats(given, "contexts", ContextError)
     if contexts.ndim != 2:
         raise ContextError(f"contexts need one row for each patient, not shape {contexts.shape}")
     return _held(contexts)
 
 
-def parse_outcomes(given: "ArrayLike | OfDose") -> Outcomes:
+def parse_outcomes(given: ArrayLike | OfDose) -> Outcomes:
     if callable(given):
         return given
     values = floats(given, "a scenario's outcomes", OutcomeError)
@@ -110,11 +108,11 @@ def parse_outcomes(given: "ArrayLike | OfDose") -> Outcomes:
     return _held(values)
 
 
-def _optional_outcomes(given: "ArrayLike | OfDose | None") -> Outcomes | None:
+def _optional_outcomes(given: ArrayLike | OfDose | None) -> Outcomes | None:
     return None if given is None else parse_outcomes(given)
 
 
-def _identities(given: "ArrayLike | None") -> Ints | None:
+def _identities(given: ArrayLike | None) -> Ints | None:
     if given is None:
         return None
     who = np.asarray(given)
@@ -123,7 +121,7 @@ def _identities(given: "ArrayLike | None") -> Ints | None:
     return _held(np.ascontiguousarray(who, np.int64))
 
 
-def parse_groups(given: "Mapping[str, ArrayLike] | None") -> Mapping[str, Flags]:
+def parse_groups(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Flags]:
     if given is None:
         return {}
     groups = {str(name): np.array(flags) for name, flags in given.items()} if isinstance(given, Mapping) else None
@@ -173,7 +171,7 @@ class Patients:
     efficacy: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
     toxicity: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
     mean_efficacy: Outcomes | None = attrs.field(default=None, converter=_optional_outcomes, eq=comparable)
-    true_bound: "Callable[[Config], ArrayLike | OfDose] | None" = None
+    true_bound: Callable[[Config], ArrayLike | OfDose] | None = None
     mean_toxicity: Outcomes | None = attrs.field(default=None, converter=_optional_outcomes, eq=comparable)
     groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
     response: Response = PROPORTIONAL
@@ -242,7 +240,7 @@ def _check_curve(name: str, outcomes: Outcomes, curve: Curve) -> None:
         )
 
 
-def _check_shape(column: NDArray[Scalar], patients: Patients) -> None:
+def _check_shape[Scalar: np.generic](column: NDArray[Scalar], patients: Patients) -> None:
     if len(column) != len(patients.contexts):
         raise OutcomeError(f"there are {len(patients.contexts)} contexts; give every outcome and group as many values")
     if column.ndim == 2 and not 0 < column.shape[1] == len(patients.response.doses):

@@ -9,7 +9,6 @@ import math
 import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -110,7 +109,7 @@ def _projections(
 
 
 def _with_noise(
-    scenario: "Sphere | Bump | Assumed", contexts: Floats, means: Floats, normals: Floats, groups: Mapping[str, Flags]
+    scenario: Sphere | Bump | Assumed, contexts: Floats, means: Floats, normals: Floats, groups: Mapping[str, Flags]
 ) -> Patients:
     def true_bound(config: Config) -> Floats:
         margin = config.guarantee.margin
@@ -333,4 +332,4 @@ class Risks:
         )
 
 
-Synthetic: TypeAlias = Sphere | Bump | LogNormal | Assumed | Risks
+Synthetic = Sphere | Bump | LogNormal | Assumed | Risks

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -162,7 +161,7 @@ class Replay:
         )
 
 
-Stated: TypeAlias = ArrayLike | str | OfDose
+type Stated = ArrayLike | str | OfDose
 _DOSE = "{dose}"
 
 

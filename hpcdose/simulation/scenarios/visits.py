@@ -19,7 +19,7 @@ from .patients import Patients, Scenario, parse_carry_over, parse_scenario
 MOST_APART, MOST_VISITS = 10**6, 10**7
 
 
-def by_first_appearance(given: "ArrayLike | None") -> Ints | None:
+def by_first_appearance(given: ArrayLike | None) -> Ints | None:
     """Any numbers or names, as 0, 1, 2 and so on."""
     if given is None:
         return None

@@ -7,7 +7,7 @@ ids that look alike would give one patient another's dose. So two that may or ma
 import re
 import string
 import unicodedata
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ...policy.inputs import NAMELESS
 from ...tables.cells import UNKNOWNS, distinct, key, unguarded
 from ...tables.table import Table
 
-PatientId: TypeAlias = str | int | np.integer
+PatientId = str | int | np.integer
 
 NEEDS_ID = (
     f"each visit needs its patient's id in full; fill it in, or write {NAMELESS!r} for someone who will not return"
