@@ -21,7 +21,7 @@ from .arrays import Floats
 from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
 from .kernels.backend.compile import BUILD, borrowing
-from .kernels.backend.inlining import inline
+from .kernels.backend.inlining import allocating, inline
 from .kernels.backend.records import part
 from .kernels.backend.simd import compiles_to
 from .kernels.codes import Reason, Source, Status
@@ -43,7 +43,6 @@ MOST_PATIENTS = 100_000_000
 _SOURCE = b"".join(file.read_bytes() for file in resources.files("hpcdose").iterdir() if file.name.startswith("jit."))
 _STAMP = np.dtype([(f"build_{BUILD}_{zlib.crc32(_SOURCE)}", np.uint32)])
 _inlined = functools.partial(borrowing, forceinline=True)
-_jitable = register_jitable(forceinline=True, fastmath=False, error_model="numpy")
 
 
 def thaw(state: State, size: int | tuple[int, int] | None = None) -> Learner:
@@ -101,7 +100,7 @@ def histories(learner: Learner, patients: int) -> Floats:
 
 # Called from Python, these two run as Python, around kernels that trade in plain numbers: Numba's own
 # conversion of a generator, an enum or a returned named tuple crashes on Ctrl-C, or loses it.
-@_jitable
+@allocating
 def decide(
     learner: Learner, x: Floats, rng: np.random.Generator | None = None, history: Floats | None = None
 ) -> Choice:
@@ -125,7 +124,7 @@ def decide(
     return Choice(dose, safe, efficacy, toxicity, _reason(reason), risk)
 
 
-@_jitable
+@allocating
 def update(
     learner: Learner,
     x: Floats,

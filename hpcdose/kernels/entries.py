@@ -15,6 +15,7 @@ from ..arrays import Codes, Flags, Floats, Ints
 from . import ledger, step
 from .backend.compile import borrowing, exactly
 from .backend.inlining import allocating, inline
+from .backend.records import part
 from .codes import Status
 from .ledger import PENDING, Ledger, call_in, clock_of, entry_at
 from .messages import Choice, Outcome
@@ -54,13 +55,16 @@ class Logged(NamedTuple):
 
 @inline
 def learner_of(kernel_type: KernelType, buffer: Floats, scratch: Floats) -> Learner:
-    return Learner(buffer, kernel_type(block_of(buffer), scratch), None)
+    return Learner(part(buffer, 0, len(buffer)), kernel_type(block_of(buffer), part(scratch, 0, len(scratch))), None)
 
 
 @inline
 def ledger_of(kernel_type: KernelType, arrays: Arrays) -> Ledger:
     buffer, scratch, clock, entries, contexts, histories = arrays
-    return Ledger(learner_of(kernel_type, buffer, scratch), clock, entries, contexts, histories)
+    rest = part(clock, 0, len(clock)), part(entries, 0, len(entries)), part(contexts, 0, len(contexts))
+    return Ledger(
+        learner_of(kernel_type, buffer, scratch), rest[0], rest[1], rest[2], part(histories, 0, len(histories))
+    )
 
 
 @inline
@@ -238,8 +242,8 @@ class Entries:
     override: Callable[[Arrays, Floats, int, PlainOutcome, bool], int]
     # Enters the record's next rows, whose contexts these are, and settles all that it then can.
     replay: Callable[[Arrays, Floats, Logged], RowsDone]
-    # Decides for a cohort (contexts, draws, who) without entering it. `table[row, k]` gets a dose, its expected reading,
-    # the bound on that, and its risk. The doses are those given or, with none, the one chosen and the next level.
+    # Decides for a cohort (contexts, draws, who) without entering it. `table[row, k]` gets a dose, its expected
+    # reading, the bound on that, and its risk. With no doses given, they are the one chosen and the next level.
     advise: Callable[[Arrays, tuple[Floats, Floats, Ints], Floats, Choices, Floats], RowsDone]
 
     def __init__(self, kernel_type: KernelType, *, compiled: bool = True) -> None:

@@ -3,10 +3,10 @@
 import math
 
 from ..arrays import Floats
-from .backend.inlining import inline
+from .backend.inlining import if_present, inline
 from .backend.records import record
 from .codes import Reason, Status
-from .messages import Patient, Report, Span
+from .messages import Report, Span
 from .rule import PRINTING_ERROR, ROUNDING_GUARD, Rule, dose_for
 
 # Sub-Gaussian noise passes this many of its constants, on either side, with a chance of about 1e-12.
@@ -105,28 +105,28 @@ def _scaled(rule: Rule, report: Report, factor: float) -> float:
     return min(factor * report.dose, dose_for(rule, min(factor * report.effect, 1.0)))
 
 
-@inline
-def lower_ceiling(rule: Rule, patient: Patient, report: Report, number: int) -> None:
+@if_present
+def lower_ceiling(limits: Floats, rule: Rule, allowance: float, report: Report, number: int) -> None:
     """An overdose C at dose D allows at most D·τ/C. A reading after no dose is kept for the next decision."""
-    own = limits_of(patient.limits)
+    own = limits_of(limits)
     if number >= own.last_visit:
         # A zero dose is filled in with a reading of 0, so that one says nothing.
-        is_read = report.dose == 0.0 and report.reading != 0.0 and patient.allowance > 0.0
+        is_read = report.dose == 0.0 and report.reading != 0.0 and allowance > 0.0
         own.last_visit = number
-        own.undosed_reading = max(report.toxicity / patient.allowance, 1e-6) if is_read else 0.0
+        own.undosed_reading = max(report.toxicity / allowance, 1e-6) if is_read else 0.0
     if report.overdosed:
-        ceiling = max(_scaled(rule, report, patient.allowance / report.toxicity / ROUNDING_GUARD), 1e-300)
+        ceiling = max(_scaled(rule, report, allowance / report.toxicity / ROUNDING_GUARD), 1e-300)
         own.ceiling = ceiling if own.ceiling == 0.0 else min(own.ceiling, ceiling)
         own.overdosed_at = max(own.overdosed_at, number)
 
 
-@inline
-def lift_ceiling(rule: Rule, patient: Patient, report: Report, number: int) -> None:
+@if_present
+def lift_ceiling(limits: Floats, rule: Rule, allowance: float, report: Report, number: int) -> None:
     """Only a later dose that the patient tolerates can lift their ceiling."""
-    own = limits_of(patient.limits)
+    own = limits_of(limits)
     # A higher dose of the policy's own was decided before the overdose was known.
     was_allowed = report.dose <= max(own.ceiling, rule.restart_dose) * (1.0 + PRINTING_ERROR) or not report.own
     if own.ceiling > 0.0 and report.dose > 0.0 and number > own.overdosed_at and was_allowed:
-        aim = LIFTED_TO * patient.allowance
+        aim = LIFTED_TO * allowance
         lifted = _scaled(rule, report, aim / max(report.toxicity, aim / MOST_LIFT))
         own.ceiling = max(own.ceiling, report.dose, lifted)

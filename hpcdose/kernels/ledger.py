@@ -254,7 +254,7 @@ def answer(ledger: Ledger, row: int, outcome: Outcome) -> Status:
         entry.efficacy, entry.toxicity, entry.side = outcome.efficacy, outcome.reading, outcome.side
         entry.answered = True
         if entry.patient != UNNAMED:
-            lower_ceiling(rule_of(buffer), patient, report, row + 1)
+            lower_ceiling(patient.limits, rule_of(buffer), patient.allowance, report, row + 1)
     return status
 
 

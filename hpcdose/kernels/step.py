@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..arrays import Floats
 from .backend.inlining import inline, method
 from .backend.lanes import padded
-from .backend.records import part, unwritable
+from .backend.records import absent, part
 from .codes import Reason, Status
 from .guards import LIMITS_SIZE, braked, is_placebo, lift_ceiling, lower_ceiling, stop, watch, within_limits
 from .messages import EXACT, STOPPED, Bounds, Choice, Outcome, Patient, Report
@@ -119,20 +119,27 @@ def resized(buffer: Floats, block_size: int, scratch_size: int) -> Floats:
 
 
 @inline
+def _baseline_of(rule: Rule, x: Floats) -> tuple[float, float]:
+    """A patient's baseline and allowance. The model refuses a context that is too short."""
+    entry = rule.baseline_entry if rule.baseline_entry >= 0 else len(x) - 1
+    if not (rule.baseline_scale > 0.0 and 0 <= entry < len(x)):
+        return rule.baseline, abs(rule.threshold - rule.baseline)
+    baseline = rule.baseline + rule.baseline_scale * float(x[entry])
+    return baseline, abs(rule.threshold - baseline) if (rule.threshold - baseline) * rule.direction >= 0.0 else 0.0
+
+
+@inline
 def patient_of(rule: Rule, x: Floats, draw: float, history: Floats, returning: bool) -> Patient:
     """A history is the step's limits and then the model's memory. An empty one gives an unnamed patient."""
-    baseline, allowance, size = rule.baseline, abs(rule.threshold - rule.baseline), min(len(history), LIMITS_SIZE)
-    if rule.baseline_scale > 0.0 and len(x) > max(rule.baseline_entry, 0):
-        baseline += rule.baseline_scale * float(x[rule.baseline_entry])
-        gap = rule.threshold - baseline
-        allowance = abs(gap) if gap * rule.direction >= 0.0 else 0.0
+    (baseline, allowance), size = _baseline_of(rule, x), min(len(history), LIMITS_SIZE)
     past = part(history, size, len(history) - size)
-    return Patient(unwritable(x), draw, baseline, allowance, past, returning, part(history, 0, size))
+    return Patient(part(x, 0, len(x)), draw, baseline, allowance, past, returning, part(history, 0, size))
 
 
 @inline
 def unnamed(x: Floats, draw: float, buffer: Floats) -> Patient:
-    return patient_of(rule_of(buffer), x, draw, part(buffer, 0, 0), False)
+    baseline, allowance = _baseline_of(rule_of(buffer), x)
+    return Patient(part(x, 0, len(x)), draw, baseline, allowance, absent(x), False, absent(x))
 
 
 @inline
@@ -260,7 +267,7 @@ def react(learner: Learner, patient: Patient, report: Report, verdict: Status, n
     if verdict != Status.OK:
         stop(rule, verdict, report, number)
     if len(patient.limits) > 0:
-        lower_ceiling(rule, patient, report, number)
+        lower_ceiling(patient.limits, rule, patient.allowance, report, number)
     notice(learner.model, rule, patient, report)
 
 
@@ -272,7 +279,7 @@ def absorb(learner: Learner, patient: Patient, report: Report, verdict: Status, 
     if verdict == Status.OK or (verdict.value < 0 and braked(rule)):
         learn(learner.model, rule, levels_of(learner.buffer), patient, report)
     if len(patient.limits) > 0 and verdict == Status.OK and rule.surprise >= 0.0:
-        lift_ceiling(rule, patient, report, number)
+        lift_ceiling(patient.limits, rule, patient.allowance, report, number)
     rule.patients += 1
     if report.dose > 0.0:
         rule.dosed += 1

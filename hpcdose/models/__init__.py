@@ -1,7 +1,7 @@
 """The models. Each holds the statistical assumptions, and says how much is safe. This is their one list."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, assert_never
+from typing import assert_never
 
 from .calibrated.fit import CalibratedFit
 from .calibrated.model import Calibrated

@@ -4,8 +4,11 @@ Numba would optimise each helper, turn it into machine code, and then do both ag
 caller. Here a helper stops at LLVM's intermediate form, so that this work is done once for a kernel.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+import gc
+import inspect
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import cast
 
@@ -16,6 +19,9 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
+
+from . import simd
+from .records import ABSENT
 
 # Each of these copies or rescans a function, for features that helpers do not use.
 _UNUSED_PASSES = (
@@ -84,6 +90,18 @@ class _Pipeline(compiler.CompilerBase):
         return [passes]
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes millions of small objects, and looking through them for garbage takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @functools.cache
 def _lowered(
     function: FunctionType, arguments: tuple[types.Type, ...], counts_references: bool, inlined: bool
@@ -93,7 +111,15 @@ def _lowered(
     flags.nrt, flags.forceinline, flags.error_model, flags.fastmath = counts_references, inlined, "numpy", False
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _Unlinked(target.codegen(), function.__qualname__)  # type: ignore[no-untyped-call]
-    return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library, _Pipeline)
+    # Numba's own `min` and `max` are functions that it compiles and links, for each mix of types.
+    names = function.__globals__ | {"min": simd.lesser, "max": simd.greater}
+    plain = FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
+    plain.__qualname__ = function.__qualname__
+    with collector_paused():
+        return compiler.compile_extra(typing, target, plain, arguments, None, flags, {}, library, _Pipeline)
+
+
+_signature = functools.cache(inspect.signature)
 
 
 def _register[**P, R](
@@ -106,9 +132,16 @@ def _register[**P, R](
         key = function
 
         def generic(self, arguments: tuple[types.Type, ...], keywords: dict[str, types.Type]) -> object:
-            return None if keywords else lowered(arguments).signature
+            if arguments and select(*arguments) is None:
+                return types.none(*arguments)
+            parameters = _signature(function)
+            bound = parameters.bind(*arguments, **keywords).arguments
+            given = (bound.get(name, types.Omitted(each.default)) for name, each in parameters.parameters.items())
+            return lowered(tuple(given)).signature.replace(pysig=parameters)
 
     def call(context: ir.Value, builder: ir.IRBuilder, signature: ir.Value, values: ir.Value) -> ir.Value:
+        if select(*signature.args) is None:
+            return context.get_dummy_value()
         helper = lowered(signature.args)
         is_nested = isinstance(context.active_code_library, _Unlinked)
         context.add_linking_libs([helper.library if is_nested else _linked(helper.library)])
@@ -120,10 +153,9 @@ def _register[**P, R](
 
 
 def inline[**P, R](function: Callable[P, R]) -> Callable[P, R]:
-    """A helper that is inlined into kernels, and takes positional arguments. From Python, it runs as Python.
+    """A helper that is inlined into kernels. From Python, it runs as Python.
 
-    It counts no references, so a view of an array is free. The price: it cannot allocate, and any
-    view that it returns must come from `records.part`, which has no owner to count.
+    It counts no references, so it cannot allocate, and any view that it returns must come from `records.part`.
     """
     return _register(function, lambda *_: function)
 
@@ -136,6 +168,11 @@ def allocating[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 def called[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `inline`, but its callers share one copy: for a large helper that is used seldom, or in several places."""
     return _register(function, lambda *_: function, inlined=False)
+
+
+def if_present[**P](function: Callable[P, None]) -> Callable[P, None]:
+    """Like `called`, for a function that is never called with `records.absent` first, and is not compiled for it."""
+    return _register(function, lambda first, *_: None if first is ABSENT else function, inlined=False)
 
 
 def method[**P, R](function: Callable[P, R]) -> Callable[P, R]:

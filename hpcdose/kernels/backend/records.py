@@ -1,91 +1,218 @@
-"""Named scalars and arrays inside a flat float64 buffer, at no cost in a kernel."""
+"""Named numbers, arrays and records inside a flat float64 buffer, at no cost in a kernel.
+
+In a kernel a record is an address, and part of a buffer is an address and a length. They borrow from the buffer, which
+the caller keeps alive, and check no bounds. Numba's own arrays would take twice as long to compile.
+"""
 
 import ctypes
-from collections.abc import Callable
-from typing import cast
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from typing import Annotated, NamedTuple, cast, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils, imputils
+from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from ...arrays import Floats
-from .lanes import padded
+
+_INDEX, _ALIGNMENT = ir.IntType(64), 8
+_C_TYPES = {float: ctypes.c_double, int: ctypes.c_int64, bool: ctypes.c_bool}  # each takes up eight bytes
 
 
-class _RecordView(types.Record):
-    """A record held by address. Numba's own is copied when a tuple that holds it is returned."""
+class Part(types.Type):
+    """In a kernel, part of a buffer. It has only a length and items."""
 
 
-register_model(_RecordView)(
-    lambda manager, view: models.PrimitiveModel(manager, view, ir.ArrayType(ir.IntType(8), view.size).as_pointer())
+PART, ABSENT = Part("Part"), Part("Absent")
+register_model(Part)(
+    lambda manager, kind: models.StructModel(
+        manager, kind, [("data", types.CPointer(types.float64)), ("nitems", types.intp)]
+    )
 )
+
+
+def opened(context: ir.Value, builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """The address and the length of a part or a contiguous array."""
+    if isinstance(kind, Part):
+        return builder.extract_value(value, 0), builder.extract_value(value, 1)
+    array = context.make_array(kind)(context, builder, value)
+    return array.data, array.nitems
+
+
+def _part(builder: ir.IRBuilder, data: ir.Value, start: ir.Value, size: ir.Value) -> ir.Value:
+    return cgutils.make_anonymous_struct(builder, [builder.gep(data, [start]), size])
+
+
+def part(buffer: Floats, start: int, size: int) -> Floats:
+    """`buffer[start : start + size]`."""
+    return buffer[start : start + size]
+
+
+def absent(buffer: Floats) -> Floats:
+    """An empty part, which is known to be empty while compiling: see `inlining.if_present`."""
+    return buffer[:0]
+
+
+type_callable(part)(lambda _: lambda buffer, start, size: PART)
+type_callable(absent)(lambda _: lambda buffer: ABSENT)
+
+
+@lower_builtin(part, types.Any, types.Integer, types.Integer)
+@lower_builtin(absent, types.Any)
+def _lower_part(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
+    start, size = values[1:] or (_INDEX(0), _INDEX(0))
+    return _part(builder, opened(context, builder, call.args[0], values[0])[0], start, size)
+
+
+def _define[T](function: Callable[..., object], result: types.Type, *rest: types.Type) -> Callable[[T], T]:
+    """Give parts one of Python's own operations."""
+
+    class Template(templates.AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: tuple[types.Type, ...], _: object) -> object:
+            return result(arguments[0], *rest) if arguments and isinstance(arguments[0], Part) else None
+
+    templates.infer_global(function)(Template)
+    return cast(Callable[[T], T], lower_builtin(function, Part, *rest))
+
+
+_define(len, types.intp)(lambda _, builder, __, values: builder.extract_value(values[0], 1))
+_define(operator.getitem, types.float64, types.intp)(
+    lambda _, builder, __, values: builder.load(builder.gep(builder.extract_value(values[0], 0), [values[1]]))
+)
+
+
+@_define(operator.setitem, types.none, types.intp, types.float64)
+def _store(context: ir.Value, builder: ir.IRBuilder, _: ir.Value, values: ir.Value) -> ir.Value:
+    builder.store(values[2], builder.gep(builder.extract_value(values[0], 0), [values[1]]))
+    return context.get_dummy_value()
+
+
+class _Field(NamedTuple):
+    kind: types.Type
+    at: int
+    size: int | None  # an array with none is laid out later, and its field holds its place and its size
+
+
+class _Record(types.Type):
+    def __init__(self, fields: type) -> None:
+        super().__init__(f"{fields.__module__}.{fields.__name__}")
+        self.annotations, self.fields, self.size = fields.__annotations__, dict[str, _Field](), 0
+        for name, kind in self.annotations.items():
+            if kind in _C_TYPES:
+                field = _Field(types.float64 if kind is float else types.int64, self.size, 1)
+            elif get_origin(kind) is Annotated:
+                field = _Field(PART, _aligned(self.size), get_args(kind)[1])
+            elif kind is Floats:
+                field = _Field(PART, self.size, None)
+            else:
+                field = _Field(_record_type(kind), _aligned(self.size), _aligned(_record_type(kind).size))
+            self.fields[name], self.size = field, field.at + (field.size or 2)
+
+
+_record_type = functools.cache(_Record)
+register_model(_Record)(lambda manager, kind: models.PrimitiveModel(manager, kind, ir.DoubleType().as_pointer()))
+
+
+@templates.infer_getattr
+class _FieldTypes(templates.AttributeTemplate):
+    key = _Record
+
+    def generic_resolve(self, kind: _Record, name: str) -> types.Type | None:
+        return kind.fields[name].kind if name in kind.fields else None
+
+
+def _address(builder: ir.IRBuilder, start: ir.Value, at: int, kind: ir.Type) -> ir.Value:
+    return builder.bitcast(builder.gep(start, [_INDEX(at)]), kind.as_pointer())
+
+
+@imputils.lower_getattr_generic(_Record)
+def _get(context: ir.Value, builder: ir.IRBuilder, kind: _Record, start: ir.Value, name: str) -> ir.Value:
+    held, at, size = kind.fields[name]
+    if isinstance(held, _Record):
+        return builder.gep(start, [_INDEX(at)])
+    if held is not PART:
+        return builder.load(_address(builder, start, at, context.get_value_type(held)))
+    if size is not None:
+        return _part(builder, start, _INDEX(at), _INDEX(size))
+    return _part(builder, start, *(builder.load(_address(builder, start, at + k, _INDEX)) for k in (0, 1)))
+
+
+@imputils.lower_setattr_generic(_Record)
+def _set(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value, name: str) -> None:
+    builder.store(values[1], _address(builder, values[0], call.args[0].fields[name].at, values[1].type))
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+class _Structure(ctypes.Structure):
+    """A record in Python."""
+
+    buffer: Floats
+
+
+@functools.cache
+def _viewer(kind: _Record) -> Callable[[Floats], _Structure]:
+    def inner(field: _Field) -> property:
+        if isinstance(held := field.kind, _Record):
+            return property(lambda self: _viewer(held)(self.buffer[field.at :]))
+        if field.size is None:
+            return property(lambda self: part(self.buffer, *self.buffer[field.at :][:2].view(np.int64).tolist()))
+        return property(lambda self: part(self.buffer, field.at, field.size))
+
+    layout: list[tuple[str, type]] = []
+    for name, field in kind.fields.items():
+        if field.size == 1:
+            gap = 8 * field.at - sum(ctypes.sizeof(held) for _, held in layout)
+            layout += [(f"_before_{name}", ctypes.c_char * gap), (name, _C_TYPES[kind.annotations[name]])]
+    parts = {name: inner(field) for name, field in kind.fields.items() if field.size != 1}
+    structure = cast(type[_Structure], type(kind.name, (_Structure,), {"_fields_": layout} | parts))
+
+    def view(buffer: Floats) -> _Structure:
+        viewed = structure.from_buffer(buffer)  # type: ignore[arg-type]
+        viewed.buffer = buffer
+        return viewed
+
+    return view if parts else structure.from_buffer  # type: ignore[return-value]
 
 
 def record[T](fields: type[T]) -> tuple[Callable[[Floats], T], int]:
     """Lay out a class's annotated fields at the start of a buffer.
 
-    Returns a function that views a buffer as those fields, in Python and in kernels alike, and the
-    number of values that they take up.
+    A field is a number, another such class, `Annotated[Floats, size]`, or `Floats` whose size `laid_out` is told.
+    Returns a function that views a buffer as those fields, in Python and in kernels alike, and their size.
     """
-    is_float = {name: kind is float for name, kind in fields.__annotations__.items()}
-    layout = [(name, ctypes.c_double if real else ctypes.c_int64) for name, real in is_float.items()]
-    structure = cast(type[ctypes.Structure], type(fields.__name__, (ctypes.Structure,), {"_fields_": layout}))
-    members = [
-        (name, {"type": types.float64 if real else types.int64, "offset": getattr(structure, name).offset})
-        for name, real in is_float.items()
-    ]
-    record_type = _RecordView(members, ctypes.sizeof(structure), aligned=True)  # type: ignore[arg-type]
+    kind, viewer = _record_type(fields), _viewer(_record_type(fields))
 
     def view(buffer: Floats) -> T:
-        return cast(T, structure.from_buffer(buffer))  # type: ignore[arg-type]
+        return cast(T, viewer(buffer))
 
-    def generate(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
-        data = context.make_array(call.args[0])(context, builder, values[0]).data
-        return builder.bitcast(data, context.get_value_type(record_type))
+    type_callable(view)(lambda _: lambda buffer: kind)
+    lower_builtin(view, types.Any)(
+        lambda context, builder, call, values: opened(context, builder, *call.args, *values)[0]
+    )
+    return view, _aligned(kind.size)
 
-    type_callable(view)(lambda _: lambda buffer: record_type)
-    lower_builtin(view, types.Array)(generate)
-    return view, padded(len(layout))
+
+def laid_out(fields: type, sizes: Mapping[str, int]) -> Floats:
+    """A buffer of zeros for a record, with room for its arrays. An inner record's are named as in "first.slopes"."""
+    end = _aligned(_record_type(fields).size)
+    buffer = np.zeros(end + sum(map(_aligned, sizes.values())))
+    for path, size in sizes.items():
+        kind, start, (*outer, name) = _record_type(fields), 0, path.split(".")
+        for step in outer:
+            kind, start = cast(_Record, kind.fields[step].kind), start + kind.fields[step].at
+        buffer[start + kind.fields[name].at :][:2].view(np.int64)[:], end = (end - start, size), end + _aligned(size)
+    return buffer
 
 
 def dtype_of(fields: type) -> np.dtype[np.void]:
-    """For reading many such records at once, where they lie end to end with no padding."""
+    """For reading many records of numbers at once, where they lie end to end with no padding."""
     return np.dtype([(name, "f8" if kind is float else "i8") for name, kind in fields.__annotations__.items()])
-
-
-def part(buffer: Floats, start: int, size: int) -> Floats:
-    """`buffer[start : start + size]`, without the clamping that slows a slice in a kernel."""
-    return buffer[start : start + size]
-
-
-def _part(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
-    buffer, start, size = values
-    view = context.make_array(call.return_type)(context, builder)
-    whole = context.make_array(call.args[0])(context, builder, buffer)
-    # No owner: the view borrows from its buffer, which the caller keeps alive.
-    context.populate_array(
-        view,
-        data=builder.gep(whole.data, [start]),
-        shape=[size],
-        strides=[whole.itemsize],
-        itemsize=whole.itemsize,
-        meminfo=None,
-    )
-    return view._getvalue()
-
-
-def unwritable(array: Floats) -> Floats:
-    """In a kernel, the array as a read-only view with no owner, so that what takes it is compiled only once."""
-    return array
-
-
-def _unwritable(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
-    size = context.make_array(call.args[0])(context, builder, values[0]).nitems
-    return _part(context, builder, call, (values[0], size.type(0), size))
-
-
-type_callable(unwritable)(lambda _: lambda array: array.copy(readonly=True))
-lower_builtin(unwritable, types.Array)(_unwritable)
-type_callable(part)(lambda _: lambda buffer, start, size: buffer)
-lower_builtin(part, types.Array, types.Integer, types.Integer)(_part)

@@ -1,12 +1,16 @@
 """The LLVM instructions behind `lanes`. Each emitter gets the builder, the result's type, and the operands."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from .records import Part
 
 type Value = ir.Value
 type Builder = ir.IRBuilder
@@ -26,7 +30,7 @@ register_model(_Vector)(
 )
 
 
-def compiles_to(
+def compiles_to[**P, R](
     emit: Callable[..., Value], result: int | types.Type | None = None
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """In kernels, replace calls of a function by an emitter's instructions.
@@ -36,7 +40,7 @@ def compiles_to(
 
     def generate(context: Value, builder: Builder, call: Value, values: Value) -> Value:
         operands = [
-            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+            context.make_helper(builder, kind, value) if isinstance(kind, types.Array | Part) else value
             for kind, value in zip(call.args, values, strict=True)
         ]
         value = emit(builder, context.get_value_type(call.return_type), *operands)
@@ -126,3 +130,28 @@ def total(builder: Builder, _: Value, lanes: Value) -> Value:
     for level in range(count.bit_length() - 1):  # in the order of repeated folds
         lanes = builder.fadd(lanes, _pick(builder, lanes, lanes, [lane ^ 1 << level for lane in range(count)]))
     return builder.extract_element(lanes, _INDEX(0))
+
+
+def _extreme(builtin: Callable[..., float], comparison: str) -> Callable[..., float]:
+    """Python's `min` or `max` of a few numbers, as instructions."""
+
+    def function(*values: float) -> float:
+        return builtin(*values)
+
+    class Template(templates.AbstractTemplate):
+        key = function
+
+        def generic(self, arguments: tuple[types.Type, ...], _: object) -> object:
+            kind = types.float64 if any(isinstance(each, types.Float) for each in arguments) else types.int64
+            return kind(*[kind] * len(arguments))
+
+    def generate(_: Value, builder: Builder, call: Value, values: Value) -> Value:
+        compare = builder.fcmp_ordered if call.return_type is types.float64 else builder.icmp_signed
+        return functools.reduce(lambda best, new: builder.select(compare(comparison, new, best), new, best), values)
+
+    templates.infer_global(function, types.Function(Template))
+    lower_builtin(function, types.VarArg(types.Any))(generate)
+    return function
+
+
+lesser, greater = _extreme(min, "<"), _extreme(max, ">")
