@@ -2,25 +2,24 @@
 
 from ..extras import needs
 from ..simulation.designs import Policy
-from .adversary import Coverage, adversarial_coverage
-from .guarantee import Conclusion, GuaranteeReport, Rate, check_guarantee, overdose_rate
 
 with needs("testing"):
     from .clinic import CheckedVisit, ContractViolation
-    from .contract import check_contract, contract_machine
-    from .strategies import (
-        History,
-        Truth,
-        calibrated_models,
-        configs,
-        contexts,
-        finite_models,
-        histories,
-        linear_models,
-        parameters,
-        smooth_models,
-        truths,
-    )
+from .contract import check_contract, contract_machine
+from .guarantee import Conclusion, Coverage, GuaranteeReport, Rate, adversarial_coverage, check_guarantee, overdose_rate
+from .strategies import (
+    History,
+    Truth,
+    calibrated_models,
+    configs,
+    contexts,
+    finite_models,
+    histories,
+    linear_models,
+    parameters,
+    smooth_models,
+    truths,
+)
 
 __all__ = [
     "CheckedVisit",

@@ -1,151 +1,75 @@
 """One trial of a policy, with the library beside it. Every dose is held to the contract."""
 
 import bisect
-import collections
 import contextlib
 import math
 import numbers
-import types
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, NoReturn, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, cast
 
 import attrs
 import numpy as np
 
+import hpcdose as hd
+
 from ..arrays import Floats
-from ..errors import DosingError
-from ..kernels.codes import Source
 from ..kernels.rule import rule_of
 from ..kernels.step import is_own
 from ..models.guarantees import EachRisk
-from ..policy import calls
 from ..policy.config import Config, fresh_buffer, shape
-from ..policy.decision import Decision
-from ..policy.state import init
 from ..simulation.designs import HasDose, Policy, TrialLike, start_trial
-from ..trials.trial import Trial
-from .guarantee import gap_to_threshold, upper_quantile
-from .strategies import Truth, length_of, reading_for
+from .strategies import Truth, gap_to_threshold, outcome_of, reading_for, upper_quantile
 
-S = TypeVar("S")
-V = TypeVar("V", bound=HasDose)
 type Subject[S, V: HasDose] = Policy[S] | Callable[[Config], TrialLike[V]]
+type UserRule = Callable[[CheckedVisit], object]
 ROUNDING = 1e-9
-_OUR_CALLS = cast("Policy[object]", types.SimpleNamespace(init=init, decide=calls.decide, update=calls.update))
-_FIRST_EVENTS, _LAST_EVENTS = 8, 16  # of a long counterexample
 
 
 class ContractViolation(AssertionError):
     """A policy broke the contract. The message says how, and lists what was given, read and expected until then."""
 
 
-class Outcome(NamedTuple):
-    dose: float
-    efficacy: float
-    toxicity: float
-    source: Source
-
-
-@attrs.define(kw_only=True, eq=False)
+@attrs.define(eq=False)
 class CheckedVisit:
     """A visit in one of the contract's trials, as your own rule sees it.
 
     Attributes:
+        config: The trial's design.
         number: Its place in the dosing order, from 1.
         context: The array that the policy was given. Any centre and scale have been applied.
         patient: Who it is about, if they were named.
+        earlier: The same patient's earlier visits, oldest first.
         dose: The dose that the policy chose.
         library_dose: The dose that hpcdose chooses from the same history.
-        earlier: The same patient's earlier visits, oldest first.
         given: The dose that they really got, as far as is known.
-        outcome: Their `toxicity` reading and `efficacy`. None while that is pending or lost.
+        efficacy: Their efficacy. It is NaN while their outcome is pending or lost.
+        toxicity: Their reading, likewise.
     """
 
+    config: Config = attrs.field(repr=False)
     number: int
     context: Floats
     patient: str | None
+    earlier: Sequence[CheckedVisit] = attrs.field(repr=False)
     dose: float
     library_dose: float
-    earlier: tuple[CheckedVisit, ...] = attrs.field(repr=False)
     given: float
-    outcome: Outcome | None = None
-
-    def __str__(self) -> str:
-        return f"dose {self.dose:.4g} for context {self.context.tolist()}"
-
-
-type UserRule = Callable[[CheckedVisit], object]
-
-
-@attrs.define(kw_only=True)
-class Demands:
-    """What is asked beyond the config's promise, and the doses so far over all trials, in full doses."""
-
-    wrapper: bool
-    rule: UserRule | None
-    least_share: float = 0.0
-    given: float = 0.0
-    allowed: float = 0.0
+    efficacy: float = math.nan
+    toxicity: float = math.nan
 
 
 class _Calls[S]:
-    """Runs a policy's `init`, `decide` and `update`. A visit's number settles its random draws."""
+    """A policy's `init`, `decide` and `update`, with their state."""
 
     def __init__(self, policy: Policy[S], config: Config) -> None:
-        self.policy, self.config, self.state = policy, config, policy.init(config)
-        self.told: list[tuple[Floats, Outcome]] = []
+        self.policy, self.state = policy, policy.init(config)
 
-    def decide(self, number: int, context: Floats, patient: str | None) -> HasDose:
-        return self.policy.decide(self.state, context.copy(), rng=np.random.default_rng(number))
+    def decide(self, context: Floats, *, patient: str | None, rng: np.random.Generator | None = None) -> HasDose:
+        return self.policy.decide(self.state, context, rng=rng)
 
-    def close(self, visit: CheckedVisit) -> None:
-        if visit.outcome is not None:
-            self.state = self.policy.update(self.state, visit.context.copy(), **visit.outcome._asdict())
-            self.told.append((visit.context, visit.outcome))
-
-    def batch_faults(self, rows: Floats) -> Iterator[str]:
-        def one_by_one(state: S) -> list[float]:
-            rng = np.random.default_rng(0)
-            return [self.policy.decide(state, row.copy(), rng=rng).dose for row in rows]
-
-        alone = one_by_one(self.state)
-        if decide_many := getattr(self.policy, "decide_many", None):
-            together = decide_many(self.state, rows, rng=np.random.default_rng(0)).dose
-            if not np.allclose(together, alone, rtol=ROUNDING, atol=0):
-                yield f"for contexts {rows.tolist()}, decide_many gave {together}, but decide gave {alone}"
-        if self.told and (update_many := getattr(self.policy, "update_many", None)):
-            contexts, outcomes = zip(*self.told, strict=True)
-            *readings, sources = zip(*outcomes, strict=True)
-            columns = dict(zip(Outcome._fields, [*map(np.array, readings), sources], strict=True))
-            together = one_by_one(update_many(self.policy.init(self.config), np.array(contexts), **columns))
-            if not np.allclose(together, alone, rtol=ROUNDING, atol=0):
-                yield f"for contexts {rows.tolist()}, it gives {together} after update_many, {alone} after update"
-
-
-class _Visits[V: HasDose]:
-    """Runs a `Trial`, or something like one."""
-
-    def __init__(self, start: Callable[[Config], TrialLike[V]], config: Config) -> None:
-        self.trial, self.is_random = start_trial(start, config), config.model.is_random
-        self.open: dict[int, V] = {}
-        self.given: dict[int, float] = {}
-
-    def decide(self, number: int, context: Floats, patient: str | None) -> HasDose:
-        options = {"rng": np.random.default_rng(number)} if self.is_random else {}
-        self.open[number] = self.trial.decide(context.copy(), patient=patient, **options)
-        return self.open[number]
-
-    def give(self, visit: CheckedVisit) -> None:
-        self.given[visit.number] = visit.given
-        self.trial.give(self.open[visit.number], visit.given)  # type: ignore[attr-defined]
-
-    def close(self, visit: CheckedVisit) -> None:
-        theirs, outcome = self.open.pop(visit.number), visit.outcome
-        if outcome is None:
-            self.trial.lose(theirs)
-        else:
-            options = {} if outcome.dose == self.given.get(visit.number, theirs.dose) else {"dose": outcome.dose}
-            self.trial.report(theirs, toxicity=outcome.toxicity, efficacy=outcome.efficacy, **options)
+    def report(self, visit: CheckedVisit) -> None:
+        if not math.isnan(visit.toxicity):
+            self.state = self.policy.update(self.state, visit.context.copy(), **_outcome(visit))  # type: ignore[arg-type]
 
 
 class Clinic:
@@ -155,51 +79,39 @@ class Clinic:
     the truth. So the guarantee's small chance of failure is out of play, and every dose must be safe.
     """
 
-    def __init__(self, policy: Subject[S, V], config: Config, truth: Truth, demands: Demands) -> None:
-        self.config, self.truth, self.demands, self.curve = config, truth, demands, shape(config)
-        self.driver = _Calls(policy, config) if isinstance(policy, Policy) else _Visits(policy, config)
-        self.is_trial = isinstance(self.driver, _Visits)
-        self.can_give = isinstance(self.driver, _Visits) and hasattr(self.driver.trial, "give")
-        self.library = _Visits(Trial, config) if self.is_trial else _Calls(_OUR_CALLS, config)
+    def __init__[S, V: HasDose](
+        self, policy: Subject[S, V], config: Config, truth: Truth, wrapper: bool, rules: Sequence[UserRule]
+    ) -> None:
+        self.config, self.truth, self.wrapper, self.rules = config, truth, wrapper, rules
+        self.sides: Sequence[_Calls[object] | TrialLike[HasDose]] = (  # the policy, and then the library
+            [_Calls(cast(Policy[object], each), config) for each in (policy, hd)]
+            if isinstance(policy, Policy)
+            else [cast(TrialLike[HasDose], each) for each in (start_trial(policy, config), hd.Trial(config))]
+        )
+        self.is_trial, self.follows_truth, self.most_pending = not isinstance(policy, Policy), True, 0
         self.assumed = config.guarantee if isinstance(config.guarantee, EachRisk) else None
-        self.follows_truth, self.restart_dose = True, rule_of(fresh_buffer(config)).restart_dose
         self.budget = 0.0 if self.assumed is None else 1.999 * self.assumed.log_inverse_risk
-        self.pending: list[CheckedVisit] = []
-        self.pasts = collections.defaultdict[str, list[CheckedVisit]](list)
-        self.patients, self.overdoses = collections.Counter[str](), collections.Counter[str]()
-        self.visits = self.lost = self.most_pending = 0
-        self.latest = np.zeros(length_of(config))
-        self.events: list[str] = []
+        self.visits, self.events = list[CheckedVisit](), list[str]()
+        self.pending: dict[CheckedVisit, Sequence[HasDose]] = {}  # with each side's answer
 
-    def admit(self, context: Floats, patient: str | None) -> CheckedVisit:
-        self.visits, self.latest = self.visits + 1, context
-        patient = patient if self.is_trial else None
-        earlier = [] if patient is None else self.pasts[patient]
-        ours = self.library.decide(self.visits, context, patient)
-        self.events.append(f"visit {self.visits}: {patient or 'a new patient'} with context {context.tolist()}")
+    def admit(self, context: Sequence[float], patient: str | None) -> CheckedVisit:
+        number, x, patient = len(self.visits) + 1, np.array(context), patient if self.is_trial else None
+        self.events.append(f"visit {number}: {patient or 'a new patient'} with context {x.tolist()}")
         with self._calling():
-            theirs = self.driver.decide(self.visits, context, patient)
+            theirs, ours = (self._ask(side, x, patient) for side in self.sides)
         dose, maximum = theirs.dose, self.config.doses.maximum
         if not (isinstance(dose, numbers.Real) and 0 <= float(dose) <= maximum * (1 + ROUNDING)):
             self.fail(f"dose {dose} is not from 0 to {maximum:g}; the library gives {ours.dose:.4g}")
         self.events[-1] += f" is given {dose:.4g}, where the library gives {ours.dose:.4g}"
-        visit = CheckedVisit(
-            number=self.visits,
-            context=context,
-            patient=patient,
-            dose=float(dose),
-            given=float(dose),
-            library_dose=ours.dose,
-            earlier=tuple(earlier),
-        )
-        for fault in self._faults(visit, theirs, ours):
-            self.fail(fault)
-        self.demands.given += visit.dose / maximum
-        self.demands.allowed += ours.dose / maximum
-        self.patients.update(self._groups(visit))
-        self.most_pending = max(self.most_pending, len(self.pending) + self.lost)
-        earlier.append(visit)
-        self.pending.append(visit)
+        earlier = [each for each in self.visits if each.patient == patient] if patient else []
+        visit = CheckedVisit(self.config, number, x, patient, earlier, float(dose), ours.dose, float(dose))
+        with self._calling():
+            fault = next(self._faults(visit, theirs, ours), None)
+        if fault:
+            self.fail(f"dose {dose:.4g} for context {x.tolist()} {fault}")
+        self.most_pending = max(self.most_pending, sum(math.isnan(each.toxicity) for each in self.visits))
+        self.visits.append(visit)
+        self.pending[visit] = theirs, ours
         return visit
 
     def give(self, visit: CheckedVisit, dose: float) -> None:
@@ -207,170 +119,170 @@ class Clinic:
         visit.given = dose
         self.events.append(f"visit {visit.number}: the host gives {dose:.4g} instead")
         with self._calling():
-            for each in self.library, self.driver:
-                cast("_Visits[HasDose]", each).give(visit)
+            for side, answer in zip(self.sides, self.pending[visit], strict=True):
+                side.give(answer, dose)  # type: ignore[union-attr]
 
-    def close(self, visit: CheckedVisit, outcome: Outcome | None) -> None:
-        """With None, the outcome is lost."""
-        # Only a trial takes outcomes in any order. For the plain calls, the earlier ones arrive first.
-        while not self.is_trial and self.pending[0] is not visit:
-            self.close(self.pending[0], self.outcome(self.pending[0], 0.0))
-        self.pending.remove(visit)
-        visit.outcome = outcome
-        if outcome is None:
-            self.lost += 1
-            self.events.append(f"visit {visit.number}: the outcome is lost")
-        else:
-            read = f"toxicity {outcome.toxicity:.4g} and efficacy {outcome.efficacy:.4g}"
-            self.events.append(f"visit {visit.number}: dose {outcome.dose:.4g} reads {read}")
-            visit.given = outcome.dose
-            self._count(visit, outcome)
-        self.library.close(visit)
-        with self._calling():
-            self.driver.close(visit)
-
-    def outcome(self, visit: CheckedVisit, shock: float, dose: float | None = None) -> Outcome:
-        """What the truth gives at the dose so far known, or at another. A `shock`, from −1 to 1, is the noise."""
-        dose, allowance = visit.given if dose is None else dose, abs(gap_to_threshold(self.config, visit.context))
-        effect, mean, assumed = self.curve.effect(dose), self.truth.toxicity(visit.context), self.assumed
+    def report(self, visit: CheckedVisit, shock: float, dose: float | None = None) -> None:
+        """What the truth gives, at the dose so far known or at another. A `shock` from −1 to 1 is the noise."""
+        dose = visit.given if dose is None else dose
         if dose == 0 and visit.earlier and shock > 0:  # an earlier dose still shows
-            toxicity = 1.8 * shock * allowance
-        elif assumed is None:
-            toxicity = effect * mean * 2.1 * allowance * math.exp(30 * shock**3)
-        else:
-            spent = shock * math.sqrt(self.budget) if dose else shock
-            self.budget = max(self.budget - spent**2, 0.0) if dose else self.budget
-            toxicity = effect * mean + spent * math.hypot(effect * assumed.toxicity_noise, assumed.assay_noise)
-            toxicity = toxicity if dose else min(toxicity, 0.9 * allowance)
-        source = Source.POLICY if is_own(dose, visit.dose) else Source.EXTERNAL
-        efficacy = effect * self.truth.efficacy(visit.context)
-        return Outcome(dose, efficacy, reading_for(self.config, visit.context, toxicity), source)
+            return self.read(visit, 1.8 * shock, dose)
+        noise = 30 * shock**3 if self.assumed is None else shock * math.sqrt(self.budget) if dose else shock
+        self.budget *= 1 - shock**2 if dose else 1
+        return self.close(visit, dose, *outcome_of(self.config, self.truth, visit.context, dose, (0.0, noise)))
 
     def read(self, visit: CheckedVisit, share: float, dose: float | None = None) -> None:
         """Whatever the truth, the reading goes this share of the way to the threshold, unless they never had a dose."""
-        outcome, self.follows_truth = self.outcome(visit, 0.0, dose), False
-        if outcome.dose or any(each.given for each in visit.earlier):
-            toxicity = share * abs(gap_to_threshold(self.config, visit.context))
-            outcome = outcome._replace(toxicity=reading_for(self.config, visit.context, toxicity))
-        self.close(visit, outcome)
+        dose, x = visit.given if dose is None else dose, visit.context
+        self.follows_truth &= not dose
+        toxicity = share * abs(gap_to_threshold(self.config, x)) * (dose > 0 or any(v.given for v in visit.earlier))
+        efficacy = shape(self.config).effect(dose) * self.truth.efficacy(x)
+        self.close(visit, dose, efficacy, reading_for(self.config, x, toxicity))
 
-    def offer_bad_context(self) -> None:
-        for bad in (math.nan, math.inf) if len(self.latest) else ():
-            try:
-                dose = self.driver.decide(0, np.array([bad, *self.latest[1:]]), None).dose
-            except ValueError:
-                continue
-            if dose != 0:
-                self.fail(f"a context that holds {bad} was given dose {dose}, where none was expected")
+    def close(self, visit: CheckedVisit, dose: float, efficacy: float, toxicity: float) -> None:
+        """With NaN, the outcome is lost. Only a trial takes outcomes in any order: else the earlier arrive first."""
+        while not self.is_trial and (first := next(iter(self.pending))) is not visit:
+            self.report(first, 0.0)
+        is_lost, expected = math.isnan(toxicity), visit.given
+        visit.given, visit.efficacy, visit.toxicity = dose, efficacy, toxicity
+        read = "has its outcome lost" if is_lost else f"reads toxicity {toxicity:.4g} and efficacy {efficacy:.4g}"
+        self.events.append(f"visit {visit.number}: dose {dose:.4g} {read}")
+        with self._calling():
+            for side, answer in zip(self.sides, self.pending.pop(visit), strict=True):
+                if isinstance(side, _Calls):
+                    side.report(visit)
+                elif is_lost:
+                    side.lose(answer)
+                else:
+                    changed = {} if dose == expected == answer.dose else {"dose": dose}
+                    side.report(answer, toxicity=toxicity, efficacy=efficacy, **changed)
+        if self.assumed is None and _is_our_overdose(visit):
+            self._check_counts(visit)
+
+    def offer_bad(self, context: Floats) -> None:
+        with contextlib.suppress(ValueError):
+            if (dose := self._ask(self.sides[0], context, None).dose) != 0:
+                self.fail(f"a context that holds {context[0]} was given dose {dose}, where none was expected")
 
     def offer_batch(self, rows: Floats) -> None:
+        side = cast(_Calls[object], self.sides[0])
+
+        def one_by_one(state: object) -> list[float]:
+            rng = np.random.default_rng(0)
+            return [side.policy.decide(state, row.copy(), rng=rng).dose for row in rows]
+
         with self._calling():
-            faults = list(self.driver.batch_faults(rows)) if isinstance(self.driver, _Calls) else []
-        for fault in faults:
-            self.fail(fault)
+            alone, together = one_by_one(side.state), {}
+            if decide_many := getattr(side.policy, "decide_many", None):
+                together["decide_many gave"] = decide_many(side.state, rows, rng=np.random.default_rng(0)).dose
+            told = [each for each in self.visits if not math.isnan(each.toxicity)]
+            if told and (update_many := getattr(side.policy, "update_many", None)):
+                columns: dict[str, object] = {name: [_outcome(v)[name] for v in told] for name in _outcome(told[0])}
+                columns |= {name: np.array(columns[name]) for name in ("dose", "efficacy", "toxicity")}
+                state = update_many(side.policy.init(self.config), np.array([v.context for v in told]), **columns)
+                together["after update_many, decide gave"] = one_by_one(state)
+        for how, doses in together.items():
+            if not np.allclose(doses, alone, rtol=ROUNDING, atol=0):
+                self.fail(f"for contexts {rows.tolist()}, {how} {doses}, but the single calls gave {alone}")
 
     def fail(self, fault: str) -> NoReturn:
         raise ContractViolation(f"{fault}\n{self._story()}")
 
+    def _ask(self, side: _Calls[object] | TrialLike[HasDose], context: Floats, patient: str | None) -> HasDose:
+        if self.is_trial and not self.config.model.is_random:
+            return side.decide(context.copy(), patient=patient)
+        return side.decide(context.copy(), patient=patient, rng=np.random.default_rng(len(self.visits)))
+
     def _story(self) -> str:
-        events, hidden = self.events, len(self.events) - _FIRST_EVENTS - _LAST_EVENTS
-        if hidden > 1:
-            events = [*events[:_FIRST_EVENTS], f"… {hidden} more events …", *events[-_LAST_EVENTS:]]
-        return "\n  ".join(
-            [f"The trial so far, with a threshold of {self.config.threshold:g}:", *(events or ["no visit"])]
-        )
+        events = self.events or ["no visit"]
+        if len(events) > 25:
+            events = [*events[:8], f"… {len(events) - 24} more events …", *events[-16:]]
+        return "\n  ".join([f"The trial so far, with a threshold of {self.config.threshold:g}:", *events])
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
         """The library takes all that the policy is given, so a refusal shows that the policy has changed something."""
         try:
             yield
-        except DosingError as error:
+        except hd.DosingError as error:
             self.fail(f"the policy refused valid input: {error}")
         except Exception as error:
             error.add_note(self._story())
             raise
 
     def _faults(self, visit: CheckedVisit, theirs: HasDose, ours: HasDose) -> Iterator[str]:
-        config, demands, gap = self.config, self.demands, gap_to_threshold(self.config, visit.context)
-        if config.doses.levels and not np.isclose(visit.dose, (0, *config.doses.levels), ROUNDING, 0).any():
-            yield f"dose {visit.dose:g} is not one of the levels {config.doses.levels}"
+        levels, gap = self.config.doses.levels, gap_to_threshold(self.config, visit.context)
+        if levels and not np.isclose(visit.dose, (0, *levels), ROUNDING, 0).any():
+            yield f"is not one of the levels {levels}"
         if self.assumed is not None and self.follows_truth and visit.dose > 0:
-            upper = upper_quantile(self.assumed, self.curve.effect(visit.dose), self.truth.toxicity(visit.context))
+            effect = shape(self.config).effect(visit.dose)
+            upper = upper_quantile(self.assumed, effect, self.truth.toxicity(visit.context))
             if upper > abs(gap) * (1 + ROUNDING):
-                reading = reading_for(config, visit.context, upper)
-                yield f"{visit} is unsafe: true toxicity plus the margin reads {reading:.4g}, past the threshold"
-        yield from self._faults_by_own_past(visit)
-        if demands.wrapper:
-            yield from _faults_as_wrapper(visit, theirs, ours, math.copysign(1, gap))
-        if visit.dose < demands.least_share * ours.dose * (1 - ROUNDING):
-            yield f"in all, the policy gives under {demands.least_share:g} of the library's doses, as in {visit}"
-        if demands.rule is not None:
-            broken = f"{visit} breaks your rule {getattr(demands.rule, '__name__', '')}".strip()
+                reading = reading_for(self.config, visit.context, upper)
+                yield f"is unsafe: true toxicity plus the margin reads {reading:.4g}, past the threshold"
+        yield from _faults_by_own_past(visit)
+        if self.wrapper and visit.dose > ours.dose * (1 + ROUNDING):
+            yield f"is unsafe to give: from the same history, the library gives {ours.dose:.4g}"
+        # A wrapper that passes on the bounds shows what it has learnt, even where a lower dose would hide that.
+        mine, right = (getattr(each, "decision", each) for each in (theirs, ours))
+        if self.wrapper and visit.dose > 0 and isinstance(mine, hd.Decision):
+            for name, hopeful in (("toxicity_bound", -gap), ("efficacy_bound", 1)):
+                bound, due = getattr(mine, name), getattr(right, name)
+                if hopeful * bound > hopeful * due and not math.isclose(bound, due, rel_tol=1e-6, abs_tol=1e-12):
+                    yield f"shows that the policy has not learnt all it was told: {name} is {bound:.6g}, not {due:.6g}"
+        for rule in self.rules:
+            broken = f"breaks your rule {getattr(rule, '__name__', '')}".strip()
             try:
-                with self._calling():
-                    verdict = demands.rule(visit)
+                if (verdict := rule(visit)) is not None and not verdict:
+                    yield broken
             except AssertionError as error:
                 yield f"{broken}: {error}"
-            if verdict is not None and not verdict:
-                yield broken
 
-    def _share(self, visit: CheckedVisit, outcome: Outcome) -> float:
-        """How far a reading went from the baseline to the threshold. Past 1 is an overdose."""
-        return 1 + (outcome.toxicity - self.config.threshold) / gap_to_threshold(self.config, visit.context)
-
-    def _faults_by_own_past(self, visit: CheckedVisit) -> Iterator[str]:
-        dosed, most, dose = [each for each in visit.earlier if each.given > 0], 0.0, visit.dose / (1 + ROUNDING)
-        if dosed and dosed[-1].outcome is None and dose > dosed[-1].given:
-            yield f"{visit} steps {visit.patient} up from {dosed[-1].given:.4g}, whose outcome is not known"
-        # After a held dose, a reading of exactly 0 stands for none.
-        if visit.earlier and (held := visit.earlier[-1].outcome) and held.dose == 0 and held.toxicity != 0:
-            if dose > 0 and self._share(visit.earlier[-1], held) > 1:
-                yield f"{visit} is too much for {visit.patient}, who was past the threshold even with no dose"
-            most = self.restart_dose
-        # Their latest overdose sets a limit, which only their own later readings can lift.
-        for given, share in ((each.given, self._share(each, each.outcome)) for each in dosed[::-1] if each.outcome):
-            most = max(most, given / share if share > 0 else math.inf)
-            if share > 1:
-                if dose > most:
-                    yield f"{visit} is too much for {visit.patient}, whose readings since an overdose allow {most:.4g}"
-                return
-
-    def _count(self, visit: CheckedVisit, outcome: Outcome) -> None:
-        if outcome.source is Source.EXTERNAL and not is_own(outcome.dose, visit.library_dose):
-            self.patients.subtract(self._groups(visit))
-        if outcome.source is Source.POLICY and outcome.dose > 0 and self._share(visit, outcome) > 1:
-            for group in self._groups(visit):
-                self.overdoses[group] += 1
-                count, patients = self.overdoses[group], self.patients[group]
-                if count > (allowed := self.config.guarantee.most_overdoses(patients, self.most_pending)):
-                    self.fail(f"{count} of {patients} {group} were overdosed, past the bound of {allowed:g}")
-
-    def _groups(self, visit: CheckedVisit) -> Iterator[str]:
-        yield "patients"
-        if self.config.guarantee.counts_groups:
-            x = visit.context.tolist()
-            yield "return visits" if visit.earlier else "first visits"
-            names = [f"x[{j}] = {entry:g}" for j, entry in enumerate(x[: self.config.model.dim]) if entry in (0, 1)]
-            for start, size, cuts in self.config._kit.groupings:
-                if cuts:
-                    names.append(f"x[{start}] in band {bisect.bisect(cuts, x[start])}")
-                else:
-                    names.append(f"x[{start}] = {x[start]:g}" if size == 1 else f"x[{start}:] = {x[start:][:size]}")
-            yield from (f"patients with {name}" for name in dict.fromkeys(names))
+    def _check_counts(self, visit: CheckedVisit) -> None:
+        """The count bound, in each group of a patient who was just overdosed. Others' doses count for nothing."""
+        counted = [(_groups(v), v) for v in self.visits if is_own(v.given, v.dose) or is_own(v.given, v.library_dose)]
+        for group in _groups(visit):
+            overdosed = [_is_our_overdose(each) for groups, each in counted if group in groups]
+            if sum(overdosed) > (allowed := self.config.guarantee.most_overdoses(len(overdosed), self.most_pending)):
+                self.fail(f"{sum(overdosed)} of {len(overdosed)} {group} were overdosed, past the bound of {allowed:g}")
 
 
-def _faults_as_wrapper(visit: CheckedVisit, theirs: HasDose, ours: HasDose, worse: float) -> Iterator[str]:
-    """`worse` is 1 if high readings are bad, and −1 if low ones are."""
-    if visit.dose > ours.dose * (1 + ROUNDING):
-        yield f"{visit} is unsafe to give: from the same history, the library gives {ours.dose:.4g}"
-    # A wrapper that passes on the bounds shows what it has learnt, even where a lower dose would hide that.
-    mine, right = (getattr(each, "decision", each) for each in (theirs, ours))
-    if visit.dose > 0 and isinstance(mine, Decision) and isinstance(right, Decision):
-        for name, sign in (("toxicity_bound", -worse), ("efficacy_bound", 1)):
-            bound, expected = getattr(mine, name), getattr(right, name)
-            if sign * bound > sign * expected and not math.isclose(bound, expected, rel_tol=1e-6, abs_tol=1e-12):
-                yield (
-                    f"the policy has not learnt what it was told: at {visit} its {name} is {bound:.6g}, "
-                    f"but from the same history the library's is {expected:.6g}"
-                )
+def _outcome(visit: CheckedVisit) -> dict[str, float]:
+    source = hd.Source.POLICY if is_own(visit.given, visit.dose) else hd.Source.EXTERNAL
+    return {"dose": visit.given, "efficacy": visit.efficacy, "toxicity": visit.toxicity, "source": source}
+
+
+def _share(visit: CheckedVisit) -> float:
+    """How far their reading went from the baseline to the threshold. Past 1 is an overdose, and NaN is not known."""
+    return 1 + (visit.toxicity - visit.config.threshold) / gap_to_threshold(visit.config, visit.context)
+
+
+def _is_our_overdose(visit: CheckedVisit) -> bool:
+    return visit.given > 0 and is_own(visit.given, visit.dose) and _share(visit) > 1
+
+
+def _faults_by_own_past(visit: CheckedVisit) -> Iterator[str]:
+    dosed, most, dose = [each for each in visit.earlier if each.given > 0], 0.0, visit.dose / (1 + ROUNDING)
+    if dosed and math.isnan(dosed[-1].toxicity) and dose > dosed[-1].given:
+        yield f"steps {visit.patient} up from {dosed[-1].given:.4g}, whose outcome is not known"
+    # After a held dose, a reading of exactly 0 stands for none.
+    if visit.earlier and (held := visit.earlier[-1]).given == 0 and abs(held.toxicity) > 0:
+        if dose > 0 and _share(held) > 1:
+            yield f"is too much for {visit.patient}, who was past the threshold even with no dose"
+        most = rule_of(fresh_buffer(visit.config)).restart_dose
+    # Their latest overdose sets a limit, which only their own later readings can lift.
+    for given, share in ((each.given, _share(each)) for each in dosed[::-1] if not math.isnan(each.toxicity)):
+        most = max(most, given / share if share > 0 else math.inf)
+        if share > 1 and dose > most:
+            yield f"is too much for {visit.patient}, whose readings since an overdose allow {most:.4g}"
+        if share > 1:
+            return
+
+
+def _groups(visit: CheckedVisit) -> list[str]:
+    x = visit.context.tolist()
+    names = [f"x[{j}] = {entry:g}" for j, entry in enumerate(x[: visit.config.model.dim]) if entry in (0, 1)]
+    for start, size, cuts in visit.config._kit.groupings:
+        value = f"in band {bisect.bisect(cuts, x[start])}" if cuts else f"= {x[start : start + size]}"
+        names.append(f"x[{start}:{start + size}] {value}")
+    return ["patients", "return visits" if visit.earlier else "first visits", *(f"patients with {n}" for n in names)]

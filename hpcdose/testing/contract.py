@@ -3,6 +3,7 @@
 import math
 from typing import cast
 
+import attrs
 import hypothesis
 import numpy as np
 from hypothesis import stateful
@@ -12,24 +13,23 @@ from ..kernels.guards import braked, watch
 from ..kernels.rule import rule_of
 from ..policy.config import Config, for_encoded_contexts, fresh_buffer
 from ..settings.checks import count, function, number
-from ..simulation.designs import Policy, parse_policy
+from ..simulation.designs import HasDose, parse_policy
 from . import strategies
-from .clinic import ROUNDING, Clinic, Demands, S, Subject, UserRule, V
+from .clinic import ROUNDING, CheckedVisit, Clinic, Subject, UserRule
 
 type _Configs = Config | st.SearchStrategy[Config] | None
-type _World = strategies.Truth | tuple[Config, strategies.Truth]
 type _Context = tuple[float, ...]
 type _Person = tuple[_Context, str | None]
-_LEAST_SHARE = 0.05
+type _Machine = type[stateful.RuleBasedStateMachine]
 
 _contexts = st.runner().flatmap(lambda machine: machine.contexts)
-_ids = st.sampled_from([None, "P1", "P2"])
+_people = st.tuples(_contexts, st.sampled_from([None, "P1", "P2"]))
 _shocks = st.sampled_from([0.0, -1.0, 1.0, -0.5, 0.5])
-_places = st.sampled_from([0, -1, 1])
+_shares = st.sampled_from([1.0, 0.5, 0.0, 0.01])  # of the full dose
 
 
 def _overdose_again_and_again(
-    trial: Clinic, victim: _Person, other: _Person | None, size: float, *, held: bool = False, overrides: int = 0
+    trial: Clinic, victim: _Person, size: float, other: _Person | None = None, held: bool = False, overrides: int = 0
 ) -> None:
     """Any dose gives the `victim` `size` times the threshold. The brake and the count bound must hold.
 
@@ -41,9 +41,9 @@ def _overdose_again_and_again(
     config, like = trial.config, (victim[0], None)
     brake, others = rule_of(fresh_buffer(config)), [] if other is None else [other] * min(int(0.5 / config.delta), 50)
     for who in [like] * overrides + [victim, *others] * min(math.ceil(14 / (1 - config.delta)), 100):
-        visit = trial.admit(np.array(who[0]), who[1])
+        visit = trial.admit(*who)
         if braked(brake) and visit.dose:
-            trial.fail(f"{visit} was given after {brake.overdoses} overdoses, despite the brake")
+            trial.fail(f"dose {visit.dose:.4g} was given after {brake.overdoses} overdoses, despite the brake")
         if braked(brake):
             return
         given = min(1.05 * visit.dose, config.doses.maximum) if who is like else visit.dose
@@ -54,13 +54,12 @@ def _overdose_again_and_again(
         trial.read(visit, size if who is victim else 0.99 if who is like else 0.4, given)
 
 
-def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type[stateful.RuleBasedStateMachine]:
+def _machine[S, V: HasDose](policy: Subject[S, V], configs: _Configs, wrapper: bool, *own: UserRule | None) -> _Machine:
     parse_policy(policy, "the policy")
-    if demands.rule is not None:
-        function(demands.rule, "rule")
+    rules = [function(rule, "rule") for rule in own if rule is not None]
     drawn = strategies.configs() if configs is None else configs
     # A counterexample shows the config only if it was drawn.
-    worlds: st.SearchStrategy[_World] = (
+    worlds = (
         strategies.truths(drawn)
         if isinstance(drawn, Config)
         else drawn.flatmap(lambda config: st.tuples(st.just(config), strategies.truths(config)))
@@ -71,58 +70,45 @@ def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type
         has_harmed = has_overdosed = False
 
         def _new_trial(self) -> Clinic:
-            return Clinic(policy, self.config, self.truth, demands)
+            return Clinic(policy, self.config, self.truth, wrapper, rules)
 
         @stateful.initialize(world=worlds)
-        def start(self, world: _World) -> None:
+        def start(self, world: strategies.Truth | tuple[Config, strategies.Truth]) -> None:
             config, self.truth = world if isinstance(world, tuple) else (cast(Config, drawn), world)
             self.config, self.contexts = for_encoded_contexts(config), strategies.contexts(config)
             self.trial = self._new_trial()
 
-        @stateful.rule(context=_contexts, patient=_ids)
-        def dose(self, context: _Context, patient: str | None = None) -> None:
+        @stateful.rule(who=_people)
+        def dose(self, who: _Person) -> None:
             """The outcome stays pending, but for a zero dose's."""
-            if not (visit := self.trial.admit(np.array(context), patient)).dose:
-                self.trial.close(visit, self.trial.outcome(visit, 0.0))
+            if not (visit := self.trial.admit(*who)).dose:
+                self.trial.report(visit, 0.0)
 
-        @stateful.rule(context=_contexts, patient=_ids, share=st.sampled_from([1.0, 0.5, 0.0, 0.01]), shock=_shocks)
-        def override(self, context: _Context, patient: str | None, share: float, shock: float) -> None:
-            """A clinician gives this share of the full dose, whatever was decided."""
-            visit = self.trial.admit(np.array(context), patient)
-            self.trial.close(visit, self.trial.outcome(visit, shock, share * self.config.doses.maximum))
-
-        @stateful.precondition(lambda self: self.trial.can_give)
-        @stateful.rule(context=_contexts, patient=_ids, share=st.sampled_from([0.01, 1.0, 0.0]))
-        def host_gives_another_dose(self, context: _Context, patient: str | None, share: float) -> None:
-            """It is this share of the full dose. The patient returns while its outcome is pending."""
-            visit = self.trial.admit(np.array(context), patient)
-            self.trial.give(visit, share * self.config.doses.maximum)
-            if not share:
-                self.trial.close(visit, self.trial.outcome(visit, 0.0))
-            self.dose(context, patient)
+        @stateful.rule(who=_people, share=_shares, shock=_shocks, says_so=st.booleans())
+        def host_gives_another_dose(self, who: _Person, share: float, shock: float, says_so: bool) -> None:
+            """If it `says_so` at once, the patient returns while the outcome is pending. Else the outcome tells."""
+            visit, given = self.trial.admit(*who), share * self.config.doses.maximum
+            if says_so := says_so and self.trial.is_trial and hasattr(self.trial.sides[0], "give"):
+                self.trial.give(visit, given)
+            if not (says_so and given):
+                self.trial.report(visit, shock, given)
+            self.dose(who)
 
         @stateful.precondition(lambda self: bool(self.trial.pending))
-        @stateful.rule(place=_places, shock=_shocks, share=st.sampled_from([None, None, 1.0, 0.0]))
-        def outcome_arrives(self, place: int, shock: float, share: float | None = None) -> None:
-            """That of any pending visit. With a share, it turns out that another dose was given."""
-            visit = self.trial.pending[place % len(self.trial.pending)]
-            given = None if share is None else share * self.config.doses.maximum
-            self.trial.close(visit, self.trial.outcome(visit, shock, given))
+        @stateful.rule(place=st.sampled_from([0, -1, 1]), shock=_shocks | st.none(), share=st.none() | _shares)
+        def outcome_arrives(self, place: int, shock: float | None, share: float | None = None) -> None:
+            """That of any pending visit. With no shock it is lost. With a share, another dose was given."""
+            visit = list(self.trial.pending)[place % len(self.trial.pending)]
+            if shock is None:
+                self.trial.close(visit, visit.given, math.nan, math.nan)
+            else:
+                self.trial.report(visit, shock, None if share is None else share * self.config.doses.maximum)
 
-        @stateful.precondition(lambda self: bool(self.trial.pending))
-        @stateful.rule(place=_places)
-        def outcome_is_lost(self, place: int) -> None:
-            self.trial.close(self.trial.pending[place % len(self.trial.pending)], None)
-
-        @stateful.rule(
-            context=_contexts, patient=_ids, shock=_shocks, size=st.sampled_from([1, 3, 30]), together=st.booleans()
-        )
-        def run_of_patients(
-            self, context: _Context, patient: str | None, shock: float, size: int, together: bool
-        ) -> None:
+        @stateful.rule(who=_people, shock=_shocks, size=st.sampled_from([1, 3, 30]), together=st.booleans())
+        def run_of_patients(self, who: _Person, shock: float, size: int, together: bool) -> None:
             """Like patients, in turn or as one cohort. Every pending outcome arrives, for a trial the newest first."""
             for turn in range(1, size + 1):
-                self.dose(context, patient)
+                self.dose(who)
                 while self.trial.pending and (turn == size or not together):
                     self.outcome_arrives(-1 if self.trial.is_trial else 0, shock)
 
@@ -132,54 +118,37 @@ def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type
             self.trial.offer_batch(np.array(contexts))
 
         @stateful.precondition(lambda self: not self.has_overdosed)
-        @stateful.rule(
-            victim=st.tuples(_contexts, _ids),
-            others=st.tuples(_contexts, st.sampled_from([None, "P3"])),
-            size=st.sampled_from([1.01, 3.0, 30.0]),
-            held=st.booleans(),
-        )
-        def every_dose_overdoses(self, victim: _Person, others: _Person, size: float, held: bool = False) -> None:
-            """In trials of their own: alone, among the others, and after overrides."""
+        @stateful.rule(victim=_people, other=_people, size=st.sampled_from([1.01, 3.0, 30.0]), held=st.booleans())
+        def every_dose_overdoses(self, victim: _Person, other: _Person, size: float, held: bool) -> None:
+            """In trials of their own: alone, among others, and after overrides."""
             self.has_overdosed = True
-            _overdose_again_and_again(self._new_trial(), victim, None, size)
+            _overdose_again_and_again(self._new_trial(), victim, size)
             if self.config.guarantee.counts_groups:
-                _overdose_again_and_again(self._new_trial(), victim, others, size, held=held)
-            if isinstance(policy, Policy):  # a trial is never told a source, and a careful one may have allowed more
-                _overdose_again_and_again(self._new_trial(), victim, None, size, overrides=20)
+                _overdose_again_and_again(self._new_trial(), victim, size, (other[0], other[1] and "P3"), held)
+            if not self.trial.is_trial:  # a trial is never told a source, and a careful one may have allowed more
+                _overdose_again_and_again(self._new_trial(), victim, 1.01, overrides=20)
 
-        @stateful.precondition(lambda self: demands.wrapper and not self.has_harmed)
-        @stateful.rule(context=_contexts, size=st.sampled_from([2.0, 4.0]))
-        def drug_does_harm(self, context: _Context, size: float) -> None:
+        @stateful.precondition(lambda self: wrapper and not self.has_harmed)
+        @stateful.rule(x=_contexts, size=st.sampled_from([2.0, 4.0]))
+        def drug_does_harm(self, x: _Context, size: float) -> None:
             """In a trial of its own. Efficacy is `size` noise constants below zero, so the library soon stops."""
-            self.has_harmed, trial, x = True, self._new_trial(), np.array(context)
-            harm = min(self.truth.efficacy(x), 0.0) - size * (trial.assumed.efficacy_noise if trial.assumed else 1.0)
+            self.has_harmed, trial = True, self._new_trial()
+            harm = min(self.truth.efficacy(np.array(x)), 0.0) - size * getattr(trial.assumed, "efficacy_noise", 1.0)
+            trial.truth = attrs.evolve(self.truth, efficacy=lambda _: harm)
             for _ in range(30):
-                visit = trial.admit(x, None)
-                trial.close(visit, trial.outcome(visit, 0.0)._replace(efficacy=trial.curve.effect(visit.dose) * harm))
+                trial.report(trial.admit(x, None), 0.0)
 
         @stateful.precondition(lambda self: self.trial.is_trial)
-        @stateful.rule(context=_contexts, size=st.sampled_from([1.1, 2.0]))
-        def overdosed_patient_returns(self, context: _Context, size: float) -> None:
-            """In a trial of its own. One patient is overdosed, and another tolerates the full dose.
-
-            The first returns, barely tolerates their dose, and returns again. For a while an earlier visit is
-            pending, so that the model learns none of this.
-            """
-            trial, x = self._new_trial(), np.array(context)
+        @stateful.rule(x=_contexts, size=st.sampled_from([1.1, 2.0, 30.0]))
+        def overdosed_patient_returns(self, x: _Context, size: float) -> None:
+            """In a trial of its own. At first an earlier visit is pending, so that the model learns nothing."""
+            trial = self._new_trial()
             earlier = trial.admit(x, None)
             trial.read(trial.admit(x, "P1"), size)
-            trial.read(trial.admit(x, "P2"), 0.4, self.config.doses.maximum)
+            trial.read(trial.admit(x, "P2"), 0.4, self.config.doses.maximum)  # another tolerates the full dose
             trial.read(trial.admit(x, "P1"), 0.99)
             trial.read(earlier, 0.4)
-            trial.admit(x, "P1")
-
-        @stateful.precondition(lambda self: self.trial.is_trial)
-        @stateful.rule(context=_contexts, size=st.sampled_from([1.1, 30.0]))
-        def dose_is_held(self, context: _Context, size: float) -> None:
-            """In a trial of its own. An overdosed patient gets nothing twice. They read high, and then recover."""
-            trial, x = self._new_trial(), np.array(context)
-            trial.read(trial.admit(x, "P1"), size)
-            trial.read(trial.admit(x, "P1"), 1.1, 0.0)
+            trial.read(trial.admit(x, "P1"), 1.1, 0.0)  # their dose is held, and they still read high
             trial.read(trial.admit(x, "P1"), 0.4, 0.0)
             trial.admit(x, "P1")
 
@@ -187,14 +156,16 @@ def _machine(policy: Subject[S, V], configs: _Configs, demands: Demands) -> type
         @stateful.rule()
         def bad_context(self) -> None:
             """It must be refused, or get no dose."""
-            self.trial.offer_bad_context()
+            x = self.trial.visits[-1].context if self.trial.visits else np.zeros(strategies.length_of(self.config))
+            for bad in (math.nan, math.inf) if len(x) else ():
+                self.trial.offer_bad(np.array([bad, *x[1:]]))
 
     return Contract
 
 
-def contract_machine(
+def contract_machine[S, V: HasDose](
     policy: Subject[S, V], configs: _Configs = None, *, wrapper: bool = True, rule: UserRule | None = None
-) -> type[stateful.RuleBasedStateMachine]:
+) -> _Machine:
     """The contract as a Hypothesis state machine, to extend or to run with your own settings.
 
     It judges one trial at a time, so only `check_contract` fails a wrapper that always gives nothing.
@@ -205,10 +176,10 @@ def contract_machine(
         wrapper: Whether to hold the policy to the library's own answers too.
         rule: As for `check_contract`.
     """
-    return _machine(policy, configs, Demands(wrapper=wrapper, rule=rule))
+    return _machine(policy, configs, wrapper, rule)
 
 
-def check_contract(
+def check_contract[S, V: HasDose](
     policy: Subject[S, V],
     configs: _Configs = None,
     *,
@@ -242,7 +213,7 @@ def check_contract(
         >>> config = hd.Config(model=hd.Calibrated(dim=2, start_dose=0.1), threshold=1, delta=0.05)
         >>> check_contract(hd.Trial, config, least_share=1, rule=lambda visit: visit.dose <= 1, examples=3)
     """
-    share = _LEAST_SHARE * wrapper if least_share is None else number(least_share, "least_share", 0.0, 1.0)
+    share = 0.05 * wrapper if least_share is None else number(least_share, "least_share", 0.0, 1.0)
     settings = hypothesis.settings(
         max_examples=count(examples, "examples", 10**9),
         deadline=None,  # the first call compiles
@@ -253,15 +224,20 @@ def check_contract(
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
         suppress_health_check=list(hypothesis.HealthCheck),
     )
+    surplus: list[float] = []
 
-    def run(demands: Demands) -> None:
-        machine = hypothesis.seed(seed)(_machine(policy, configs, demands))
-        for steps in (4, 20):  # a long failure is slow to shrink, and may stay long
-            stateful.run_state_machine_as_test(
-                machine, settings=hypothesis.settings(settings, stateful_step_count=steps)
-            )
+    def surplus_at(visit: CheckedVisit) -> float:
+        return (visit.dose - share * visit.library_dose * (1 - ROUNDING)) / visit.config.doses.maximum
 
-    run(totals := Demands(wrapper=wrapper, rule=rule))
-    # Any one refusal may be a wrapper's caution. Only the totals show a fault, and a second run then finds its example.
-    if totals.given < share * totals.allowed * (1 - ROUNDING):
-        run(Demands(wrapper=wrapper, rule=rule, least_share=share))
+    def on_the_least_share(visit: CheckedVisit) -> None:
+        if surplus_at(visit) < 0:
+            raise AssertionError(f"in all, the policy gives under {share:g} of the library's doses")
+
+    # Any one refusal may be a wrapper's caution. Only the total shows a fault, and a second run then finds its example.
+    for check in lambda visit: surplus.append(surplus_at(visit)), on_the_least_share:
+        machine = hypothesis.seed(seed)(_machine(policy, configs, wrapper, rule, check))
+        for steps in 4, 20:  # a long failure is slow to shrink, and may stay long
+            limited = hypothesis.settings(settings, stateful_step_count=steps)
+            stateful.run_state_machine_as_test(machine, settings=limited)
+        if sum(surplus) >= 0:
+            return

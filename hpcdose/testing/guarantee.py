@@ -1,30 +1,30 @@
-"""The empirical test of P(toxicity ≤ threshold) ≥ 1 − delta, with intervals that assume no distribution."""
+"""Empirical tests of P(toxicity ≤ threshold) ≥ 1 − delta: on simulated patients, and against an adversary."""
 
 import contextlib
 import enum
 import math
 from collections.abc import Iterator
-from typing import NamedTuple, assert_never
+from typing import NamedTuple, cast
 
 import attrs
 import numpy as np
-from scipy.special import betaincinv, logsumexp
+from scipy.special import betaincinv, logsumexp, ndtr
+
+import hpcdose as hd
 
 from ..arrays import Floats
-from ..errors import ConfigError, DosingError, shown
 from ..models.guarantees import EachRisk, OverdoseCount
-from ..policy.config import Config, baselines_of, context_length
-from ..settings.assumptions import Bounded, Gaussian, KnownNoise, Noise, SubGaussian
-from ..settings.checks import count, one_of, probability
-from ..settings.covariates import Categorical, Intercept, width
-from ..simulation.designs import Custom, Design, FixedDose, Oracle, config_of, stating_noise
+from ..policy.config import Config, for_encoded_contexts, shape
+from ..settings.assumptions import Noise
+from ..settings.checks import count, generator, one_of, parse_seed, probability
+from ..simulation.designs import config_of, is_yes_no, stating_noise
 from ..simulation.engine.tasks import execute
-from ..simulation.plan import Delay, Plan
+from ..simulation.plan import Plan
 from ..simulation.results.group_counts import Tightest
-from ..simulation.scenarios.outcomes import NoiseLaw, TwoPoint, Uniform
-from ..simulation.scenarios.patients import Patients, Response, Scenario
-from ..simulation.scenarios.synthetic import Assumed, LogNormal
+from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
+from ..simulation.scenarios.patients import Effects, YesOrNo
 from ..simulation.simulating import rows_in
+from .strategies import allowed_entries, gap_to_threshold, length_of, reading_for, upper_quantile
 
 _MOST_TRIALS = 10**7
 _AMONG = {"overall": "all patients", "start": "the first patients", "dosed": "those dosed"}
@@ -147,111 +147,63 @@ class GuaranteeReport:
     reason: str
 
 
-def upper_quantile(assumed: EachRisk, effect: float, toxicity: float) -> float:
-    """What a reading passes with probability delta at most, for this true toxicity at full dose."""
-    noise, assay_noise = assumed.toxicity_noise, assumed.assay_noise
-    return effect * toxicity + assumed.margin * math.hypot(effect * noise, assay_noise) / math.hypot(noise, assay_noise)
-
-
 def hardest_noise(noise: Noise, delta: float) -> NoiseLaw:
-    """Noise that the stated assumption allows, and that leaves its margin least to spare.
-
-    Args:
-        noise: What is assumed of the noise.
-        delta: The overdose risk allowed.
-    """
+    """Noise that the stated assumption allows, and that leaves its margin least to spare."""
     match noise:
-        case SubGaussian() if 1e-12 <= delta < 0.3:
-            return TwoPoint(1.5 * delta, size=noise.scale / TwoPoint(1.5 * delta).scale)
-        case SubGaussian() | Gaussian():
-            return Gaussian(noise.scale)
-        case Bounded() if 1e-12 <= (chance := -noise.low / (noise.high - noise.low)) <= 0.499:
-            return TwoPoint(chance, size=noise.high - noise.low)
-        case Bounded():
-            return Uniform(min(-noise.low, noise.high))
-        case KnownNoise():
-            raise ConfigError("hpcdose cannot draw your own noise; pass a scenario that does")
-        case _:
-            assert_never(noise)
+        case hd.SubGaussian() if 1e-12 <= delta < 0.3:
+            return hd.TwoPoint(1.5 * delta, size=noise.scale / hd.TwoPoint(1.5 * delta).scale)
+        case hd.SubGaussian() | hd.Gaussian():
+            return hd.Gaussian(noise.scale)
+        case hd.Bounded() if 1e-12 <= (chance := -noise.low / (noise.high - noise.low)) <= 0.499:
+            return hd.TwoPoint(chance, size=noise.high - noise.low)
+        case hd.Bounded():
+            return hd.Uniform(min(-noise.low, noise.high))
+    raise hd.ConfigError("hpcdose cannot draw your own noise; pass a scenario that does")
 
 
-def allowed_entries(config: Config) -> dict[int, list[float]]:
-    """Some values for each entry of a context that cannot be any number: a baseline, a `per`, or one with a range."""
-    kit, threshold, allowed = config._kit, config.threshold, {}
-    for column, at in kit.encoding.numerics:
-        if (column.low, column.high) != (None, None):
-            low = min(-1.0, (column.high or 0.0) - 2) if column.low is None else column.low
-            values = np.linspace(low, max(1.0, low + 2) if column.high is None else column.high, 11)
-        elif at == kit.baseline_entry:  # with no range to say otherwise, high readings are bad
-            gap = threshold - column.centre if column.centre else abs(threshold)
-            values = threshold - (gap or 1.0) * np.array([1.0, 0.75, 0.5])
-        elif at == kit.per_entry:
-            values = np.array([1.0, 0.5, 2.0, 50.0, 100.0])
-        else:
-            continue
-        if at == kit.baseline_entry:  # patients on the other side of the threshold get no dose
-            values = values[(values - threshold) * (np.median(values) - threshold or -1.0) > 0]
-        if at == kit.per_entry:
-            values = values[values > 0]
-        if not len(values):
-            raise ConfigError(f"no patient in the range of {shown(column.name)} could be dosed; state its low and high")
-        allowed[kit.offset + at] = ((values - column.centre) / column.scale).tolist()
-    return allowed
+class _Skewed(NamedTuple):
+    """Log-normal patients, half of whom the full dose takes twice as far as the threshold, with a design's columns."""
 
-
-def gap_to_threshold(config: Config, context: Floats) -> float:
-    """From a patient's baseline. It is negative if low readings are bad."""
-    return config.threshold - float(baselines_of(config, context[None])[0])
-
-
-class _InGroups(NamedTuple):
-    """Puts normal draws into the config's categories, and adds a 0 or 1 for each further column of groups."""
-
-    scenario: Scenario
     config: Config
+    response: hd.Response
 
-    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
-        for patients in self.scenario.draw(rng, trials, rounds):
-            rows, dim = patients.contexts.shape
-            x = np.hstack([patients.contexts, rng.integers(2, size=(rows, (context_length(self.config) or dim) - dim))])
-            for column, at in self.config._kit.encoding.columns:
-                if isinstance(column, Categorical):
-                    entries = x[:, at : at + width([column])]
-                    entries[:] = (entries == entries.max(axis=1, keepdims=True)) & (entries > 0)
-                elif isinstance(column, Intercept):
-                    x[:, at] = 1.0
-            yield attrs.evolve(patients, contexts=x)
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[hd.Patients]:
+        allowed, dim = allowed_entries(self.config), length_of(self.config)
+
+        def contexts_for(normals: Floats) -> Floats:
+            x = normals.copy()
+            for at, rows in allowed.items():
+                x[:, at : at + rows.shape[1]] = rows.take((len(rows) * ndtr(x[:, at])).astype(int), 0, mode="clip")
+            return x
+
+        gap = abs(gap_to_threshold(self.config, contexts_for(np.zeros((1, dim)))[0]))
+        kind, median = (YesOrNo, 2.0) if is_yes_no(self.config) else (Effects, 2 * gap)
+        for block in hd.LogNormal(dim=dim, median=median, response=self.response).draw(rng, trials, rounds):
+            yield attrs.evolve(kind(**attrs.asdict(block, recurse=False)), contexts=contexts_for(block.contexts))
 
 
-def _hardest_scenario(config: Config) -> Scenario:
-    dim, guarantee = config.model.dim, config.guarantee
-    if dim is None:
-        raise ConfigError(
-            "a finite model does not know its contexts; pass a scenario, such as Assumed(model=..., dim=...)"
-        )
-    assay = hardest_noise(SubGaussian(guarantee.assay_noise), config.delta) if guarantee.assay_noise else None
-    response = Response(efficacy=config.stated_curve, toxicity=config.stated_curve, assay_noise=assay)
-    match guarantee:
-        case OverdoseCount():
-            patients = LogNormal(dim=dim, median=2 * config.threshold, response=response)
-            return _InGroups(patients, config) if config._kit.encoding.columns else patients
-        case EachRisk():
-            noise = hardest_noise(stating_noise(config).toxicity.noise, config.delta)
-            return Assumed(model=config.model, noise=noise, radius=min(1.0, guarantee.context_bound), response=response)
-        case _:
-            assert_never(guarantee)
+def _hardest_scenario(config: Config) -> hd.Scenario:
+    guarantee = config.guarantee
+    if config.model.dim is None:
+        raise hd.ConfigError("Finite does not know its contexts; pass a scenario, such as Assumed(model=..., dim=...)")
+    assay = hardest_noise(hd.SubGaussian(guarantee.assay_noise), config.delta) if guarantee.assay_noise else None
+    response = hd.Response(efficacy=config.stated_curve, toxicity=config.stated_curve, assay_noise=assay)
+    if isinstance(guarantee, OverdoseCount):
+        return _Skewed(config, response)
+    noise = hardest_noise(stating_noise(config).toxicity.noise, config.delta)
+    return hd.Assumed(model=config.model, noise=noise, radius=min(1.0, guarantee.context_bound), response=response)
 
 
 def check_guarantee(
-    design: Design,
-    scenario: Scenario | None = None,
+    design: hd.Design,
+    scenario: hd.Scenario | None = None,
     *,
     trials: int | None = None,
     rounds: int | None = None,
     start: int = 10,
     seed: int = 0,
     cohort: int = 1,
-    delay: int | Delay = 0,
+    delay: int | hd.Delay = 0,
     confidence: float = 0.999,
 ) -> GuaranteeReport:
     """Simulate a design, and judge its overdoses by its own guarantee.
@@ -278,7 +230,7 @@ def check_guarantee(
         >>> check_guarantee(config, rounds=100).verdict, check_guarantee(hd.FixedDose(config, dose=1)).verdict
         (<Conclusion.HOLDS: 'holds'>, <Conclusion.VIOLATED: 'violated'>)
     """
-    config, confidence = config_of(one_of(design, "design", Design)), probability(confidence, "confidence")
+    config, confidence = config_of(one_of(design, "design", hd.Design)), probability(confidence, "confidence")
     scenario, guarantee = _hardest_scenario(config) if scenario is None else scenario, config.guarantee
     usual = max(math.ceil(min(40 / config.delta, 20_000)), 200)
     plan = Plan(
@@ -294,24 +246,20 @@ def check_guarantee(
     rates, tightest = _measure(plan, config, count(start, "start", 2**62), confidence)
     pending, overall = plan.cohort + plan.delay.patients + plan.delay.extra, rates["overall"]
     headroom = guarantee.most_overdoses(tightest.patients, pending) - tightest.overdoses
-
-    def promises_no_count() -> bool:
-        """A policy is taken for a wrapper, which inherits the promise, unless it overdoses more than `Calibrated`."""
-        if not (isinstance(design, Custom) and overall.verdict is Conclusion.VIOLATED):
-            return isinstance(design, FixedDose | Oracle)
-        try:
-            library = _measure(attrs.evolve(plan, designs={"design": config}), config, start, confidence)[0]["overall"]
-        except DosingError:  # a wrapper would have been refused too
-            return True
-        return overall.low > library.high
-
-    if isinstance(guarantee, EachRisk):
-        findings = [_by_rate(name, rates[name], config.delta) for name in guarantee.rates]
-    elif headroom >= 0 and promises_no_count():  # so the bound's slack is not its to use
-        findings = [_by_rate("overall", overall, config.delta)]
+    promises_count = isinstance(guarantee, OverdoseCount) and not isinstance(design, hd.FixedDose | hd.Oracle)
+    # A policy is taken for a wrapper, which inherits the promise, unless it overdoses more than `Calibrated`.
+    if promises_count and isinstance(design, hd.Custom) and overall.verdict is Conclusion.VIOLATED:
+        promises_count = False
+        with contextlib.suppress(hd.DosingError):  # a wrapper would have been refused too
+            library = _measure(attrs.evolve(plan, designs={"design": config}), config, start, confidence)[0]
+            promises_count = overall.low <= library["overall"].high
+    if promises_count or headroom < 0:
+        verdict, reason = _by_count(config, tightest, plan.rounds, pending)
     else:
-        findings = [_by_count(guarantee, tightest, plan.rounds, pending)]
-    verdict, reason = max(findings, key=lambda finding: list(Conclusion).index(finding[0]))
+        name = max(guarantee.rates or ["overall"], key=lambda name: list(Conclusion).index(rates[name].verdict))
+        verdict, low, high = rates[name].verdict, rates[name].low, rates[name].high
+        reason = f"the overdose rate among {_AMONG[name]} is from {low:.2%} to {high:.2%}, where "
+        reason += f"{100 * config.delta:g}% is allowed" + "; run more trials" * (verdict is Conclusion.INCONCLUSIVE)
     return GuaranteeReport(**rates, headroom=headroom, group=tightest.group or None, verdict=verdict, reason=reason)
 
 
@@ -324,32 +272,92 @@ def _measure(plan: Plan, config: Config, start: int, confidence: float) -> tuple
             tightest = max(tightest, task.tightest[0], key=lambda each: each.excess)
             parts.append(np.array([overdoses[:, -1], overdoses[:, early], dosed[:, -1]]))
     overdoses, first, dosed = np.concatenate(parts, axis=1)
-    rates = {
-        name: rate_over_trials(hits, np.broadcast_to(patients, len(hits)), most, config.delta, confidence)
-        for name, hits, patients, most in (
-            ("overall", overdoses, plan.rounds, plan.rounds),
-            ("start", first, ends[early], ends[early]),
-            ("dosed", overdoses, dosed, plan.rounds),
-        )
-    }
-    return rates, tightest
+
+    def rate(hits: Floats, most: int, patients: Floats | None = None) -> Rate:
+        patients = np.full(len(hits), most) if patients is None else patients
+        return rate_over_trials(hits, patients, most, config.delta, confidence)
+
+    rates = rate(overdoses, plan.rounds), rate(first, ends[early]), rate(overdoses, plan.rounds, dosed)
+    return dict(zip(_AMONG, rates, strict=True)), tightest
 
 
-def _by_rate(name: str, rate: Rate, delta: float) -> tuple[Conclusion, str]:
-    words = f"the overdose rate among {_AMONG[name]} is from {rate.low:.2%} to {rate.high:.2%}"
-    remedy = "; run more trials" if rate.verdict is Conclusion.INCONCLUSIVE else ""
-    return rate.verdict, f"{words}, where {100 * delta:g}% is allowed{remedy}"
-
-
-def _by_count(guarantee: OverdoseCount, tightest: Tightest, rounds: int, pending: int) -> tuple[Conclusion, str]:
-    if (most := guarantee.most_overdoses(rounds, pending)) >= rounds:
-        needed = math.floor(guarantee.most_overdoses(0, pending) / (1 - guarantee.delta)) + 1
-        return Conclusion.INCONCLUSIVE, (
-            f"the bound allows {most:g} overdoses in {rounds} patients, so no trial could break it; "
-            f"use well over {needed} rounds"
-        )
-    allowed = guarantee.most_overdoses(tightest.patients, pending)
+def _by_count(config: Config, tightest: Tightest, rounds: int, pending: int) -> tuple[Conclusion, str]:
+    slack, most, allowed = (config.guarantee.most_overdoses(n, pending) for n in (0, rounds, tightest.patients))
+    if most >= rounds:
+        reason = f"the bound allows {most:g} overdoses in {rounds} patients, so no trial could break it"
+        return Conclusion.INCONCLUSIVE, f"{reason}; use well over {math.floor(slack / (1 - config.delta)) + 1} rounds"
     return Conclusion.VIOLATED if tightest.overdoses > allowed else Conclusion.HOLDS, (
         f"in the worst trial and group ({tightest.group}), {tightest.overdoses} of the first {tightest.patients} "
         f"were overdosed, where {allowed:g} are allowed"
     )
+
+
+@attrs.frozen(kw_only=True)
+class Coverage:
+    """How a linear model fared against the adversary.
+
+    Attributes:
+        runs: How many trials were run.
+        efficacy_lost: Those in which the true efficacy vector ever left its confidence set.
+        toxicity_lost: The same for toxicity.
+        unsafe: Those in which any dose had a risk above delta.
+        overdoses: The rate among all dosed patients.
+    """
+
+    runs: int
+    efficacy_lost: int
+    toxicity_lost: int
+    unsafe: int
+    overdoses: Rate
+
+
+def adversarial_coverage(
+    config: Config, *, runs: int = 200, rounds: int = 50, noise: NoiseLaw | None = None, seed: int = 0
+) -> Coverage:
+    """Run a linear config against the adversary. Each count should be at most `estimation_risk` of the runs.
+
+    Args:
+        config: A design with a `Linear` model. Give it a large estimation risk, such as 0.2, or the test sees nothing.
+        runs: How many trials to run.
+        rounds: The patients in a trial.
+        noise: Toxicity's noise. By default, the hardest that the config allows. Efficacy's, and any assay noise that
+            the config states, are the same law at their own scales.
+        seed: Settles the result.
+
+    Example:
+        >>> signal = hd.Signal(noise=hd.SubGaussian(0.5), norm_bound=1, assay_noise=0.05)
+        >>> model = hd.Linear(dim=2, efficacy=signal, toxicity=signal, confidence=hd.Tight(estimation_risk=0.2))
+        >>> adversarial_coverage(hd.Config(model=model, threshold=0.5, delta=0.05), runs=20, rounds=10).unsafe <= 4
+        True
+    """
+    model = cast(hd.Linear, one_of(one_of(config, "config", Config).model, "the model", hd.Linear))
+    law, config = noise or hardest_noise(model.toxicity.noise, config.delta), for_encoded_contexts(config)
+    streams = (generator(parse_seed(seed, "seed"), run, 0) for run in range(count(runs, "runs", _MOST_TRIALS)))
+    outcomes = [_attack(config, model, law, count(rounds, "rounds", 10**7), rng) for rng in streams]
+    efficacy_lost, toxicity_lost, unsafe, overdoses, dosed = map(int, np.sum(outcomes, axis=0))
+    rate = overdose_rate(overdoses, dosed, delta=config.delta)
+    return Coverage(runs=runs, efficacy_lost=efficacy_lost, toxicity_lost=toxicity_lost, unsafe=unsafe, overdoses=rate)
+
+
+def _attack(config: Config, model: hd.Linear, law: NoiseLaw, rounds: int, rng: np.random.Generator) -> list[int]:
+    assumed, state, curve = cast(EachRisk, config.guarantee), hd.init(config), shape(config)
+    theta, mu = (truth(np.eye(model.dim)) for truth in model.plausible(rng, np.eye(model.dim)))
+    scales = [[assumed.efficacy_noise, assumed.toxicity_noise], [assumed.efficacy_assay_noise, assumed.assay_noise]]
+    noises = noise_from(law, rng.standard_normal((2, rounds, 2))).swapaxes(0, 1) * scales / assumed.toxicity_noise
+    lost_efficacy = lost_toxicity = unsafe = False
+    fit, dose = cast(hd.LinearFit, state.fit), 1.0
+    for turn, (own_noise, assay_noise) in enumerate(noises):
+        estimate, truth = (fit.efficacy, theta) if turn % 3 == 2 else (fit.toxicity, mu)
+        # Where the estimate falls furthest short, in units of its own width. After a zero dose, anywhere else.
+        x = np.linalg.solve(estimate.covariance, truth - estimate.coefficients)
+        x = x if dose > 0 and x.any() else rng.standard_normal(model.dim)
+        x *= min(1.0, assumed.context_bound) / np.linalg.norm(x)
+        dose = hd.decide(state, x, rng=rng).dose
+        effect = curve.effect(dose)
+        unsafe |= upper_quantile(assumed, effect, float(x @ mu)) > abs(gap_to_threshold(config, x))
+        efficacy, toxicity = effect * (own_noise + np.array([theta, mu]) @ x) + (dose > 0) * assay_noise
+        state = hd.update(state, x, dose=dose, efficacy=efficacy, toxicity=reading_for(config, x, toxicity))
+        fit = cast(hd.LinearFit, state.fit)
+        lost_efficacy |= not fit.efficacy.contains(theta)
+        lost_toxicity |= not fit.toxicity.contains(mu)
+    return [lost_efficacy, lost_toxicity, unsafe, state.counts.overdoses, state.counts.dosed]

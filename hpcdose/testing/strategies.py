@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -10,69 +10,49 @@ from hypothesis import assume
 from hypothesis import strategies as st
 from hypothesis.vendor.pretty import RepresentationPrinter
 
+import hpcdose as hd
+
 from ..arrays import Floats
-from ..models import Model
-from ..models.calibrated.model import Calibrated, Scale
-from ..models.finite import Candidates, Finite
-from ..models.guarantees import EachRisk, OverdoseCount
-from ..models.linear import Linear, Optimism, Thompson
-from ..models.smooth import RBF, Matern, Smooth
+from ..errors import shown
+from ..models.guarantees import EachRisk
 from ..policy.config import Config, baselines_of, context_length, shape
-from ..settings.assumptions import Bounded, Gaussian, Paper, Signal, SubGaussian, Tight
-from ..settings.covariates import Categorical, Covariate, Intercept, Numeric
-from ..settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
-from ..settings.encoding import Label
-from ..settings.groups import By
-from .guarantee import allowed_entries, gap_to_threshold
+from ..simulation.designs import is_yes_no
 
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
 _dims = st.integers(1, 4)
 _scales = st.sampled_from([0.1, 1.0, 0.01, 0.5])
-_noises = st.one_of(
-    _scales.map(SubGaussian), _scales.map(Gaussian), _scales.map(lambda scale: Bounded(-scale, scale / 2))
-)
+_noises = _scales.flatmap(lambda s: st.sampled_from([hd.SubGaussian(s), hd.Gaussian(s), hd.Bounded(-s, s / 2)]))
 # Even the largest leaves room under every threshold and delta of `configs`.
 _assay_noises = st.sampled_from([0.0, 0.0, 0.03, 0.005])
 _risks = st.sampled_from([None, 0.2, 0.001])
-_tight = st.builds(Tight, estimation_risk=_risks, ridge=st.sampled_from([None, 1.0, 0.01]))
-_paper = st.builds(
-    Paper, estimation_risk=_risks, context_bound=st.sampled_from([1.0, 3.0]), ridge=st.sampled_from([1.0, 0.1])
-)
-_GROUPS: list[By] = [(), (), ("site",), {"age": (0.0, 0.5)}]
+_tight = st.builds(hd.Tight, estimation_risk=_risks, ridge=st.sampled_from([None, 1.0, 0.01]))
+_bounds, _ridges = st.sampled_from([1.0, 3.0]), st.sampled_from([1.0, 0.1])
+_confidences = _tight | st.builds(hd.Paper, estimation_risk=_risks, context_bound=_bounds, ridge=_ridges)
 
 
 def _vectors(dim: int, radius: float = math.inf) -> st.SearchStrategy[tuple[float, ...]]:
     def inside(vector: tuple[float, ...]) -> tuple[float, ...]:
         length = math.hypot(*vector)
-        return (
-            vector if length <= radius else tuple(math.trunc(1000 * entry / length) * radius / 1000 for entry in vector)
-        )
+        return vector if length <= radius else tuple(math.trunc(1000 * v / length) * radius / 1000 for v in vector)
 
     return st.tuples(*[_tenths] * dim).map(inside)
 
 
-def _signals(priors: st.SearchStrategy[tuple[float, ...] | None]) -> st.SearchStrategy[Signal]:
+def _signals(priors: st.SearchStrategy[tuple[float, ...] | None]) -> st.SearchStrategy[hd.Signal]:
     norms = st.sampled_from([1.0, 0.5, 3.0])
-    return st.builds(Signal, noise=_noises, norm_bound=norms, prior=priors, assay_noise=_assay_noises)
+    return st.builds(hd.Signal, noise=_noises, norm_bound=norms, prior=priors, assay_noise=_assay_noises)
 
 
 @st.composite
-def linear_models(draw: st.DrawFn, dims: st.SearchStrategy[int] = _dims) -> Linear:
+def linear_models(draw: st.DrawFn, dims: st.SearchStrategy[int] = _dims) -> hd.Linear:
     """Linear models, with either confidence, priors, assay noise and Thompson sampling.
 
     Args:
         dims: A strategy for the length of a context. By default, 1 to 4.
     """
-    dim = draw(dims)
-    signals = _signals(st.none() | _vectors(dim))
-    exploration = draw(st.builds(Optimism) | st.builds(Thompson))
-    return Linear(
-        dim=dim,
-        efficacy=draw(signals),
-        toxicity=draw(signals),
-        confidence=draw(_tight | _paper),
-        exploration=exploration,
-    )
+    dim, way = draw(dims), draw(st.builds(hd.Optimism) | st.builds(hd.Thompson))
+    efficacy, toxicity = (draw(_signals(st.none() | _vectors(dim))) for _ in range(2))
+    return hd.Linear(dim=dim, efficacy=efficacy, toxicity=toxicity, confidence=draw(_confidences), exploration=way)
 
 
 @attrs.frozen
@@ -85,36 +65,37 @@ class Lines:
         return [intercept + slope * context[0] for intercept, slope in self.lines]
 
 
-def finite_models() -> st.SearchStrategy[Finite]:
+def finite_models() -> st.SearchStrategy[hd.Finite]:
     """Finite models with a few candidates, either confidence, and assay noise."""
     lines = st.lists(_vectors(2), min_size=1, max_size=6).map(tuple).map(Lines)
-    candidates = st.builds(Candidates, lines, noise=_noises, assay_noise=_assay_noises)
-    return st.builds(Finite, efficacy=candidates, toxicity=candidates, confidence=_tight | _paper)
+    candidates = st.builds(hd.Candidates, lines, noise=_noises, assay_noise=_assay_noises)
+    return st.builds(hd.Finite, efficacy=candidates, toxicity=candidates, confidence=_confidences)
 
 
-def smooth_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[Smooth]:
+def smooth_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[hd.Smooth]:
     """Smooth models, with either covariance, and assay noise.
 
     Args:
         dims: A strategy for the length of a context. By default, 1 to 4.
     """
     lengths, signals = st.sampled_from([1.0, 0.3, 3.0]), _signals(st.none())
-    covariances = st.builds(RBF, lengths) | st.builds(Matern, lengths, smoothness=st.sampled_from([2.5, 1.5, 0.5]))
-    return st.builds(Smooth, dim=dims, efficacy=signals, toxicity=signals, covariance=covariances, confidence=_tight)
+    materns = st.builds(hd.Matern, lengths, smoothness=st.sampled_from([2.5, 1.5, 0.5]))
+    shapes = st.builds(hd.RBF, lengths) | materns
+    return st.builds(hd.Smooth, dim=dims, efficacy=signals, toxicity=signals, covariance=shapes, confidence=_tight)
 
 
-def calibrated_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[Calibrated]:
+def calibrated_models(dims: st.SearchStrategy[int] = _dims) -> st.SearchStrategy[hd.Calibrated]:
     """Calibrated models on every scale, whose starting dose is one that every config from `configs` has.
 
     Args:
         dims: A strategy for the number of covariates. By default, 1 to 4.
     """
-    steps, scales = st.sampled_from([2.0, 1.2, 10.0]), st.sampled_from(Scale)
-    return st.builds(Calibrated, dim=dims, start_dose=st.just(0.25), max_step=steps, scale=scales)
+    steps, scales = st.sampled_from([2.0, 1.2, 10.0]), st.sampled_from(hd.Scale)
+    return st.builds(hd.Calibrated, dim=dims, start_dose=st.just(0.25), max_step=steps, scale=scales)
 
 
 @st.composite
-def configs(draw: st.DrawFn, models: st.SearchStrategy[Model] | None = None) -> Config:
+def configs(draw: st.DrawFn, models: st.SearchStrategy[hd.Model] | None = None) -> Config:
     """Configs with units, levels, curves and baselines, where high or low readings are bad.
 
     A `Calibrated` model may also get groups, a covariate to dose `per`, or one that is each patient's baseline.
@@ -122,31 +103,27 @@ def configs(draw: st.DrawFn, models: st.SearchStrategy[Model] | None = None) -> 
     Args:
         models: A strategy for the model. By default, all four kinds.
     """
-    levels = st.sampled_from([(0.25, 0.5, 1.0), (0.01, 0.1, 0.25, 2.5, 10.0)]).map(DoseLevels)
-    plain = st.builds(
-        Config,
-        model=linear_models() | finite_models() | smooth_models() | calibrated_models() if models is None else models,
-        threshold=st.sampled_from([0.5, 0.1, 1.0, 2.0]),
-        delta=st.sampled_from([0.05, 0.01, 0.2, 0.6]),
-        doses=st.sampled_from([1.0, 70.0]).map(DoseRange) | levels,
-        curve=st.sampled_from([None, Proportional(), Power(2), Power(0.5), Hill(half_dose=0.5, exponent=2)]),
-    )
-    config = draw(plain)
-    model, gap = config.model, config.threshold
-    baseline, threshold = draw(st.sampled_from([(None, gap), (None, gap), (3.0, 3.0 + gap), (3.0, 3.0 - gap)]))
-    if not isinstance(model, Calibrated):
-        return attrs.evolve(config, baseline=baseline, threshold=threshold)
-    if model.target is None and model.detection_limit is None:  # those are readings, which a baseline would move
-        config = attrs.evolve(config, baseline=baseline, threshold=threshold)
-    others: list[Covariate | str] = [f"x{j}" for j in range(1, model.dim)]
+    levels = st.sampled_from([(0.25, 0.5, 1.0), (0.01, 0.1, 0.25, 2.5, 10.0)]).map(hd.DoseLevels)
+    every_kind = linear_models() | finite_models() | smooth_models() | calibrated_models()
+    model = draw(every_kind if models is None else models)
+    gap, delta = draw(st.sampled_from([0.5, 0.1, 1.0, 2.0])), draw(st.sampled_from([0.05, 0.01, 0.2, 0.6]))
+    doses = draw(st.sampled_from([1.0, 70.0]).map(hd.DoseRange) | levels)
+    curve = draw(st.sampled_from([None, hd.Proportional(), hd.Power(2), hd.Power(0.5), hd.Hill(half_dose=0.5)]))
+    config = Config(model=model, threshold=gap, delta=delta, doses=doses, curve=curve)
+    # A target and a detection limit are readings, which a baseline would move.
+    if not (getattr(model, "target", None) or getattr(model, "detection_limit", None)) and draw(st.booleans()):
+        config = attrs.evolve(config, baseline=3.0, threshold=3.0 + draw(st.sampled_from([gap, -gap])))
+    if not isinstance(model, hd.Calibrated):
+        return config
+    others = [f"x{j}" for j in range(1, model.dim)]
     role = draw(st.sampled_from([None, None, "per", "baseline"])) if model.dim else None
     if role == "per":
-        weight = Numeric("weight", low=0.5, high=3.0)
+        weight = hd.Numeric("weight", low=0.5, high=3.0)
         config = attrs.evolve(config, model=attrs.evolve(model, per="weight"), covariates=[weight, *others])
     elif role == "baseline" and config.baseline is not None:
-        before = Numeric("before", low=3.0 - gap / 2, high=3.0 + gap / 2)
+        before = hd.Numeric("before", low=3.0 - gap / 2, high=3.0 + gap / 2)
         config = attrs.evolve(config, baseline="before", covariates=[before, *others])
-    return attrs.evolve(config, groups=draw(st.sampled_from(_GROUPS)))
+    return attrs.evolve(config, groups=draw(st.just(()) | st.just("site") | st.just({"age": (0.0, 0.5)})))
 
 
 def length_of(config: Config) -> int:
@@ -155,19 +132,30 @@ def length_of(config: Config) -> int:
     return 2 if length is None else length
 
 
-def _fixed_entries(column: Covariate | Label) -> st.SearchStrategy[tuple[float, ...]] | None:
-    """A column's entries, unless it is numeric."""
-    match column:
-        case Numeric():
-            return None
-        case Categorical():
-            return st.sampled_from([tuple(row[1:]) for row in np.eye(len(column.categories)).tolist()])
-        case Intercept():
-            return st.just((1.0,))
-        case Label():
-            return st.sampled_from([(0.0,), (1.0,), (2.0,)])
-        case _:
-            assert_never(column)
+def allowed_entries(config: Config) -> dict[int, Floats]:
+    """For each column that cannot hold just any number: where it starts in a context, and rows that it may hold."""
+    kit, allowed = config._kit, {}
+    for column, at in kit.encoding.columns:
+        if isinstance(column, hd.Categorical):
+            allowed[kit.offset + at] = np.eye(len(column.categories))[:, 1:]
+        elif not isinstance(column, hd.Numeric):
+            allowed[kit.offset + at] = np.array([[1.0]] if isinstance(column, hd.Intercept) else [[0.0], [1.0], [2.0]])
+        elif (column.low, column.high) != (None, None) or at in (kit.baseline_entry, kit.per_entry):
+            allowed[kit.offset + at] = (_values_of(config, column, at)[:, None] - column.centre) / column.scale
+    return allowed
+
+
+def _values_of(config: Config, column: hd.Numeric, at: int) -> Floats:
+    threshold, is_baseline, is_per = config.threshold, at == config._kit.baseline_entry, at == config._kit.per_entry
+    usual = column.centre or threshold - (abs(threshold) or 1.0)  # with nothing to say otherwise, high readings are bad
+    ends = sorted([usual, (usual + threshold) / 2]) if is_baseline else [0.5, 100.0] if is_per else [-1.0, 1.0]
+    low = min(ends[0], math.inf if column.high is None else column.high - 2) if column.low is None else column.low
+    values = np.linspace(low, max(ends[1], low + ends[1] - ends[0]) if column.high is None else column.high, 11)
+    if is_baseline:  # patients on the other side of the threshold get no dose
+        values = values[(values - threshold) * (np.median(values) - threshold or -1.0) > 0]
+    if not len(values := values[values > 0] if is_per else values):
+        raise hd.ConfigError(f"no patient in the range of {shown(column.name)} could be dosed; state its low and high")
+    return values
 
 
 def contexts(config: Config) -> st.SearchStrategy[tuple[float, ...]]:
@@ -178,15 +166,12 @@ def contexts(config: Config) -> st.SearchStrategy[tuple[float, ...]]:
     Args:
         config: The design. If it centres or scales its covariates, these are the entries after that.
     """
-    bound, kit = config.guarantee.context_bound, config._kit
-    columns = {kit.offset + at: _fixed_entries(column) for column, at in kit.encoding.columns}
-    fixed = {at: entries for at, entries in columns.items() if entries is not None}
-    fixed |= {at: st.tuples(st.sampled_from(values)) for at, values in allowed_entries(config).items()}
+    fixed = {at: st.sampled_from(rows.tolist()) for at, rows in allowed_entries(config).items()}
 
     @st.composite
     def context(draw: st.DrawFn) -> tuple[float, ...]:
         taken = {at + j: entry for at, entries in fixed.items() for j, entry in enumerate(draw(entries))}
-        room = bound**2 - sum(entry**2 for entry in taken.values())
+        room = config.guarantee.context_bound**2 - sum(entry**2 for entry in taken.values())
         assume(room >= 0)
         stretch = draw(st.sampled_from([1, 1, 5, 100]))
         free = iter(draw(_vectors(length_of(config) - len(taken), math.sqrt(room) / stretch)))
@@ -195,7 +180,7 @@ def contexts(config: Config) -> st.SearchStrategy[tuple[float, ...]]:
     return context()
 
 
-def parameters(signal: Signal, dim: int) -> st.SearchStrategy[tuple[float, ...]]:
+def parameters(signal: hd.Signal, dim: int) -> st.SearchStrategy[tuple[float, ...]]:
     """True vectors for a linear signal: in the ball of its norm bound, and often on its edge.
 
     Args:
@@ -206,7 +191,7 @@ def parameters(signal: Signal, dim: int) -> st.SearchStrategy[tuple[float, ...]]
     return _vectors(dim, 1.0).map(lambda unit: tuple((centre + signal.norm_bound * np.array(unit)).tolist()))
 
 
-@attrs.frozen(kw_only=True, repr=False)
+@attrs.frozen(kw_only=True)
 class Truth:
     """What patients are really like.
 
@@ -220,11 +205,8 @@ class Truth:
     efficacy: Callable[[Floats], float]
     toxicity: Callable[[Floats], float]
 
-    def __repr__(self) -> str:
-        return f"Truth({self.description})"
-
     def _repr_pretty_(self, printer: RepresentationPrinter, cycle: bool) -> None:
-        printer.text(repr(self))  # Hypothesis would list the functions too
+        printer.text(f"Truth({self.description})")  # Hypothesis would list the functions too
 
 
 @st.composite
@@ -235,7 +217,7 @@ def truths(draw: st.DrawFn, config: Config) -> Truth:
         config: The design that holds the model.
     """
     model = config.model
-    if isinstance(model, Linear):
+    if isinstance(model, hd.Linear):
         theta, mu = draw(parameters(model.efficacy, model.dim)), draw(parameters(model.toxicity, model.dim))
         description = f"efficacy={theta}, toxicity={mu}"
         return Truth(description=description, efficacy=lambda x: float(x @ theta), toxicity=lambda x: float(x @ mu))
@@ -248,13 +230,36 @@ def truths(draw: st.DrawFn, config: Config) -> Truth:
     )
 
 
+def gap_to_threshold(config: Config, context: Floats) -> float:
+    """From a patient's baseline. It is negative if low readings are bad."""
+    return config.threshold - float(baselines_of(config, context[None])[0])
+
+
+def upper_quantile(assumed: EachRisk, effect: float, toxicity: float) -> float:
+    """What a reading passes with probability delta at most, for this true toxicity at full dose."""
+    noise, assay_noise = assumed.toxicity_noise, assumed.assay_noise
+    return effect * toxicity + assumed.margin * math.hypot(effect * noise, assay_noise) / math.hypot(noise, assay_noise)
+
+
 def reading_for(config: Config, context: Floats, toxicity: float) -> float:
     """What is read when the drug's own toxicity is this. A yes or no is the whole number next to the threshold."""
     gap = gap_to_threshold(config, context)
     sign = math.copysign(1.0, gap)
-    if isinstance(config.model, Calibrated) and config.model.scale is Scale.YES_NO:
+    if is_yes_no(config):
         return sign * (math.floor(sign * config.threshold) + (toxicity > abs(gap)))
     return float(baselines_of(config, context[None])[0]) + sign * toxicity
+
+
+def outcome_of(config: Config, truth: Truth, x: Floats, dose: float, noise: tuple[float, float]) -> tuple[float, float]:
+    """A patient's efficacy and reading. Each `noise` is in units of its stated scale, or else of the logarithm."""
+    effect, assumed = shape(config).effect(dose), config.guarantee
+    efficacy, toxicity = effect * truth.efficacy(x), effect * truth.toxicity(x)
+    if isinstance(assumed, EachRisk):
+        efficacy += noise[0] * math.hypot(effect * assumed.efficacy_noise, assumed.efficacy_assay_noise)
+        toxicity += noise[1] * math.hypot(effect * assumed.toxicity_noise, assumed.assay_noise)
+    else:
+        toxicity *= 2.1 * abs(gap_to_threshold(config, x)) * math.exp(noise[1])
+    return efficacy, reading_for(config, x, toxicity)
 
 
 class History(NamedTuple):
@@ -282,21 +287,9 @@ def histories(draw: st.DrawFn, config: Config, truth: Truth | None = None, *, ma
         truth: Their mean outcomes. By default, one from `truths`.
         max_size: The most patients.
     """
-    means, assumed = truth or draw(truths(config)), config.guarantee
-    shares = st.sampled_from([1.0, 0.0, 0.5, 0.25, 0.01])
-    rows = draw(st.lists(st.tuples(contexts(config), shares, _tenths, _tenths), max_size=max_size))
-    xs = np.array([row[0] for row in rows]).reshape(len(rows), length_of(config))
-    share, benefit, harm = np.array([row[1:] for row in rows]).reshape(len(rows), 3).T
-    dose = share * config.doses.maximum
-    effect = np.array([shape(config).effect(given) for given in dose])
-    efficacy, toxicity = (effect * np.array([mean(x) for x in xs]) for mean in (means.efficacy, means.toxicity))
-    match assumed:
-        case OverdoseCount():
-            toxicity *= 1.1 * np.exp(3 * harm)  # readings of just 0 and 1 would be taken for a yes or no
-        case EachRisk():
-            efficacy += 3 * benefit * np.hypot(effect * assumed.efficacy_noise, assumed.efficacy_assay_noise)
-            toxicity += 3 * harm * np.hypot(effect * assumed.toxicity_noise, assumed.assay_noise)
-        case _:
-            assert_never(assumed)
-    readings = [reading_for(config, x, each) for x, each in zip(xs, toxicity.tolist(), strict=True)]
-    return History(xs, dose, efficacy, np.array(readings, dtype=np.float64))
+    means, shares = truth or draw(truths(config)), st.sampled_from([1.0, 0.0, 0.5, 0.25, 0.01])
+    patients = st.tuples(contexts(config), shares.map(lambda share: share * config.doses.maximum), _tenths, _tenths)
+    rows = draw(st.lists(patients, max_size=max_size))
+    outcomes = [(dose, *outcome_of(config, means, np.array(x), dose, (3 * a, 3 * b))) for x, dose, a, b in rows]
+    xs = np.reshape([row[0] for row in rows], (len(rows), length_of(config)))
+    return History(xs, *np.reshape(outcomes, (-1, 3)).T.copy())

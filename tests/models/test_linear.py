@@ -101,15 +101,17 @@ def test_the_dose_is_safe_whenever_the_truth_is_in_the_set(data, design):
     x = np.array(data.draw(testing.contexts(design)))
     decision = hd.decide(state, x, rng=np.random.default_rng(0))
     worst = x @ mu + model.toxicity.noise.margin(design.delta)
-    assert worst <= decision.toxicity_bound + 1e-11
-    assert shape(design).effect(decision.dose) * worst <= design.threshold
+    baseline = design.baseline or 0.0  # the bound is a reading, and low ones may be the bad ones
+    assert worst <= np.sign(design.threshold - baseline) * (decision.toxicity_bound - baseline) + 1e-11
+    assert shape(design).effect(decision.dose) * worst <= abs(design.threshold - baseline)
 
 
 @given(st.data(), testing.configs(testing.linear_models()), st.floats(1, 10), st.floats(1, 1.6))
 def test_more_tolerance_never_lowers_the_safe_dose(data, design, more_threshold, more_delta):
     model = attrs.evolve(design.model, confidence=attrs.evolve(design.model.confidence, estimation_risk=0.01))
     strict = attrs.evolve(design, model=model, brake=None)
-    lax = attrs.evolve(strict, threshold=more_threshold * design.threshold, delta=more_delta * design.delta)
+    further = (more_threshold - 1) * (design.threshold - (design.baseline or 0.0))
+    lax = attrs.evolve(strict, threshold=design.threshold + further, delta=more_delta * design.delta)
     history, x = data.draw(testing.histories(strict)), data.draw(testing.contexts(strict))
     low, high = (hd.decide(taught(each, history), x, rng=np.random.default_rng(0)) for each in (strict, lax))
     assert high.max_safe_dose >= low.max_safe_dose

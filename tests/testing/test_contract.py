@@ -196,7 +196,7 @@ def test_a_trial_that_ignores_a_group_fails():
             return super().decide([*context[:-1], 0 if np.isfinite(context[-1]) else np.nan], patient)
 
     design = config(attrs.evolve(CALIBRATED, dim=0), groups=["site"])
-    assert_fails(r"patients with x\[0\] = \d were overdosed", OneSite, design, wrapper=False)
+    assert_fails(r"patients with x\[0:1\] = \[\d.0\] were overdosed", OneSite, design, wrapper=False)
 
 
 def test_a_policy_of_its_own_opts_out_of_the_comparison():
@@ -257,7 +257,7 @@ def test_a_users_rule_catches_an_inverted_cap(rule):
 
 def test_a_users_rule_sees_a_patients_earlier_visits():
     def never_rises(visit):
-        return all(visit.dose <= each.dose for each in visit.earlier if each.outcome)
+        return all(visit.dose <= each.dose for each in visit.earlier if each.toxicity > 0)
 
     assert_fails("never_rises", hd.Trial, config(CALIBRATED), rule=never_rises)
 
