@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints, read_only
 from ..errors import ConfigError, ContextError, LimitError, refusal
+from ..kernels.backend.records import laid_out
 from ..kernels.codes import Status
 from ..kernels.rule import LARGEST_COVARIATE
-from ..kernels.step import block_of, resized
+from ..kernels.step import block_of, block_start
 from ..settings.assumptions import Confidence, Noise, Tight
 from ..settings.checks import checked, count, floats, function, not_negative, parsed, positive
 from . import finite_kernel as kernel
@@ -26,6 +27,7 @@ MOST_PAIRED_CANDIDATES = 4000  # where every pair of candidates has a distance
 # No file can hold the candidates, so a state keeps a few contexts and each candidate's weighted sum over them.
 # No two sets of these weights have the same sum, so even candidates whose values are 0 or 1 are told apart.
 _CHECK_WEIGHTS = np.sqrt([2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0, 19.0])
+_SIGNALS = "efficacy", "toxicity"
 _SAME_CANDIDATES = "pass the same functions in the same order, or learn the outcomes again from `init`"
 
 
@@ -76,7 +78,7 @@ class Candidates:
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Finite:
-    """Each signal is one of a known list of functions. While that is true, it bounds each patient's risk.
+    """Each signal is one of a known list of functions. If so, and no dose carries over, it bounds each patient's risk.
 
     Args:
         efficacy: What efficacy may be. The first dosed patient fixes how many candidates there are.
@@ -91,15 +93,11 @@ class Finite:
     """
 
     is_random: ClassVar[bool] = False
+    dim: ClassVar[None] = None  # it takes whatever contexts its candidates do
 
     efficacy: Candidates
     toxicity: Candidates
     confidence: Confidence = attrs.field(factory=Tight)
-
-    @property
-    def dim(self) -> None:
-        """It takes whatever contexts its candidates do."""
-        return None
 
     def guarantee(self, threshold: float, delta: float) -> EachRisk:
         """What it promises for a config's `threshold` and `delta`."""
@@ -181,119 +179,104 @@ class FiniteStorage(Storage):
     baseline_entry: int | None = None  # in the context
 
     def start(self, terms: Terms) -> Start:
-        block = np.zeros(kernel.HEADER_SIZE)
-        kernel.header_of(block).tight = isinstance(self.model.confidence, Tight)
-        return Start(block, 0)
+        return Start(self._block(0, 0), 0)
 
     def learnt(self, buffer: Floats) -> Learnt:
-        sums, contexts = _checks(buffer)
-        checks = {"check_sums": sums, "check_contexts": contexts} if len(contexts) else {}
-        return _fields(block_of(buffer)).read() | checks
+        learnt, contexts = _fields(buffer).read(), _check_contexts(buffer)
+        learnt |= {f"{name}_size": np.array(float(len(learnt[f"{name}_alive"]))) for name in _SIGNALS}
+        if len(contexts):
+            sums = _CHECK_WEIGHTS[: len(contexts)] @ self._values(contexts)[0]
+            learnt |= {"check_contexts": contexts, "check_sums": sums}
+        return learnt
 
     def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
         sizes = int(field(learnt, "efficacy_size")), int(field(learnt, "toxicity_size"))
         buffer = self.reserve(fresh, sizes) if any(sizes) else fresh
-        _fields(block_of(buffer)).write(learnt)
-        if not {"check_contexts", "check_sums"} & learnt.keys():  # an older file, or learnt through `jit` alone
+        _fields(buffer).write(learnt)
+        if "check_contexts" not in learnt:  # an older file, or learnt through `jit` alone
             return buffer
-        contexts = np.atleast_2d(field(learnt, "check_contexts", np.shape(learnt.get("check_contexts", ()))))
+        contexts = np.atleast_2d(field(learnt, "check_contexts", learnt["check_contexts"].shape))
         try:
             buffer, values = self.prepare(buffer, contexts, len(contexts))
         except ContextError as error:
             raise ConfigError(f"the candidates are not those that were saved ({error}); {_SAME_CANDIDATES}") from None
-        noise = min(self.model.efficacy.noise.scale, self.model.toxicity.noise.scale)
-        rounding = 1e-5 * (
-            np.abs(values[:, : sum(sizes)]).sum(axis=0) + noise
-        )  # another machine's, even in single precision
-        changed = ~(np.abs(_checks(buffer)[0] - field(learnt, "check_sums", (sum(sizes),))) <= rounding)
-        if changed.any():
-            first = int(changed.argmax())
-            which = f"efficacy's candidate {first}" if first < sizes[0] else f"toxicity's candidate {first - sizes[0]}"
+        values, noise = values[:, : sum(sizes)], min(self.model.efficacy.noise.scale, self.model.toxicity.noise.scale)
+        changes = _CHECK_WEIGHTS[: len(values)] @ values - field(learnt, "check_sums", (sum(sizes),))
+        # Another machine may round otherwise, even in single precision.
+        if not (same := np.abs(changes) <= 1e-5 * (np.abs(values).sum(axis=0) + noise)).all():
+            at = same.argmin()
+            which = f"efficacy's candidate {at}" if at < sizes[0] else f"toxicity's candidate {at - sizes[0]}"
             raise ConfigError(f"{which} is not the function that it was when saved; {_SAME_CANDIDATES}")
         return buffer
 
     def fit(self, buffer: Floats) -> FiniteFit:
-        signals = self.model.efficacy, self.model.toxicity
-        efficacy, toxicity = (
-            FiniteEstimate(
-                survivors=np.flatnonzero(learnt.alive) if len(learnt.alive) else None,
-                best=int(learnt.excess.argmin()) if len(learnt.alive) else None,
-                candidates=candidates,
-                size=len(learnt.alive),
-            )
-            for learnt, candidates in zip(kernel.unpack(block_of(buffer)), signals, strict=True)
-        )
+        def estimate(learnt: kernel.Class, candidates: Candidates) -> FiniteEstimate:
+            survivors = np.flatnonzero(learnt.alive) if learnt.size else None
+            best = int(learnt.excess.argmin()) if learnt.size else None
+            return FiniteEstimate(survivors=survivors, best=best, candidates=candidates, size=learnt.size)
+
+        both, model = kernel.classes_of(block_of(buffer)), self.model
+        efficacy, toxicity = estimate(both.efficacy, model.efficacy), estimate(both.toxicity, model.toxicity)
         return FiniteFit(efficacy=efficacy, toxicity=toxicity)
 
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        first, second = self.model.efficacy, self.model.toxicity
-        efficacy = toxicity = answers(first, contexts)
-        if (second.evaluate, second.vectorised) != (first.evaluate, first.vectorised):
-            efficacy = efficacy.copy()  # the two functions may share an array
-            toxicity = answers(second, contexts)
-        sizes = efficacy.shape[1], toxicity.shape[1]
-        sized = buffer if kernel.sizes_in(buffer)[:2] == sizes else self.reserve(buffer, sizes)
-        values = np.concatenate([efficacy, toxicity], axis=1)
-        sized = _with_checks(sized, contexts, values) if room else sized
-        return sized, values if self.baseline_entry is None else np.c_[values, contexts[:, self.baseline_entry]]
-
-    def branch(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        prepared, values = self.prepare(buffer, contexts, room)
-        return buffer.copy() if prepared is buffer else prepared, values
+        values, sizes = self._values(contexts)
+        buffer = _with_checks(self.reserve(buffer, sizes), contexts, values) if room else self.reserve(buffer, sizes)
+        return buffer, values if self.baseline_entry is None else np.c_[values, contexts[:, self.baseline_entry]]
 
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
-        header = kernel.header_of(block_of(buffer))
-        held = header.efficacy_size, header.toxicity_size
+        both = kernel.classes_of(block_of(buffer))
         wanted = size if isinstance(size, tuple) and len(size) == 2 else (size, size)
-        if held[0] > 0:
+        if (held := (both.efficacy.size, both.toxicity.size)) != (0, 0):
             if size is not None and wanted != held:
-                raise refusal(Status.CANDIDATE_COUNT, f"got {wanted} values after {(int(held[0]), int(held[1]))}")
+                raise refusal(Status.CANDIDATE_COUNT, f"got {wanted} values after {held}")
             return buffer
         if size is None:
             raise ConfigError("a fresh Finite state does not know its number of candidates; pass it to thaw as size")
         sizes = [count(each, "the number of candidates", MOST_CANDIDATES) for each in wanted]
-        if not header.tight and max(sizes) > MOST_PAIRED_CANDIDATES:
+        if not both.tight and max(sizes) > MOST_PAIRED_CANDIDATES:
             raise LimitError(f"Paper confidence takes {MOST_PAIRED_CANDIDATES:,} candidates at most; use Tight")
-        return _sized(buffer, *sizes)
+        return np.append(buffer[: block_start(buffer)], self._block(*sizes))
 
     def trim(self, buffer: Floats) -> Floats:
-        return buffer if kernel.sizes_in(buffer)[2] else _sized(buffer, 0, 0)
+        has_learnt = kernel.classes_of(block_of(buffer)).count
+        return buffer if has_learnt else np.append(buffer[: block_start(buffer)], self._block(0, 0))
+
+    def _block(self, *sizes: int) -> Floats:
+        tight, lengths = isinstance(self.model.confidence, Tight), dict[str, int]()
+        for name, size in zip(_SIGNALS, sizes, strict=True):
+            lengths |= {f"{name}.excess": size, f"{name}.alive": size, f"{name}.distance": 0 if tight else size**2}
+        both = kernel.classes_of(block := laid_out(kernel.Classes, lengths))
+        both.tight, (both.efficacy.size, both.toxicity.size) = tight, sizes
+        both.efficacy.alive[:] = both.toxicity.alive[:] = 1.0
+        return block
+
+    def _values(self, contexts: Floats) -> tuple[Floats, tuple[int, int]]:
+        """Every candidate's value at each context, and how many each signal has."""
+        first, second = self.model.efficacy, self.model.toxicity
+        efficacy = toxicity = answers(first, contexts)
+        if (second.evaluate, second.vectorised) != (first.evaluate, first.vectorised):
+            efficacy, toxicity = efficacy.copy(), answers(second, contexts)  # the two functions may share an array
+        return np.concatenate([efficacy, toxicity], axis=1), (efficacy.shape[1], toxicity.shape[1])
 
 
-def _sized(fresh: Floats, efficacy_size: int, toxicity_size: int) -> Floats:
-    tight = kernel.header_of(block_of(fresh)).tight
-    size = kernel.HEADER_SIZE + kernel.class_size(efficacy_size, tight) + kernel.class_size(toxicity_size, tight)
-    buffer = resized(fresh, size, 0)
-    header = kernel.header_of(block_of(buffer))
-    header.efficacy_size, header.toxicity_size, header.check_count = efficacy_size, toxicity_size, 0
-    for candidates in kernel.unpack(block_of(buffer)):
-        candidates.alive[:] = 1.0
-    return buffer
-
-
-def _checks(buffer: Floats) -> tuple[Floats, Floats]:
-    """Views of the candidates' sums and of the contexts, which end the buffer once there are any."""
-    efficacy_size, toxicity_size, _, kept, dim = kernel.sizes_in(buffer)
-    start = len(buffer) - kept * dim
-    return buffer[start - (efficacy_size + toxicity_size) * bool(kept) : start], buffer[start:].reshape(kept, dim)
+def _check_contexts(buffer: Floats) -> Floats:
+    both = kernel.classes_of(block_of(buffer))
+    return buffer[len(buffer) - both.check_count * both.check_dim :].reshape(both.check_count, both.check_dim)
 
 
 def _with_checks(buffer: Floats, contexts: Floats, values: Floats) -> Floats:
-    """The buffer, with any of these contexts that is new, until it has enough."""
-    for at in range(len(contexts)):
-        *_, kept, dim = kernel.sizes_in(buffer)
-        if kept == len(_CHECK_WEIGHTS):
+    """The buffer, with any of these contexts that is new and sound, until it has enough."""
+    for context, row in zip(contexts, values, strict=True):
+        if len(kept := _check_contexts(buffer)) == len(_CHECK_WEIGHTS):
             break
-        context, is_valid = contexts[at], np.abs(values[at]).max() <= LARGEST_COVARIATE
-        if is_valid and (not kept or (len(context) == dim and context.tolist() not in _checks(buffer)[1].tolist())):
-            buffer = np.concatenate([buffer, np.zeros(0 if kept else values.shape[1]), context])
-            header = kernel.header_of(block_of(buffer))
-            header.check_count, header.check_dim = kept + 1, len(context)
-            _checks(buffer)[0][:] += _CHECK_WEIGHTS[kept] * values[at]
+        is_new = not len(kept) or (len(context) == kept.shape[1] and context.tolist() not in kept.tolist())
+        if is_new and np.abs(row).max() <= LARGEST_COVARIATE:
+            both = kernel.classes_of(block_of(buffer := np.append(buffer, context)))
+            both.check_count, both.check_dim = len(kept) + 1, len(context)
     return buffer
 
 
-def _fields(block: Floats) -> Fields:
-    classes = zip(("efficacy", "toxicity"), kernel.unpack(block), strict=True)
-    arrays = {f"{signal}_{name}": array for signal, learnt in classes for name, array in learnt._asdict().items()}
-    return Fields(kernel.header_of(block), ("count", "efficacy_size", "toxicity_size"), arrays)
+def _fields(buffer: Floats) -> Fields:
+    both, arrays = kernel.classes_of(block_of(buffer)), ("excess", "alive", "distance")
+    return Fields(both, ["count"], {f"{a}_{b}": getattr(getattr(both, a), b) for a in _SIGNALS for b in arrays})

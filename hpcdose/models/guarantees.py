@@ -7,7 +7,7 @@ import attrs
 
 from ..errors import ConfigError
 from ..kernels.rule import Rule
-from ..settings.assumptions import Confidence, Noise, log_inverse_risk, tail_bound
+from ..settings.assumptions import Confidence, Noise, tail_bound
 
 # The count bound's constant: δ/η overdoses use up the level, and one more may follow.
 SLACK = 11
@@ -122,5 +122,5 @@ def each_risk(efficacy: Noisy, toxicity: Noisy, confidence: Confidence, threshol
         assay_noise=assay_noise,
         # A quantile of one noise says nothing of the sum of two.
         margin=tail_bound(math.hypot(scale, assay_noise), delta) if assay_noise else toxicity.noise.margin(delta),
-        log_inverse_risk=log_inverse_risk(confidence, delta),
+        log_inverse_risk=-math.log(risk) if (risk := confidence.estimation_risk) else math.log(10.0) - math.log(delta),
     )

@@ -118,9 +118,6 @@ class Growing(Protocol):
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
         """A buffer that can learn from `room` more patients, and the kernel's x for these contexts."""
 
-    def branch(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        """Like `prepare`, but the buffer is always one to write to, which leaves a state's own as it is."""
-
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
         """A buffer for `jit.thaw`, of the size that the user asked for."""
 

@@ -13,7 +13,7 @@ from ..arrays import Floats
 from ..errors import ConfigError
 from ..kernels.rule import rule_of
 from ..kernels.step import block_of
-from ..settings.assumptions import Confidence, Paper, Signal, Tight, prior_of
+from ..settings.assumptions import Confidence, Paper, Signal, Tight
 from ..settings.checks import checked, parsed, up_to
 from . import linear_batch
 from . import linear_kernel as kernel
@@ -42,7 +42,7 @@ Exploration = Optimism | Thompson
 class Linear:
     """Mean efficacy and toxicity are inner products of the context with two unknown vectors.
 
-    While that and the two signals are true, it bounds each patient's risk.
+    While that and the two signals are true, and no dose carries over to a later reading, it bounds each patient's risk.
 
     Args:
         dim: The length of a context. There is no intercept unless the context holds a 1.
@@ -92,7 +92,7 @@ class Linear:
 
         def draw(signal: Signal) -> Truth:
             direction = rng.standard_normal(self.dim)
-            truth = direction * (signal.norm_bound / np.linalg.norm(direction)) + prior_of(signal)
+            truth = direction * (signal.norm_bound / np.linalg.norm(direction)) + np.array(signal.prior or 0.0)
             return lambda rows: rows @ truth
 
         return draw(self.efficacy), draw(self.toxicity)
@@ -125,7 +125,7 @@ class LinearEstimate:
         """Whether the `parameters` are in the confidence set: the ball of the norm bound, and every ellipsoid."""
         header, signal = kernel.header_of(block_of(self._buffer)), self._signal
         candidate = vector(parameters, "parameters", len(self.coefficients))
-        from_prior = candidate - prior_of(signal)
+        from_prior = candidate - np.array(signal.prior or 0.0)
         if math.hypot(*from_prior) > signal.norm_bound * (1 + 1e-12):
             return False
         axes, singular_values, _ = np.linalg.svd(self._factor)
@@ -159,13 +159,14 @@ class LinearFit:
 class LinearStorage(Storage):
     kernel_type = kernel.LinearKernel
     needs_intercept = True
+    bound_rows = staticmethod(linear_batch.bound_rows)
 
     model: Linear
 
     def start(self, terms: Terms) -> Start:
         model, dim = self.model, self.model.dim
         block_size, scratch_size = kernel.sizes(dim)
-        block, assumed = np.zeros(block_size), model.guarantee(terms.threshold, terms.delta)
+        block, assumed = np.zeros(block_size), model.guarantee(math.inf, terms.delta)  # the threshold plays no part
         header = kernel.header_of(block)
         header.dim, header.ridge, header.root_ridge = dim, model.ridge, math.sqrt(model.ridge)
         header.tight, header.thompson = isinstance(model.confidence, Tight), model.is_random
@@ -178,10 +179,9 @@ class LinearStorage(Storage):
         header.thompson_scale = max(assumed.efficacy_noise, header.efficacy_norm * math.sqrt(2 * model.ridge / dim))
         if not header.tight:
             header.radius = kernel.paper_radius(dim, 0.0, header.growth, assumed.log_inverse_risk)
-        parts = kernel.parts_of(block)
-        np.fill_diagonal(kernel.factor_of(block), 1 / header.root_ridge)
-        parts.efficacy[:dim] = parts.efficacy_prior[:dim] = prior_of(model.efficacy)
-        parts.toxicity[:dim] = parts.toxicity_prior[:dim] = prior_of(model.toxicity)
+        matrix = kernel.matrix_of(block)
+        matrix[0:4:2], matrix[1:4:2] = model.efficacy.prior or 0.0, model.toxicity.prior or 0.0
+        np.fill_diagonal(matrix[4:], 1 / header.root_ridge)
         return Start(block, scratch_size)
 
     def learnt(self, buffer: Floats) -> Learnt:
@@ -200,11 +200,8 @@ class LinearStorage(Storage):
         )
         return LinearFit(efficacy=efficacy, toxicity=toxicity)
 
-    def bound_rows(self, buffer: Floats, x: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, /) -> int:
-        return linear_batch.bound_rows(buffer, x, draws, efficacy, toxicity)
-
 
 def _fields(block: Floats) -> Fields:
-    parts, factor = kernel.parts_of(block), kernel.factor_of(block)
-    arrays = {"efficacy": parts.efficacy[: len(factor)], "toxicity": parts.toxicity[: len(factor)], "factor": factor}
-    return Fields(parts.header, ("count", "total_square", "log_det", "radius"), arrays)
+    matrix = kernel.matrix_of(block)
+    arrays = {"efficacy": matrix[0], "toxicity": matrix[1], "factor": matrix[4:]}
+    return Fields(kernel.header_of(block), ("count", "total_square", "log_det", "radius"), arrays)

@@ -3,47 +3,23 @@
 This is far quicker than the single patient's projection, which has the covariates in the lanes.
 """
 
+import functools
 import math
 
 import numpy as np
 
 from ..arrays import Floats
+from ..kernels.backend import lanes
 from ..kernels.backend.compile import borrowing
 from ..kernels.backend.inlining import inline
-from ..kernels.backend.lanes import (
-    WIDE,
-    Lanes,
-    add,
-    aligned_zeros,
-    fma,
-    padded,
-    store,
-    wide_column,
-    wide_load,
-    wide_repeat,
-    wide_zeros,
-)
+from ..kernels.backend.lanes import WIDE, Lanes, add, aligned_zeros, fma, padded, store
 from ..kernels.backend.records import part
 from ..kernels.codes import Status
 from ..kernels.factor import TILE
 from ..kernels.rule import Rule, rule_of
 from ..kernels.step import block_of
-from .linear_kernel import (
-    HEADER_SIZE,
-    RUNG_SCALES,
-    RUNGS,
-    Header,
-    Projected,
-    check_norm,
-    factor_of,
-    header_of,
-    nearest_rung,
-    paper_spans,
-    rung_cost,
-    sampled_efficacy,
-    tight_spans,
-    upper_bounds,
-)
+from . import linear_kernel as kernel
+from .linear_kernel import HEADER_SIZE, RUNG_SCALES, RUNGS, Header, Projected, header_of
 
 GROUP = 64  # patients who are bounded together. LLVM does not vectorise a loop over many fewer
 _REPAYS_A_TRIANGLE = 3_000_000  # multiplications in a batch
@@ -58,22 +34,20 @@ _SCALE, _COST, _EFFICACY, _TOXICITY, _X = range(_FIELDS * GROUP, (_FIELDS + 5) *
 @inline
 def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, start: int, stop: int) -> Four:
     """For k from 0 to 3, the sum over i of weights[k·across + i·down] times the i-th vector."""
-    s0 = s1 = s2 = s3 = wide_zeros()
+    s0 = s1 = s2 = s3 = lanes.wide_zeros()
     for i in range(start, stop):
-        lanes, at = wide_load(vectors, i * WIDE), i * down
-        s0 = fma(wide_repeat(weights, at), lanes, s0)
-        s1 = fma(wide_repeat(weights, at + across), lanes, s1)
-        s2 = fma(wide_repeat(weights, at + 2 * across), lanes, s2)
-        s3 = fma(wide_repeat(weights, at + 3 * across), lanes, s3)
+        vector, at = lanes.wide_load(vectors, i * WIDE), i * down
+        s0 = fma(lanes.wide_repeat(weights, at), vector, s0)
+        s1 = fma(lanes.wide_repeat(weights, at + across), vector, s1)
+        s2 = fma(lanes.wide_repeat(weights, at + 2 * across), vector, s2)
+        s3 = fma(lanes.wide_repeat(weights, at + 3 * across), vector, s3)
     return s0, s1, s2, s3
 
 
 @inline
 def _add_squares(four: Four, squares: Lanes) -> Lanes:
-    return add(
-        squares,
-        fma(four[0], four[0], fma(four[1], four[1], fma(four[2], four[2], fma(four[3], four[3], wide_zeros())))),
-    )
+    last_two = fma(four[2], four[2], fma(four[3], four[3], lanes.wide_zeros()))
+    return add(squares, fma(four[0], four[0], fma(four[1], four[1], last_two)))
 
 
 @inline
@@ -83,11 +57,11 @@ def _project(block: Floats, triangular: bool, rows: Floats, first: int, work: Fl
     dim, width = header.dim, padded(header.dim)
     tiles, factor = (dim + TILE - 1) // TILE, HEADER_SIZE + TILE * width
     x, z = part(work, _X, width * WIDE), part(work, _X + width * WIDE, width * WIDE)
-    x_square = q = u_square = wide_zeros()
+    x_square = q = u_square = lanes.wide_zeros()
     for j in range(dim):
-        lanes = wide_column(rows, first, j)
-        store(x, j * WIDE, lanes)
-        x_square = fma(lanes, lanes, x_square)
+        vector = lanes.wide_column(rows, first, j)
+        store(x, j * WIDE, vector)
+        x_square = fma(vector, vector, x_square)
     for tile in range(tiles):
         j = tile * TILE
         four = _four_sums(part(block, factor + j, dim * width - j), 1, width, x, j if triangular else 0, dim)
@@ -97,9 +71,8 @@ def _project(block: Floats, triangular: bool, rows: Floats, first: int, work: Fl
     for tile in range(tiles if header.tight else 0):
         j = tile * TILE
         stop = min(j + TILE, dim) if triangular else dim
-        u_square = _add_squares(
-            _four_sums(part(block, factor + j * width, TILE * width), width, 1, z, 0, stop), u_square
-        )
+        four = _four_sums(part(block, factor + j * width, TILE * width), width, 1, z, 0, stop)
+        u_square = _add_squares(four, u_square)
     # The two estimates and the two priors lie together, like a tile.
     estimates = _four_sums(part(block, HEADER_SIZE, TILE * width), width, 1, x, 0, dim)
     store(work, lane, x_square)
@@ -120,47 +93,43 @@ def _bound(rule: Rule, header: Header, costs: Floats, work: Floats) -> None:
     """Bound a projected group of patients. LLVM vectorises these loops only while each stays this plain."""
     if not header.tight:
         for lane in range(GROUP):
-            spans = paper_spans(rule, header, _patient(work, lane))
-            work[_EFFICACY + lane], work[_TOXICITY + lane] = upper_bounds(rule, spans)
+            spans = kernel.paper_spans(rule, header, _patient(work, lane))
+            work[_EFFICACY + lane], work[_TOXICITY + lane] = kernel.upper_bounds(rule, spans)
         return
     for lane in range(GROUP):
-        rung = nearest_rung(header, _patient(work, lane))
+        rung = kernel.nearest_rung(header, _patient(work, lane))
         work[_SCALE + lane], work[_COST + lane] = RUNG_SCALES[rung], costs[rung]
     for lane in range(GROUP):
-        spans = tight_spans(rule, header, _patient(work, lane), work[_SCALE + lane], work[_COST + lane])
-        work[_EFFICACY + lane], work[_TOXICITY + lane] = upper_bounds(rule, spans)
+        spans = kernel.tight_spans(rule, header, _patient(work, lane), work[_SCALE + lane], work[_COST + lane])
+        work[_EFFICACY + lane], work[_TOXICITY + lane] = kernel.upper_bounds(rule, spans)
 
 
+@functools.partial(borrowing, nogil=True)
 def _bound_groups(
     buffer: Floats, triangular: bool, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, work: Floats
 ) -> int:
-    """Bound leading rows, stopping short of any that is refused. Returns how many it did."""
-    if len(rows) < GROUP:
-        return 0
+    """Bound a group of rows or more, stopping short of any that is refused. Returns how many it did."""
     rule, block = rule_of(buffer), block_of(buffer)
     header, costs = header_of(block), part(work, len(work) - RUNGS, RUNGS)
     for rung in range(RUNGS):
-        costs[rung] = rung_cost(rule, header, rung)
+        costs[rung] = kernel.rung_cost(rule, header, rung)
     for done in range(0, len(rows), GROUP):
         first = min(done, len(rows) - GROUP)  # the last group overlaps the one before
         for lane in range(0, GROUP, WIDE):
             _project(block, triangular, rows, first + lane, work, lane)
         valid = True
         for lane in range(GROUP):
-            valid &= check_norm(header, work[lane]) == Status.OK
+            valid &= kernel.check_norm(header, work[lane]) == Status.OK
         if not valid:
             return done
         _bound(rule, header, costs, work)
         for lane in range(GROUP if header.thompson else 0):
             draw = draws[first + lane] if len(draws) else math.nan
-            work[_EFFICACY + lane] = sampled_efficacy(header, _patient(work, lane), draw)
+            work[_EFFICACY + lane] = kernel.sampled_efficacy(header, _patient(work, lane), draw)
         for lane in range(0, GROUP, WIDE):
-            store(efficacy, first + lane, wide_load(work, _EFFICACY + lane))
-            store(toxicity, first + lane, wide_load(work, _TOXICITY + lane))
+            store(efficacy, first + lane, lanes.wide_load(work, _EFFICACY + lane))
+            store(toxicity, first + lane, lanes.wide_load(work, _TOXICITY + lane))
     return len(rows)
-
-
-_bound_compiled = borrowing(_bound_groups, nogil=True)
 
 
 def bound_rows(buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats) -> int:
@@ -170,13 +139,13 @@ def bound_rows(buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, to
         return 0
     if triangular := dim <= _WIDEST_TRIANGLE and count * dim * dim > _REPAYS_A_TRIANGLE:
         buffer = buffer.copy()
-        factor = factor_of(block_of(buffer))
+        factor = kernel.matrix_of(block_of(buffer))[4:]
         factor.T[:] = np.linalg.qr(factor.T, mode="r")  # W Wᵀ is the same, and each product is half the work
     work = aligned_zeros(_X + 2 * padded(dim) * WIDE + RUNGS)
     step, done = GROUP * math.ceil(2**23 / max(dim, 64) ** 2), 0
-    for start in range(0, count, step):
+    for start in range(0, count - GROUP + 1, step):
         span = slice(start, start + step)
-        done += _bound_compiled(buffer, triangular, rows[span], draws[span], efficacy[span], toxicity[span], work)
+        done += _bound_groups(buffer, triangular, rows[span], draws[span], efficacy[span], toxicity[span], work)
         if done < span.stop:
             break
     return done

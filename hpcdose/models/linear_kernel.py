@@ -113,16 +113,10 @@ def unpack(block: Floats, scratch: Floats, rows: int) -> Parts:
     )
 
 
-def parts_of(block: Floats) -> Parts:
-    """For Python, which needs no scratch space of its own."""
+def matrix_of(block: Floats) -> Floats:
+    """For Python, a view without the padding. Its rows are the two estimates, the two priors, and then those of W."""
     dim = header_of(block).dim
-    return unpack(block, np.zeros(sizes(dim)[1]), tiled(dim))
-
-
-def factor_of(block: Floats) -> Floats:
-    """A view of W without its padding, of shape (dim, dim)."""
-    dim = header_of(block).dim
-    return parts_of(block).factor.reshape(-1, padded(dim))[:dim, :dim]
+    return block[HEADER_SIZE:].reshape(-1, padded(dim))[: 4 + dim, :dim]
 
 
 class Projected(NamedTuple):
@@ -261,12 +255,10 @@ def _find_step(parts: Parts, weight: float) -> None:
 
 @inline
 def _projected(parts: Parts) -> Projected:
-    latest, efficacy_prior, toxicity_prior = parts.latest, 0.0, 0.0
+    latest, priors = parts.latest, (0.0, 0.0)
     if parts.header.has_prior:
-        efficacy_prior, toxicity_prior = dot(parts.x, parts.efficacy_prior), dot(parts.x, parts.toxicity_prior)
-    return Projected(
-        latest.x_square, latest.q, latest.u_square, latest.efficacy, latest.toxicity, efficacy_prior, toxicity_prior
-    )
+        priors = dot(parts.x, parts.efficacy_prior), dot(parts.x, parts.toxicity_prior)
+    return Projected(latest.x_square, latest.q, latest.u_square, latest.efficacy, latest.toxicity, priors[0], priors[1])
 
 
 @inline

@@ -1,27 +1,21 @@
 """One round of `Smooth`: kernel ridge regression, with a Cholesky factor L of K + λ/w that gains a row a patient.
 
-The block's front is the header, the inverse length scales, and an index of how far from the end each
-row starts. Rows are added from the end towards the front and never change, so states can share them.
-A row holds the context, both outcomes, their weight w, both entries of L⁻¹y, and the row of L.
+The block is a header, the inverse length scales, and then the rows. A row holds the context, both outcomes, their
+weight w, both entries of L⁻¹y, and the row of L.
 """
 
 import math
-import threading
-import weakref
 from typing import NamedTuple
-
-import numpy as np
 
 from ..arrays import Floats
 from ..kernels.backend.compile import borrowing
 from ..kernels.backend.inlining import inline
-from ..kernels.backend.lanes import dot, padded
+from ..kernels.backend.lanes import dot
 from ..kernels.backend.records import part, record
 from ..kernels.codes import Status
 from ..kernels.guards import judge
 from ..kernels.messages import Bounds, Patient, Report, Span
-from ..kernels.rule import Rule, check_context, effect_at, on_curve, refused, rule_of, shared_weight, upper_reading
-from ..kernels.step import block_of, block_start
+from ..kernels.rule import Rule, check_context, effect_at, on_curve, refused, shared_weight, upper_reading
 
 OUTCOME_SLOTS = 5
 
@@ -32,8 +26,7 @@ class Header:
     ridge: float
     efficacy_norm: float
     toxicity_norm: float
-    capacity: int  # of the index
-    used: int  # at the end of the block
+    capacity: int  # of rows
     # Learnt:
     count: int
     log_det: float
@@ -53,34 +46,13 @@ posterior_of, POSTERIOR_SIZE = record(Posterior)
 
 
 @inline
-def index_start(dim: int) -> int:
-    return HEADER_SIZE + padded(dim)
+def row_start(dim: int, index: int) -> int:
+    return HEADER_SIZE + dim + index * (dim + OUTCOME_SLOTS) + index * (index + 1) // 2
 
 
 @inline
-def rows_size(dim: int, count: int) -> int:
-    return count * (dim + OUTCOME_SLOTS) + count * (count + 1) // 2
-
-
-@inline
-def row_at(block: Floats, dim: int, index: int) -> Floats:
-    return part(block, len(block) - int(part(block, index_start(dim) + index, 1)[0]), dim + OUTCOME_SLOTS + index + 1)
-
-
-@inline
-def has_room(block: Floats, count: int) -> bool:
-    """Whether it can hold this many rows in all."""
-    header = header_of(block)
-    more = rows_size(header.dim, count) - rows_size(header.dim, header.count)
-    return count <= header.capacity and index_start(header.dim) + header.capacity + more + header.used <= len(block)
-
-
-@inline
-def new_row(block: Floats, index: int) -> Floats:
-    header = header_of(block)
-    header.used += header.dim + OUTCOME_SLOTS + index + 1
-    block[index_start(header.dim) + index] = header.used
-    return row_at(block, header.dim, index)
+def _row_at(block: Floats, dim: int, index: int) -> Floats:
+    return part(block, row_start(dim, index), dim + OUTCOME_SLOTS + index + 1)
 
 
 @inline
@@ -93,17 +65,6 @@ def covariance(square_distance: float, smoothness: float) -> float:
         factor = 1.0 + (exponent if smoothness > 1.0 else 0.0) + (exponent**2 / 3.0 if smoothness > 2.0 else 0.0)
     # Far smaller values would slow the solve with subnormal products, and change no bound.
     return factor * math.exp(-exponent) if exponent < 100.0 else 0.0
-
-
-@inline
-def _covary(block: Floats, x: Floats, covariances: Floats) -> None:
-    """Write a context's covariance with each row's."""
-    scales, smoothness = part(block, HEADER_SIZE, len(x)), header_of(block).smoothness
-    for i in range(len(covariances)):
-        seen, square_distance = row_at(block, len(x), i), 0.0
-        for j in range(len(x)):
-            square_distance += ((x[j] - seen[j]) * scales[j]) ** 2
-        covariances[i] = covariance(square_distance, smoothness)
 
 
 @inline
@@ -120,15 +81,18 @@ def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
     if latest.fresh:
         return status
 
-    v = part(scratch, POSTERIOR_SIZE + dim, header.count)
-    _covary(block, x, v)
+    v, scales = part(scratch, POSTERIOR_SIZE + dim, header.count), part(block, HEADER_SIZE, dim)
     efficacy = toxicity = 0.0
     for i in range(header.count):
-        row, at = row_at(block, dim, i), dim + OUTCOME_SLOTS
-        solved = part(row, at - 2, 2)
-        v[i] = (v[i] - dot(part(row, at, i), part(v, 0, i))) / part(row, at + i, 1)[0]
-        efficacy += v[i] * solved[0]
-        toxicity += v[i] * solved[1]
+        row, square_distance = _row_at(block, dim, i), 0.0
+        for j in range(dim):
+            square_distance += ((x[j] - row[j]) * scales[j]) ** 2
+        v[i] = covariance(square_distance, header.smoothness)
+    for i in range(header.count):
+        row, at = _row_at(block, dim, i), dim + OUTCOME_SLOTS
+        v[i] = (v[i] - dot(part(row, at, i), part(v, 0, i))) / row[at + i]
+        efficacy += v[i] * row[at - 2]
+        toxicity += v[i] * row[at - 1]
     latest.variance, latest.efficacy, latest.toxicity = max(1.0 - dot(v, v), 0.0), efficacy, toxicity
     latest.fresh = True
     return status
@@ -152,13 +116,12 @@ def _spans(rule: Rule, header: Header, at: Posterior) -> tuple[Span, Span]:
     return efficacy, _span(rule, header, at.toxicity, at.variance, rule.toxicity_noise, header.toxicity_norm)
 
 
-@inline
-def _append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, weight: float) -> None:
+@borrowing
+def append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, weight: float) -> None:
     """Add the context that was just read, with its outcomes at full dose."""
     header, latest = header_of(block), posterior_of(scratch)
     dim, count, ridge = header.dim, header.count, header.ridge / max(weight, 1e-200)
-    row = new_row(block, count)
-    diagonal = math.sqrt(latest.variance + ridge)
+    row, diagonal = _row_at(block, dim, count), math.sqrt(latest.variance + ridge)
     for j in range(dim):
         row[j] = scratch[POSTERIOR_SIZE + j]
     row[dim], row[dim + 1], row[dim + 2] = efficacy, toxicity, weight
@@ -175,35 +138,6 @@ def _append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, we
 def read(block: Floats, scratch: Floats, x: Floats) -> int:
     """Leave a context's `Posterior` in the scratch space. Returns the status."""
     return _read(block, scratch, x).value
-
-
-@borrowing
-def append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, weight: float) -> None:
-    _append(block, scratch, efficacy, toxicity, weight)
-
-
-@borrowing
-def copy_rows(old: Floats, new: Floats, count: int) -> None:
-    for index in range(count):
-        source, target = row_at(old, header_of(old).dim, index), new_row(new, index)
-        for at in range(len(source)):
-            target[at] = source[at]
-
-
-@borrowing
-def covary_rows(block: Floats, rows: Floats, covariances: Floats) -> None:
-    for row in range(len(rows)):
-        _covary(block, rows[row], covariances[row])
-
-
-@borrowing
-def bound_solved(buffer: Floats, scratch: Floats, means: Floats, squares: Floats, out: tuple[Floats, Floats]) -> None:
-    """Write each context's two bounds, given its two means and ‖v‖²."""
-    rule, at = rule_of(buffer), posterior_of(scratch)
-    for row in range(len(squares)):
-        at.efficacy, at.toxicity, at.variance = means[row, 0], means[row, 1], max(1.0 - squares[row], 0.0)
-        efficacy, toxicity = _spans(rule, header_of(block_of(buffer)), at)
-        out[0][row], out[1][row] = efficacy.high, toxicity.high + rule.margin
 
 
 class SmoothKernel(NamedTuple):
@@ -227,7 +161,7 @@ class SmoothKernel(NamedTuple):
         header = header_of(self.block)
         if report.dose == 0.0:
             return check_context(patient.x, header.dim)
-        if not has_room(self.block, header.count + 1):
+        if header.count == header.capacity:
             return Status.FULL
         status = _read(self.block, self.scratch, patient.x)
         if status != Status.OK:
@@ -238,79 +172,4 @@ class SmoothKernel(NamedTuple):
     def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
         if report.dose > 0.0:
             efficacy, toxicity = report.efficacy / report.effect, report.toxicity / report.effect
-            _append(self.block, self.scratch, efficacy, toxicity, shared_weight(rule, report))
-
-
-class _Arena(bytearray):
-    """Memory that successive states share, so that a pure `update` copies no rows.
-
-    A state's buffer is the far end of it. The next state's is a longer stretch, with a new front and a new row
-    before the old front. Copying instead makes a round many times slower past a few hundred patients.
-    """
-
-    def __init__(self, values: int) -> None:
-        super().__init__(8 * values)
-        self.lock, self.buffers = threading.Lock(), list[weakref.ref[Floats]]()  # from the shortest
-
-    def end(self, size: int) -> Floats:
-        buffer: Floats = np.ndarray(size, np.float64, self, len(self) - 8 * size)
-        self.buffers.append(weakref.ref(buffer))
-        return buffer
-
-
-def is_shared(buffer: Floats) -> bool:
-    return isinstance(buffer.base, _Arena)
-
-
-def moved(buffer: Floats, room: int, capacity: int) -> Floats:
-    """A copy with room for this many rows in all, in a new arena with room for `capacity`."""
-    old = block_of(buffer)
-    dim, count = header_of(old).dim, header_of(old).count
-    kept = block_start(buffer) + index_start(dim)
-    arena = _Arena((1 + capacity - room) * (kept + capacity) + rows_size(dim, capacity))
-    copy = arena.end(kept + capacity + rows_size(dim, room))
-    copy[:kept] = buffer[:kept]
-    rule_of(copy).scratch_size, header = POSTERIOR_SIZE + dim + capacity, header_of(block_of(copy))
-    header.capacity, header.used = capacity, 0
-    if count:
-        copy_rows(old, block_of(copy), count)
-    return copy
-
-
-def extended(buffer: Floats, rows: int) -> Floats | None:
-    """A writable successor with room for this many more rows, unless the arena is full or has a longer one in use."""
-    arena, growth = buffer.base, _growth(buffer, rows)
-    # Never waiting for the lock also keeps a forked child from waiting for ever.
-    if not isinstance(arena, _Arena) or growth < 0 or not arena.lock.acquire(blocking=False):
-        return None
-    try:
-        while arena.buffers[-1]() is None:
-            arena.buffers.pop()
-        if arena.buffers[-1]() is not buffer or 8 * (len(buffer) + growth) > len(arena):
-            return None
-        successor = arena.end(len(buffer) + growth)
-    finally:
-        arena.lock.release()
-    _copy_front(buffer, successor)
-    return successor
-
-
-@inline
-def _front_size(buffer: Floats) -> int:
-    header = header_of(block_of(buffer))
-    return block_start(buffer) + index_start(header.dim) + header.capacity
-
-
-@borrowing
-def _growth(buffer: Floats, rows: int) -> int:
-    """How much longer the successor is. It is negative if the index is full."""
-    header = header_of(block_of(buffer))
-    more = rows_size(header.dim, header.count + rows) - rows_size(header.dim, header.count)
-    return _front_size(buffer) + more if header.count + rows <= header.capacity else -1
-
-
-@borrowing
-def _copy_front(buffer: Floats, successor: Floats) -> None:
-    for at in range(_front_size(buffer)):
-        successor[at] = buffer[at]
-    header_of(block_of(successor)).used = len(buffer)
+            append(self.block, self.scratch, efficacy, toxicity, shared_weight(rule, report))

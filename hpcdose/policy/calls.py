@@ -126,7 +126,8 @@ def _decide_growing(state: State, growing: Growing, x: Floats, draw: float) -> D
 
 def _update_growing(state: State, growing: Growing, x: Floats, outcome: PlainOutcome) -> tuple[int, Floats]:
     check_length(state.config, len(x))
-    successor, (x,) = growing.branch(state._buffer, x[None], int(outcome[0] != 0.0))
+    successor, (x,) = growing.prepare(state._buffer, x[None], int(outcome[0] != 0.0))
+    successor = successor.copy() if successor is state._buffer else successor
     scratch, work = np.zeros(rule_of(successor).scratch_size), state._kit.latest_work
     if work is not None and work[0]() is state._buffer:  # the kernel sees whether it was for this context
         scratch[: len(work[1])] = work[1][: len(scratch)]

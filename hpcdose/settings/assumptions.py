@@ -5,26 +5,13 @@ Each kind of noise gives a sub-Gaussian `scale` and a safety `margin`.
 
 import math
 from collections.abc import Callable
+lazy from statistics import NormalDist
 
 import attrs
-import numpy as np
 
-from ..arrays import Floats
 from ..errors import ConfigError
-from .checks import (
-    LARGEST,
-    SMALLEST,
-    Numbers,
-    between,
-    checked,
-    each,
-    function,
-    not_negative,
-    number,
-    parsed,
-    positive,
-    probability,
-)
+from . import checks
+from .checks import LARGEST, SMALLEST, checked, number, parsed, positive, probability
 
 
 def tail_bound(scale: float, delta: float) -> float:
@@ -34,8 +21,6 @@ def tail_bound(scale: float, delta: float) -> float:
 
 def normal_quantile(delta: float) -> float:
     """What a standard normal exceeds with probability delta."""
-    from statistics import NormalDist  # slow to import, and seldom needed
-
     return -NormalDist().inv_cdf(delta)
 
 
@@ -78,7 +63,7 @@ class Bounded:
         high: The most that it can be.
     """
 
-    low: float = attrs.field(metadata=parsed(between(-LARGEST, -SMALLEST)))
+    low: float = attrs.field(metadata=parsed(checks.between(-LARGEST, -SMALLEST)))
     high: float = attrs.field(metadata=parsed(positive))
 
     @property
@@ -101,15 +86,14 @@ class KnownNoise:
     """
 
     scale: float = attrs.field(metadata=parsed(positive))
-    quantile: Callable[[float], float] = attrs.field(kw_only=True, metadata=parsed(function))
+    quantile: Callable[[float], float] = attrs.field(kw_only=True, metadata=parsed(checks.function))
 
     def margin(self, delta: float) -> float:
         """What the noise exceeds with probability at most `delta`."""
         ceiling = tail_bound(self.scale, delta)
         if delta < 1e-9:  # 1 − δ would lose too many of δ's digits
             return ceiling
-        name = f"KnownNoise.quantile({1 - delta:g})"
-        quantile = self.quantile(1.0 - delta)
+        name, quantile = f"KnownNoise.quantile({1 - delta:g})", self.quantile(1.0 - delta)
         margin = number(quantile.item() if hasattr(quantile, "item") else quantile, name)
         floor = -self.scale * math.sqrt(-2.0 * math.log1p(-delta))
         if not floor <= margin <= ceiling:
@@ -141,8 +125,8 @@ class Signal:
 
     noise: Noise
     norm_bound: float = attrs.field(metadata=parsed(positive))
-    prior: Numbers | None = attrs.field(default=None, metadata=parsed(each(number)))
-    assay_noise: float = attrs.field(default=0.0, metadata=parsed(not_negative))
+    prior: checks.Numbers | None = attrs.field(default=None, metadata=parsed(checks.each(number)))
+    assay_noise: float = attrs.field(default=0.0, metadata=parsed(checks.not_negative))
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
@@ -174,15 +158,3 @@ class Paper:
 
 
 Confidence = Tight | Paper
-
-
-def prior_of(signal: Signal) -> Floats:
-    """The centre of its norm bound's ball, in a shape that broadcasts."""
-    return np.array(0.0 if signal.prior is None else signal.prior, dtype=np.float64)
-
-
-def log_inverse_risk(confidence: Confidence, delta: float) -> float:
-    """ln(1/δ′), which stays finite for any δ."""
-    if confidence.estimation_risk is None:
-        return math.log(10.0) - math.log(delta)
-    return -math.log(confidence.estimation_risk)

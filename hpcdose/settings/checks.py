@@ -1,6 +1,6 @@
 """Converters that parse a setting once, when its value is built; and the random streams that follow from a seed."""
 
-import enum
+import functools
 import math
 import numbers
 import typing
@@ -15,7 +15,7 @@ from ..errors import ConfigError, DosingError, LimitError, shown
 
 type Real = float | np.floating | np.integer
 type Numbers = Sequence[float] | NDArray[np.floating] | NDArray[np.integer]
-_PLAIN = frozenset({float, int, np.float64})
+_PLAIN, _BLOCK = frozenset({float, int, np.float64}), 16_384
 
 # Within this range no product of settings overflows, and none vanishes.
 SMALLEST, LARGEST = 1e-30, 1e30
@@ -26,20 +26,16 @@ def checked(cls: type, fields: list[attrs.Attribute[object]]) -> list[attrs.Attr
 
     def with_check(field: attrs.Attribute[object]) -> attrs.Attribute[object]:
         parse, name, default = field.metadata.get("parse"), f"{cls.__name__}.{field.name}", field.default
-        if not field.init:
-            return field
 
         def convert(given: object) -> object:
             if parse is None:
                 return one_of(given, name, field.type)
             return None if given is None and default is None else parse(given, name)
 
-        # So that `help()` shows the true type and default.
-        convert.__annotations__ = {"given": field.type}
-        factory = getattr(default, "factory", None)
-        return field.evolve(converter=convert, default=factory() if factory else default)
+        convert.__annotations__ = {"given": field.type}  # so that `help()` shows the true type, as well as the default
+        return field.evolve(converter=convert, default=default.factory() if hasattr(default, "factory") else default)
 
-    return [with_check(field) for field in fields]
+    return [with_check(field) if field.init else field for field in fields]
 
 
 def parsed(parse: Callable[[object, str], object]) -> dict[str, object]:
@@ -49,8 +45,7 @@ def parsed(parse: Callable[[object, str], object]) -> dict[str, object]:
 
 def members(annotation: object) -> tuple[type, ...]:
     """The classes of a union, or the one class."""
-    if isinstance(annotation, typing.TypeAliasType):
-        return members(annotation.__value__)
+    annotation = getattr(annotation, "__value__", annotation)  # of an alias
     if typing.get_origin(annotation) is typing.Union:
         return tuple(kind for option in typing.get_args(annotation) for kind in members(option))
     return (typing.cast(type, annotation),)
@@ -58,30 +53,23 @@ def members(annotation: object) -> tuple[type, ...]:
 
 def one_of[T](given: T, name: str, annotation: object) -> T:
     if not isinstance(given, annotation):  # type: ignore[arg-type]
-        names = (
-            " or ".join(f"{kind.__name__}.{member}" for member in kind.__members__)
-            if issubclass(kind, enum.Enum)
-            else kind.__name__.replace("NoneType", "None")
-            for kind in members(annotation)
-        )
+        kinds = members(annotation)
+        names = [f"{kind.__name__}.{word}" for kind in kinds for word in getattr(kind, "__members__", ())]
+        names += [kind.__name__.replace("NoneType", "None") for kind in kinds if not hasattr(kind, "__members__")]
         raise ConfigError(f"{name} must be {' or '.join(names)}, not {shown(given)}")
     return given
 
 
-def number(given: object, name: str, low: float = -LARGEST, high: float = LARGEST) -> float:
+def number(given: object, name: str, low: float = -LARGEST, high: float = LARGEST, what: str = "") -> float:
     if isinstance(given, numbers.Real) and not isinstance(given, bool):
         exact = given if isinstance(given, int) else float(given)
         if low <= exact <= high:
             return float(exact)
-    raise ConfigError(f"{name} must be a number from {low:g} to {high:g}, not {shown(given)}")
+    raise ConfigError(f"{name} must be {what or f'a number from {low:g} to {high:g}'}, not {shown(given)}")
 
 
 def between(low: float, high: float) -> Callable[[object, str], float]:
     return lambda given, name: number(given, name, low, high)
-
-
-def positive(given: object, name: str) -> float:
-    return number(given, name, SMALLEST)
 
 
 def not_negative(given: object, name: str) -> float:
@@ -89,10 +77,7 @@ def not_negative(given: object, name: str) -> float:
 
 
 def probability(given: object, name: str) -> float:
-    try:
-        return number(given, name, math.nextafter(0, 1), math.nextafter(1, 0))
-    except ConfigError:
-        raise ConfigError(f"{name} must be a probability strictly between 0 and 1, not {shown(given)}") from None
+    return number(given, name, math.nextafter(0, 1), math.nextafter(1, 0), "a probability strictly between 0 and 1")
 
 
 def count(given: object, name: str, most: int, least: int = 1) -> int:
@@ -105,6 +90,9 @@ def count(given: object, name: str, most: int, least: int = 1) -> int:
 
 def up_to(most: int, least: int = 1) -> Callable[[object, str], int]:
     return lambda given, name: count(given, name, most, least)
+
+
+positive, parse_seed = between(SMALLEST, LARGEST), up_to(2**128, least=0)
 
 
 def each[T](parse: Callable[[object, str], T]) -> Callable[[object, str], tuple[T, ...]]:
@@ -148,10 +136,6 @@ def floats(given: object, name: str, error: type[DosingError]) -> Floats:
     return np.asarray(array, dtype=np.float64, order="C")
 
 
-def parse_seed(given: object, name: str) -> int:
-    return count(given, "seed", 2**128, least=0)
-
-
 def generator(seed: int, task: int, stream: int) -> np.random.Generator:
     """Stream 0 draws a task's patients; stream 1 serves a design that needs randomness."""
     return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(task, stream))))
@@ -160,13 +144,9 @@ def generator(seed: int, task: int, stream: int) -> np.random.Generator:
 class Normals:
     """A standard normal for each visit of a trial, which depends on the seed and the visit's place alone."""
 
-    _BLOCK = 16_384
-
     def __init__(self, seed: object) -> None:
-        self.seed, self._block, self._draws = parse_seed(seed, "seed"), -1, np.empty(0)
+        self.seed = seed = parse_seed(seed, "seed")
+        self._block = functools.lru_cache(1)(lambda block: generator(seed, block, 1).standard_normal(_BLOCK))
 
     def at(self, row: int) -> float:
-        block, place = divmod(row, self._BLOCK)
-        if block != self._block:
-            self._block, self._draws = block, generator(self.seed, block, 1).standard_normal(self._BLOCK)
-        return self._draws.item(place)
+        return self._block(row // _BLOCK).item(row % _BLOCK)

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import cast
 
 import attrs
 
@@ -65,10 +66,8 @@ Covariate = Numeric | Categorical | Intercept
 
 
 def parse_covariates(given: object, name: str) -> tuple[Covariate, ...]:
-    def parse(item: object, name: str) -> Covariate:
-        return Numeric(item) if isinstance(item, str) else one_of(item, name, Covariate)  # type: ignore[return-value]
-
-    covariates = each(parse)(given, name)
+    items = each(lambda item, name: Numeric(item) if isinstance(item, str) else one_of(item, name, Covariate))
+    covariates = cast(tuple[Covariate, ...], items(given, name))
     names = [key(column) for column in column_names(covariates)]
     if len(set(names)) < len(names):
         raise ConfigError(f"{name} lists {shown(max(names, key=names.count))} twice; remove one")

@@ -1,7 +1,7 @@
 """Which doses exist, in the user's unit, and how their effect grows."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple, assert_never
+from typing import ClassVar, NamedTuple, assert_never
 
 import attrs
 import numpy as np
@@ -15,29 +15,17 @@ MOST_LEVELS = 100_000
 _exponent = between(0.05, 50)
 
 
-class _Snapping:
-    __slots__ = ()
-    if TYPE_CHECKING:
-
-        @property
-        def maximum(self) -> float: ...
-        @property
-        def levels(self) -> Numbers: ...
-
-    def snapped(self, recorded: Floats) -> Floats:
-        """The `recorded` doses, with any that is a level or the maximum, but for how it was printed, made exact."""
-        values, index = np.unique(recorded, return_inverse=True)
-        levels = np.array(self.levels, dtype=np.float64)
-        anchors = levels if len(levels) else np.array([self.maximum])
-        near = np.searchsorted(anchors, values * (1 - 2 * PRINTING_ERROR)) < np.searchsorted(
-            anchors, values * (1 + 2 * PRINTING_ERROR)
-        )
-        values[near] = [as_given(dose, self.maximum, levels) for dose in values[near]]
-        return values[index]
+def _snapped(doses: Doses, recorded: Floats) -> Floats:
+    """The `recorded` doses, with any that is a level or the maximum, but for how it was printed, made exact."""
+    values, index = np.unique(recorded, return_inverse=True)
+    anchors, levels = np.array(doses.levels or [doses.maximum]), np.array(doses.levels)
+    below, above = (np.searchsorted(anchors, values * (1 + side * PRINTING_ERROR)) for side in (-2, 2))
+    values[below < above] = [as_given(dose, doses.maximum, levels) for dose in values[below < above]]
+    return values[index]
 
 
 @attrs.frozen(field_transformer=checked)
-class DoseRange(_Snapping):
+class DoseRange:
     """Any dose from zero up.
 
     Args:
@@ -45,11 +33,8 @@ class DoseRange(_Snapping):
     """
 
     maximum: float = attrs.field(default=1.0, metadata=parsed(positive))
-
-    @property
-    def levels(self) -> tuple[float, ...]:
-        """A range has none."""
-        return ()
+    levels: ClassVar[tuple[float, ...]] = ()
+    snapped = _snapped
 
 
 def _levels(given: object, name: str) -> tuple[float, ...]:
@@ -64,7 +49,7 @@ def _levels(given: object, name: str) -> tuple[float, ...]:
 
 
 @attrs.frozen(field_transformer=checked)
-class DoseLevels(_Snapping):
+class DoseLevels:
     """Zero, or one of these doses. The highest is the full dose, and rounding is always down.
 
     Args:
@@ -72,6 +57,7 @@ class DoseLevels(_Snapping):
     """
 
     levels: Numbers = attrs.field(metadata=parsed(_levels))
+    snapped = _snapped
 
     @property
     def maximum(self) -> float:

@@ -5,8 +5,8 @@ kind may be left out if the keys settle it, and a kind that needs no fields may 
 """
 
 import enum
-import functools
 import hashlib
+import json
 import re
 import typing
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ import numpy as np
 from ..errors import ConfigError, shown, suggestion
 from .checks import members
 
-type Plain = "bool | int | float | str | list[Plain] | dict[str, Plain] | None"
+type Plain = bool | int | float | str | list[Plain] | dict[str, Plain] | None
 FUNCTION = "<function>"
 
 
@@ -27,20 +27,19 @@ def kind_of(cls: type) -> str:
 
 def describe(thing: object, *, hash_data: bool = False) -> Plain:
     """A value as JSON data. A function or foreign object is only marked, and an array only sized or hashed."""
-    part = functools.partial(describe, hash_data=hash_data)
     if isinstance(thing, enum.Enum):
         return thing.name.lower()
     if thing is None or isinstance(thing, bool | int | float | str):
         return thing
     if isinstance(thing, tuple | list):
-        return [part(item) for item in thing]
+        return [describe(item, hash_data=hash_data) for item in thing]
     if isinstance(thing, Mapping):
-        return {str(name): part(item) for name, item in thing.items()}
+        return {str(name): describe(item, hash_data=hash_data) for name, item in thing.items()}
     if isinstance(thing, np.ndarray):
         digest = hashlib.sha256(np.ascontiguousarray(thing).data).hexdigest() if hash_data else None
         return {"kind": "array", "shape": list(thing.shape), "sha256": digest}
     if cls := _our_class(type(thing)):
-        return {"kind": kind_of(cls)} | {name: part(getattr(thing, name)) for name in settings_of(cls)}
+        return describe({"kind": kind_of(cls)} | {n: getattr(thing, n) for n in settings_of(cls)}, hash_data=hash_data)
     return FUNCTION
 
 
@@ -59,8 +58,7 @@ def settings_of(cls: type) -> dict[str, attrs.Attribute[object]]:
 
 def difference(saved: Plain, thing: object, where: str) -> str:
     """The first setting in which a value differs from a description, or nothing. One left out has its default."""
-    cls = _our_class(type(thing))
-    if cls and isinstance(saved, dict) and saved.get("kind") == kind_of(cls):
+    if (cls := _our_class(type(thing))) and isinstance(saved, dict) and saved.get("kind") == kind_of(cls):
         fields = settings_of(cls)
         if unknown := set(saved) - {"kind", *fields}:
             return f"{where}.{min(unknown)}"
@@ -68,16 +66,13 @@ def difference(saved: Plain, thing: object, where: str) -> str:
     elif isinstance(thing, tuple) and isinstance(saved, list) and len(saved) == len(thing):
         parts = [(*pair, f"[{at}]") for at, pair in enumerate(zip(saved, thing, strict=True))]
     else:
-        described = describe(thing)
-        return "" if saved == described or (saved in ([], {}) and described in ([], {})) else where
+        return "" if saved == (now := describe(thing)) or (saved in ([], {}) and now in ([], {})) else where
     return next(filter(None, (difference(old, new, where + step) for old, new, step in parts)), "")
 
 
 def holds_code(data: Plain) -> bool:
     """Whether a description leaves out something that data cannot say."""
-    if isinstance(data, dict):
-        return any(map(holds_code, data.values()))
-    return any(map(holds_code, data)) if isinstance(data, list) else data == FUNCTION
+    return json.dumps(FUNCTION) in json.dumps(data)
 
 
 def build[T](kind: type[T], data: object, where: str = "") -> T:
@@ -86,13 +81,11 @@ def build[T](kind: type[T], data: object, where: str = "") -> T:
 
 
 def build_any(annotation: object, data: object, where: str) -> object:
-    options = members(annotation)
-    for option in options:
+    for option in (options := members(annotation)):
         if typing.get_origin(option) is Sequence and isinstance(data, list):
             return [build_any(typing.get_args(option)[0], item, f"{where}[{i}]") for i, item in enumerate(data)]
         if isinstance(option, enum.EnumType) and isinstance(data, str):
-            words = {name.lower(): member for name, member in option.__members__.items()}  # type: ignore[var-annotated]
-            return words[known(data.lower(), words, where)]
+            return option[known(data.lower(), dict.fromkeys(map(str.lower, option.__members__)), where).upper()]
 
     kinds = {kind_of(option): option for option in options if attrs.has(option)}
     if kinds and isinstance(data, str) and str not in options:
@@ -104,19 +97,11 @@ def build_any(annotation: object, data: object, where: str) -> object:
     if not kinds or not isinstance(data, Mapping):
         return data  # the field checks it
     given = {name: item for name, item in data.items() if name != "kind"}
-    cls = (
-        kinds[known(str(data["kind"]).lower(), kinds, f"{where}.kind")]
-        if "kind" in data
-        else _infer(kinds, given, where)
-    )
-
-    fields = settings_of(cls)
-    arguments = {
-        name: build_any(fields[known(name, fields, where)].type, item, f"{where}.{name}")
-        for name, item in given.items()
-    }
+    kind = known(str(data["kind"]).lower(), kinds, f"{where}.kind") if "kind" in data else _infer(kinds, given, where)
+    fields = settings_of(cls := kinds[kind])
+    arguments = {n: build_any(fields[known(n, fields, where)].type, item, f"{where}.{n}") for n, item in given.items()}
     if missing := sorted(_required(cls) - set(arguments)):
-        raise ConfigError(f"{_at(where)}{kind_of(cls)} needs {' and '.join(missing)}; there is no default")
+        raise ConfigError(f"{_at(where)}{kind} needs {' and '.join(missing)}; there is no default")
     try:
         return cls(**arguments)
     except ConfigError as error:
@@ -140,21 +125,20 @@ def _shorthand(kinds: Mapping[str, type], data: object) -> object:
     return data
 
 
-def _infer(kinds: Mapping[str, type], given: Mapping[str, object], where: str) -> type:
+def _infer(kinds: Mapping[str, type], given: Mapping[str, object], where: str) -> str:
     """The first kind that takes exactly these keys."""
-    for cls in kinds.values():
+    for kind, cls in kinds.items():
         if _required(cls) <= set(given) <= set(settings_of(cls)):
-            return cls
+            return kind
     for name in given:
         known(name, {field: cls for cls in kinds.values() for field in settings_of(cls)}, where)
     if len(kinds) > 1:
         raise ConfigError(f"{_at(where)}say which kind this is, with kind = one of {', '.join(kinds)}")
-    return next(iter(kinds.values()))
+    return next(iter(kinds))
 
 
-@functools.cache
-def _required(cls: type) -> frozenset[str]:
-    return frozenset(name for name, field in settings_of(cls).items() if field.default is attrs.NOTHING)
+def _required(cls: type) -> set[str]:
+    return {name for name, field in settings_of(cls).items() if field.default is attrs.NOTHING}
 
 
 def _at(where: str) -> str:

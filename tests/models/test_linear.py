@@ -154,3 +154,8 @@ def test_a_context_past_the_bound_is_refused_but_rounding_is_not():
     assert (hd.decide_many(state, patients(500)[0].astype(np.float32)).dose > 0).all()
     with pytest.raises(hd.ContextError, match="longer than context_bound"):
         hd.decide(state, [1.001, 0, 0])
+
+
+def test_a_threshold_below_zero_is_measured_from_the_baseline():
+    low, high = config(threshold=-1.5, baseline=-1.0), config(threshold=0.5)
+    assert hd.decide(hd.init(low), [1, 0, 0]).dose == hd.decide(hd.init(high), [1, 0, 0]).dose

@@ -47,7 +47,7 @@ def test_repeated_contexts_and_noiseless_signals_stay_finite_and_safe(noise, jit
     assert (bounds[:8] <= truth(new)[:8] + 0.01).all()
 
 
-def test_states_that_share_their_rows_stay_apart():
+def test_states_that_branch_stay_apart():
     contexts, efficacy, toxicity = patients(120)
     rng, fresh = np.random.default_rng(0), hd.init(config(smooth(noise=0.3)))
     family = [(fresh, [])]
