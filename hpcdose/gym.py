@@ -1,9 +1,6 @@
 """Any scenario as a Gymnasium environment, `hpcdose/Dosing-v0`."""
 
-from __future__ import annotations  # keeps the signatures in help() short
-
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,15 +12,14 @@ from .kernels.codes import Status
 from .kernels.rule import LARGEST_COVARIATE
 from .policy.config import Config
 from .settings.assumptions import Gaussian
-from .settings.checks import count, floats, generator, one_of, positive
+from .settings.checks import count, floats, one_of, positive
 from .simulation.designs import credible
-from .simulation.plan import MOST_ROUNDS, FromBaseline, for_designs
-from .simulation.scenarios import drawn, with_noise
-from .simulation.scenarios.outcomes import TrueOutcomes
-from .simulation.scenarios.patients import PLAIN, Patients, Scenario, endpoint_of, parse_scenario
-from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Risks, Sphere
+from .simulation.plan import MOST_ROUNDS, Block, blocks_of
+from .simulation.scenarios.outcomes import Endpoint, TrueOutcomes
+from .simulation.scenarios.patients import Patients, Scenario, parse_scenario
+from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Sphere
 from .simulation.scenarios.tables import Replay
-from .simulation.scenarios.visits import Visits
+from .simulation.scenarios.visits import beneath
 from .simulation.simulating import rows_in
 
 with needs("gym"):
@@ -33,12 +29,7 @@ register_environment()
 
 _ROUNDING = 1e-6  # of an action that has passed through float32, as a share of the maximum
 _SAMPLE = 1000
-
-
-class _Row(NamedTuple):
-    patients: Patients
-    truth: TrueOutcomes
-    at: int
+type _Row = tuple[Patients, TrueOutcomes, int]
 
 
 class DosingEnv(gymnasium.Env[Floats, Floats]):
@@ -72,32 +63,34 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
     ) -> None:
         self.scenario = Sphere(dim=5, noise=Gaussian(0.1)) if scenario is None else parse_scenario(scenario, "scenario")
         self.rounds = rows_in(self.scenario) or 1000 if rounds is None else count(rounds, "rounds", MOST_ROUNDS)
-        self.threshold = None if threshold is None else positive(threshold, "threshold")
         self.config = one_of(config, "config", Config | None)
-        self._patients = for_designs(self.scenario, [] if config is None else [config])
-        if config is not None:
-            if (max_dose, threshold) != (None, None):
-                raise ConfigError("the config already gives max_dose and threshold; pass it, or them")
-            max_dose, self.threshold = config.doses.maximum, config.threshold
-        first = next(drawn(self._patients, generator(0, 0, 0), 1, self.rounds))
+        if config and (max_dose, threshold) != (None, None):
+            raise ConfigError("the config already gives max_dose and threshold; pass it, or them")
+        self.threshold = config and config.threshold if threshold is None else positive(threshold, "threshold")
+        first, max_dose = (
+            next(self._blocks(0, -(-_SAMPLE // self.rounds))).patients,
+            config.doses.maximum if config else max_dose,
+        )
         self.max_dose = (1.0, *first.response.doses)[-1] if max_dose is None else positive(max_dose, "max_dose")
         first.truth(self.max_dose)  # refuses a dose past the patients' own curves
 
-        low, high = _parse_bounds(bounds or _bounds_of(self._patients, self.rounds), first.contexts.shape[1])
-        self.observation_space = gymnasium.spaces.Box(low, high, dtype=np.float64)
+        dim, pair = first.contexts.shape[1], bounds or self._bounds(first.contexts)
+        limits = [floats(each, "bounds", ConfigError) for each in pair] if isinstance(pair, tuple | list) else []
+        if len(limits) != 2 or any(each.shape not in ((), (dim,)) for each in limits) or not np.less(*limits).all():
+            raise ConfigError(f"bounds must be a lower and a higher bound, each a number or {dim} of them")
+        self.observation_space = gymnasium.spaces.Box(
+            np.full(dim, limits[0]), np.full(dim, limits[1]), dtype=np.float64
+        )
         self.action_space = gymnasium.spaces.Box(0.0, self.max_dose, (1,), np.float64)
-        self._seed, self._played = 0, self.rounds
-        self._exposures = np.zeros(self.rounds if first.carry_over else 0)
+        self._seed, self._played, self._exposures = 0, self.rounds, np.zeros(self.rounds if first.carry_over else 0)
         self._cursor: tuple[Iterator[_Row], _Row] | None = None
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, object] | None = None
-    ) -> tuple[Floats, dict[str, object]]:
+    def reset(self, *, seed: int | None = None, options: object = None) -> tuple[Floats, dict[str, object]]:
         """Start the trial with this `seed`, or the next one. There are no `options`."""
         super().reset(seed=seed)
         self._seed = int(self.np_random.integers(2**63)) if seed is None else seed
-        self._played, self._cursor, self._exposures = 0, None, np.zeros_like(self._exposures)
-        return _observed(self._place()[1])
+        self._played, self._exposures = 0, np.zeros_like(self._exposures)
+        return self._move_to(rows := self._rows(), next(rows))
 
     def step(self, action: ArrayLike) -> tuple[Floats, float, bool, bool, dict[str, object]]:
         """Give the dose `action` to the patient last observed."""
@@ -106,81 +99,43 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         given = floats(action, "the dose", OutcomeError)
         if given.size != 1 or not -_ROUNDING <= given.item() / self.max_dose <= 1 + _ROUNDING:
             raise refusal(Status.DOSE_RANGE, f"the action {action!s}")
-        rows, row = self._place()
-        efficacy, toxicity = row.truth.outcome_at(row.at, min(max(0.0, given.item()), self.max_dose))
-        if self.config is not None:
-            toxicity = credible(self.config, row.patients.contexts[row.at], toxicity)
-        outcome: dict[str, object] = {"cost": float(toxicity)}
+        rows, (patients, truth, at) = self._cursor or (fresh := self._rows(), next(fresh))
+        efficacy, reading = map(float, truth.outcome_at(at, min(max(0.0, given.item()), self.max_dose)))
+        outcome = {"cost": credible(self.config, patients.contexts[at], reading) if self.config else reading}
         if self.threshold is not None:
-            outcome["overdose"] = bool(row.truth.endpoint.is_overdose(toxicity, row.at))
+            outcome["overdose"] = bool(truth.endpoint.is_overdose(reading, at))
         self._cursor = None  # so that a scenario that fails is asked again
-        row = next(rows, row)  # the last observation repeats the last patient
-        self._cursor, self._played = (rows, row), self._played + 1
-        observation, info = _observed(row)
-        return observation, float(efficacy), False, self._played == self.rounds, info | outcome
+        observation, info = self._move_to(rows, next(rows, (patients, truth, at)))  # the last patient is seen twice
+        self._played += 1
+        return observation, efficacy, False, self._played == self.rounds, info | outcome
 
     def __getstate__(self) -> dict[str, object]:
         """A scenario's generator cannot be copied, so a copy draws the trial again from its seed."""
         return vars(self) | {"_cursor": None}
 
-    def _place(self) -> tuple[Iterator[_Row], _Row]:
-        if self._cursor is None:
-            rows = self._rows(self._played)
-            self._cursor = rows, next(rows)
-        return self._cursor
+    def _move_to(self, rows: Iterator[_Row], row: _Row) -> tuple[Floats, dict[str, object]]:
+        self._cursor, (patients, _, at) = (rows, row), row
+        return patients.contexts[at].copy(), {} if patients.patient is None else {"patient": int(patients.patient[at])}
 
-    def _rows(self, skip: int) -> Iterator[_Row]:
-        blocks = drawn(self._patients, generator(self._seed, 0, 0), 1, self.rounds)
-        for patients, noise in with_noise(blocks, self._seed, 0):
-            contexts = _usable(patients.contexts)
-            plain = PLAIN._replace(threshold=self.threshold or PLAIN.threshold)
-            endpoint = plain if self.config is None else endpoint_of(self.config, contexts)
-            truth, size = patients.truth(self.max_dose, noise, self._exposures, endpoint), len(contexts)
-            yield from (_Row(patients, truth, at) for at in range(skip, size))
-            skip = max(skip - size, 0)
+    def _blocks(self, seed: int, trials: int) -> Iterator[Block]:
+        for block in blocks_of(self.scenario, [self.config] if self.config else [], trials, self.rounds, seed, 0):
+            if not np.abs(block.patients.contexts).max(initial=0.0) <= LARGEST_COVARIATE:
+                raise refusal(Status.CONTEXT_VALUE, "the scenario")
+            yield block
 
+    def _rows(self) -> Iterator[_Row]:
+        for block in self._blocks(self._seed, 1):
+            plain = Endpoint(self.threshold or 0.5, np.zeros(size := len(block.noise)), 1.0)
+            truth = block.truth(self.max_dose, block.endpoints.get(id(self.config), plain), self._exposures)
+            yield from ((block.patients, truth, at) for at in range(max(self._played - block.done, 0), size))
 
-def _usable(contexts: Floats) -> Floats:
-    if not np.abs(contexts).max(initial=0.0) <= LARGEST_COVARIATE:
-        raise refusal(Status.CONTEXT_VALUE, "the scenario")
-    return contexts
-
-
-def _observed(row: _Row) -> tuple[Floats, dict[str, object]]:
-    who = row.patients.patient
-    return row.patients.contexts[row.at].copy(), {} if who is None else {"patient": int(who[row.at])}
-
-
-def _bounds_of(scenario: Scenario, rounds: int) -> tuple[ArrayLike, ArrayLike]:
-    """With room to spare, so that a cast to float32 stays inside, and a constant column has a width."""
-    match scenario:
-        case Visits():
-            return _bounds_of(scenario.scenario, -(-rounds // scenario.visits))
-        case Sphere() | Bump() | Assumed():
-            radius = 1.001 * getattr(scenario, "radius", 1.0)
+    def _bounds(self, sample: Floats) -> tuple[ArrayLike, ArrayLike]:
+        """With room to spare, so that a cast to float32 stays inside, and a constant column has a width."""
+        source, is_sized = beneath(self.scenario), self.config and self.config._kit.per_entry is not None
+        if isinstance(source, Sphere | Bump | Assumed | LogNormal) and not is_sized:
+            radius = 10.0 if isinstance(source, LogNormal) else 1.001 * getattr(source, "radius", 1.0)
             return -radius, radius
-        case LogNormal():
-            return -10.0, 10.0
-        case FromBaseline():
-            return _bounds_of(scenario.scenario, rounds)
-        case Risks():
-            return -0.001, 1.001
-        case Replay():
-            sample, spare = scenario.contexts, 0.001
-        case _:
-            blocks = drawn(scenario, generator(0, 0, 0), -(-_SAMPLE // rounds), rounds)
-            parts, size = [], 0
-            while size < _SAMPLE:
-                parts.append(next(blocks).contexts.copy())
-                size += len(parts[-1])
-            sample, spare = np.concatenate(parts), 1.0
-    low, high = _usable(sample).min(axis=0), sample.max(axis=0)
-    pad = np.where(high > low, spare * (high - low), 1.0) + _ROUNDING * np.maximum(-low, high)
-    return low - pad, high + pad
-
-
-def _parse_bounds(bounds: tuple[ArrayLike, ArrayLike], dim: int) -> tuple[Floats, Floats]:
-    pair = [floats(each, "bounds", ConfigError) for each in bounds] if isinstance(bounds, tuple | list) else []
-    if len(pair) != 2 or any(each.shape not in ((), (dim,)) for each in pair) or not np.all(pair[0] < pair[1]):
-        raise ConfigError(f"bounds must be a lower and a higher bound, each a number or {dim} of them")
-    return np.full(dim, pair[0]), np.full(dim, pair[1])
+        sample, spare = (source.contexts, 0.001) if isinstance(source, Replay) else (sample, 1.0)
+        low, high = sample.min(axis=0), sample.max(axis=0)
+        pad = np.where(high > low, spare * (high - low), 1.0) + _ROUNDING * np.maximum(-low, high)
+        return low - pad, high + pad

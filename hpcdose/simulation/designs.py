@@ -6,7 +6,7 @@ Each takes a config for its threshold, delta and doses, so that all are judged a
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar, assert_never, cast, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 import attrs
 import numpy as np
@@ -24,19 +24,14 @@ from ..policy.config import Config, baselines_of
 from ..settings.assumptions import KnownNoise, Paper
 from ..settings.checks import LARGEST, between, checked, floats, one_of, parsed, text
 
-S = TypeVar("S")
-
 
 class HasDose(Protocol):
     @property
     def dose(self) -> float: ...
 
 
-V = TypeVar("V", bound=HasDose)
-
-
 @runtime_checkable
-class Policy(Protocol[S]):
+class Policy[S](Protocol):
     """Anything with hpcdose's three calls: a class, or a module. The `hpcdose` module itself is one.
 
     `decide` returns anything with a `dose`. `update` returns the next state, and may change the old one.
@@ -54,7 +49,7 @@ class Policy(Protocol[S]):
         """The next `state`, given a patient's `context`, `dose`, its `source`, and their `efficacy` and `toxicity`."""
 
 
-class TrialLike(Protocol[V]):
+class TrialLike[V: HasDose](Protocol):
     """Anything with the three calls of a `Trial`. `rng` is passed only for Thompson sampling."""
 
     def decide(self, context: Floats, /, *, patient: str | None, rng: np.random.Generator | None = ...) -> V: ...
@@ -186,19 +181,19 @@ Design = Config | FixedDose | Oracle | InExpectation | Custom
 
 
 def config_of(design: Design) -> Config:
-    match design:
-        case Config():
-            return design
-        case FixedDose() | Oracle() | InExpectation() | Custom():
-            return design.config
-        case _:
-            assert_never(design)
+    return design if isinstance(design, Config) else design.config
 
 
-def parse_designs(given: object, name: str) -> dict[str, Design]:
-    if not isinstance(given, Mapping) or not given:
-        raise ConfigError("designs must map at least one name to a design")
-    return {text(label, "a design's name"): one_of(design, "a design", Design) for label, design in given.items()}
+def named[T](parse: Callable[[object, str], T]) -> Callable[[object, str], dict[str, T]]:
+    def parse_all(given: object, name: str) -> dict[str, T]:
+        if not isinstance(given, Mapping) or not given:
+            raise ConfigError(f"{name} must be a mapping from names, with one or more; got {shown(given)}")
+        return {text(label, f"each name in {name}"): parse(item, name) for label, item in given.items()}
+
+    return parse_all
+
+
+parse_designs = named(lambda given, _: cast(Design, one_of(given, "a design", Design)))
 
 
 def has_regret_bound(config: Config) -> bool:

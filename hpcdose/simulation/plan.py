@@ -1,30 +1,31 @@
-"""Everything that settles a simulation's result, and its fixed division into tasks."""
+"""Everything that settles a simulation's result, its fixed division into tasks, and each task's patients."""
 
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from ..arrays import Floats, Ints
-from ..errors import ConfigError, LimitError, shown
-from ..policy.config import Config
+from ..arrays import Flags, Floats, Ints, read_only
+from ..errors import ConfigError, shown
+from ..policy.config import Config, baselines_of
 from ..policy.inputs import check_length
-from ..settings.checks import checked, count, number, parse_seed, parsed, up_to
+from ..settings.checks import checked, count, generator, number, parse_seed, parsed, up_to
 from ..settings.plain import Plain, describe, holds_code
 from ..version import __version__
 from .designs import Custom, Design, Policy, config_of, parse_designs
-from .scenarios import drawn
-from .scenarios.outcomes import scaled
-from .scenarios.patients import Effects, Patients, Scenario, bound_of, endpoint_of, parse_scenario
+from .scenarios import drawn, enlarged
+from .scenarios.outcomes import Endpoint, NoiseLaw, Outcomes, TrueOutcomes, noise_from, running_totals, scaled
+from .scenarios.patients import NOBODY, Effects, Patients, Scenario, bound_of, parse_scenario
 from .scenarios.synthetic import Risks, Synthetic
 from .scenarios.tables import Replay
-from .scenarios.visits import Visits
+from .scenarios.visits import Visits, check_visits
 
-MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, MOST_KEPT = 10**10, 10**9, 100_000, 500_000_000
+MOST_ROUNDS, MOST_TRIALS, MOST_WAITING = 10**10, 10**9, 100_000
 MOST_POINTS, MOST_LISTED_LEVELS = 1000, 40
+KINDS_OF_VISIT = "visit: first", "visit: return"
 _ROUNDS_PER_TASK = 65_536
 
 
@@ -48,23 +49,18 @@ def parse_delay(given: object, name: str) -> Delay:
 
 
 class Points(NamedTuple):
-    """Where results are reported.
+    """Where results are reported. The last three fields are for a table whose people are pooled."""
 
-    `rounds` and `visits` hold the last number in each stretch, and the last visit stands for all later ones. If
-    there are `groups`, each is a union of the scenario's, and doses are pooled too: see pooling.py.
-    """
-
-    rounds: Ints
-    visits: Ints
-    groups: Mapping[str, tuple[str, ...]] | None = None
+    rounds: Ints  # the last of each stretch
+    visits: Ints  # likewise; the last stands for all later ones
+    groups: Mapping[str, Sequence[str]] | None = None  # each is a union of the scenario's
+    doses: Mapping[str, Ints] = frozendict()  # by design, the last of each run of bins
+    seldom_overdosing: frozenset[str] = frozenset()  # designs whose overdoses are too few to show their size
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
 class Plan:
-    """The arguments of `simulate`, parsed.
-
-    `keep_counts` keeps each trial's running count of overdoses and doses, and the tightest count in any group.
-    """
+    """The arguments of `simulate`, parsed."""
 
     designs: Mapping[str, Design] = attrs.field(metadata=parsed(parse_designs))
     scenario: Scenario = attrs.field(metadata=parsed(parse_scenario))
@@ -74,33 +70,21 @@ class Plan:
     cohort: int = attrs.field(metadata=parsed(lambda given, _: count(given, "cohort", MOST_WAITING)))
     delay: Delay = attrs.field(metadata=parsed(lambda given, _: parse_delay(given, "delay")))
     keep_rounds: bool = False
-    keep_counts: bool = False
     pooled: Points | None = None
 
-    def check_room(self, dim: int) -> None:
-        """Refuse to keep more than fits. A round is its context and about five other numbers."""
-        if self.keep_rounds and self.trials * self.rounds * len(self.designs) * (dim + 5) > MOST_KEPT:
-            raise LimitError(f"keep_rounds holds {MOST_KEPT:,} numbers at most; run fewer, or keep only the summaries")
-
     @property
-    def task_trials(self) -> int:
-        """Trials in a task. It never depends on the workers, so neither does the result."""
-        return max(1, min(_ROUNDS_PER_TASK // self.rounds, math.ceil(self.trials / 16)))
-
-    @property
-    def tasks(self) -> int:
-        return math.ceil(self.trials / self.task_trials)
+    def tasks(self) -> range:
+        """Each task's first trial. It never depends on the workers, so neither does the result."""
+        return range(0, self.trials, max(1, min(_ROUNDS_PER_TASK // self.rounds, math.ceil(self.trials / 16))))
 
     def trials_in(self, task: int) -> int:
-        return min(self.task_trials, self.trials - task * self.task_trials)
+        return min(self.tasks.step, self.trials - self.tasks[task])
 
     @functools.cached_property
     def points(self) -> Points:
-        if self.pooled is not None:
-            return self.pooled
         stride = self.cohort * math.ceil(self.rounds / (self.cohort * MOST_POINTS))
         rounds = np.minimum(np.arange(stride, self.rounds + stride, stride), self.rounds)
-        return Points(rounds, np.arange(1, min(self.rounds, MOST_POINTS) + 1))
+        return self.pooled or Points(rounds, np.arange(1, min(self.rounds, MOST_POINTS) + 1))
 
     @functools.cached_property
     def settings(self) -> dict[str, Plain]:
@@ -109,28 +93,78 @@ class Plan:
         return {"version": __version__} | {name: describe(getattr(self, name)) for name in names}
 
     @functools.cached_property
-    def patients(self) -> Scenario:
-        """The scenario, as the engine draws from it."""
-        return for_designs(self.scenario, [*map(config_of, self.designs.values())])
-
-    @functools.cached_property
     def runs_users_code(self) -> bool:
         return holds_code([describe(self.designs), self.settings])
 
-    def reports_levels(self, config: Config) -> bool:
-        """Whether results are given by level. A pooled table's are not, as a final dose is one person's."""
-        return 0 < len(config.doses.levels) <= MOST_LISTED_LEVELS and self.pooled is None
+    def blocks(self, task: int) -> Iterator[Block]:
+        configs = {id(config): config for config in map(config_of, self.designs.values())}
+        return blocks_of(self.scenario, [*configs.values()], self.trials_in(task), self.rounds, self.seed, task)
 
 
-def for_designs(scenario: Scenario, configs: Sequence[Config]) -> Scenario:
+class Block(NamedTuple):
+    """Patients as every design meets them. They start `done` rounds into their task."""
+
+    patients: Patients
+    done: int
+    noise: Floats  # in each reading
+    bounds: Mapping[int, Outcomes]  # what the oracle plans for, by the `id` of each config
+    endpoints: Mapping[int, Endpoint]  # likewise
+    groups: Mapping[str, Flags]
+    patient: Ints  # who each row is, numbered across the task; empty unless patients return
+    visit: Ints  # which of their visits it is, from 1
+
+    def truth(self, maximum: float, endpoint: Endpoint | None, exposures: Floats) -> TrueOutcomes:
+        truth = self.patients.truth(maximum, endpoint)
+        return truth._replace(noise=self.noise, exposures=exposures, patient=self.patient)
+
+
+def blocks_of(
+    scenario: Scenario, configs: Sequence[Config], trials: int, rounds: int, seed: int, task: int
+) -> Iterator[Block]:
+    """Noise in the readings has a stream of its own, so it leaves the patients unchanged."""
+    done, visits, directions, noises = 0, None, dict[int, float](), functools.cache(lambda: generator(seed, task, 2))
+    blocks = drawn(_adapted(scenario, configs), generator(seed, task, 0), trials, rounds)
+    for patients, bounds in enlarged(blocks, configs):
+        size, law, groups, endpoints = len(patients.contexts), patients.response.assay_noise, patients.groups, {}
+        noise = noise_from(law, noises().standard_normal(size)) if isinstance(law, NoiseLaw) else np.zeros(size)
+        for config in configs:  # most of the first patients say whether high or low is bad
+            baselines = _baselines(config, patients)
+            if not done:
+                directions[id(config)] = 1.0 if 2 * np.count_nonzero(baselines < config.threshold) >= size else -1.0
+            endpoints[id(config)] = Endpoint(config.threshold, baselines, directions[id(config)])
+        who = visit = NOBODY
+        if patients.patient is not None:
+            visits = np.zeros(trials * check_visits(rounds)) if visits is None else visits
+            who = read_only(np.arange(done, done + size) // rounds * rounds + patients.patient)
+            visit = running_totals(visits, who, np.ones(size), 1.0).astype(np.int64)
+            groups = {**groups, **dict(zip(KINDS_OF_VISIT, (visit == 1, visit > 1), strict=True))}
+        yield Block(patients, done, noise, dict(zip(endpoints, bounds, strict=True)), endpoints, groups, who, visit)
+        done += size
+
+
+def _baselines(config: Config, patients: Patients) -> Floats:
+    if isinstance(config.baseline, str) and patients.contexts.shape[1] <= (config._kit.baseline_entry or 0):
+        check_length(config, patients.contexts.shape[1])
+    return baselines_of(config, patients.contexts)
+
+
+class _Changed(NamedTuple):
+    scenario: Scenario
+    change: Callable[[Patients], Patients]
+
+    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
+        return map(self.change, drawn(self.scenario, rng, trials, rounds))
+
+
+def _adapted(scenario: Scenario, configs: Sequence[Config]) -> Scenario:
     """The scenario with its toxicities measured from the baseline and, if it is ours, with patients of varied sizes.
 
     That comes before any `Visits`, whose variation then scales only the drug's own part of a reading.
     """
     if isinstance(scenario, Visits):
-        return attrs.evolve(scenario, scenario=for_designs(scenario.scenario, configs))
+        return attrs.evolve(scenario, scenario=_adapted(scenario.scenario, configs))
     if not isinstance(scenario, Synthetic):
-        return FromBaseline(scenario, configs) if any(config.baseline for config in configs) else scenario
+        return _Changed(scenario, functools.partial(_from_baseline, configs))
     for kit in (config._kit for config in configs):
         for name, centre, _ in (kit.described[at] for at in (kit.baseline_entry, kit.per_entry) if at is not None):
             if centre == 0 or isinstance(scenario, Risks):
@@ -138,57 +172,37 @@ def for_designs(scenario: Scenario, configs: Sequence[Config]) -> Scenario:
                     f"{type(scenario).__name__} does not know a usual value of {shown(name)}; replay a table, or "
                     f"use a scenario such as LogNormal with Numeric({shown(name)}, centre=..., scale=...)"
                 )
-    return next((_Sized(scenario, config) for config in configs if config._kit.per_entry is not None), scenario)
+    sized = [functools.partial(_sized, config, at) for config in configs if (at := config._kit.per_entry) is not None]
+    return _Changed(scenario, sized[0]) if sized else scenario
 
 
-class FromBaseline(NamedTuple):
-    """A user's patients, with each reading less their baseline."""
-
-    scenario: Scenario
-    configs: Sequence[Config]
-
-    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
-        for patients in drawn(self.scenario, rng, trials, rounds):
-            yield patients if isinstance(patients, Effects) else self._measured(patients)
-
-    def _measured(self, patients: Patients) -> Patients:
-        if len({config.baseline or 0.0 for config in self.configs}) > 1:
-            raise ConfigError("designs that meet the same readings must have the same baseline; run them separately")
-        return _changed(
-            patients, np.ones(len(patients.contexts)), -endpoint_of(self.configs[0], patients.contexts).baselines
-        )
+def _from_baseline(configs: Sequence[Config], patients: Patients) -> Patients:
+    if isinstance(patients, Effects) or not any(config.baseline for config in configs):
+        return patients
+    if len({config.baseline for config in configs}) > 1:
+        raise ConfigError("designs that meet the same readings must have the same baseline; run them separately")
+    return _rescaled(patients, np.ones(len(patients.contexts)), -_baselines(configs[0], patients))
 
 
-class _Sized(NamedTuple):
-    """Our own patients, with a log-normal size as the covariate that doses are `per`. A larger one tolerates more."""
-
-    scenario: Scenario
-    config: Config
-
-    def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
-        at = self.config._kit.per_entry or 0
-        _, centre, scale = self.config._kit.described[at]
-        for patients in self.scenario.draw(rng, trials, rounds):
-            check_length(self.config, patients.contexts.shape[1])
-            contexts, sizes = patients.contexts.copy(), np.exp(patients.contexts[:, at] * scale / centre)
-            contexts[:, at] = (sizes - 1) * centre / scale
-            yield _changed(attrs.evolve(patients, contexts=contexts), 1 / sizes, None)
+def _sized(config: Config, at: int, patients: Patients) -> Patients:
+    """With a log-normal size as the covariate that doses are `per`. A larger patient tolerates more."""
+    check_length(config, patients.contexts.shape[1])
+    (_, centre, scale), contexts = config._kit.described[at], patients.contexts.copy()
+    sizes = np.exp(contexts[:, at] * scale / centre)
+    contexts[:, at] = (sizes - 1) * centre / scale
+    return _rescaled(attrs.evolve(patients, contexts=contexts), 1 / sizes, None)
 
 
-def _changed(patients: Patients, factors: Floats, shifts: Floats | None) -> Patients:
-    mean, bound = patients.mean_toxicity, lambda config: scaled(bound_of(patients, config), factors, shifts)
+def _rescaled(patients: Patients, factors: Floats, shifts: Floats | None) -> Patients:
     return attrs.evolve(
         patients,
         toxicity=scaled(patients.toxicity, factors, shifts),
-        mean_toxicity=None if mean is None else scaled(mean, factors, shifts),
-        true_bound=bound if patients.true_bound else None,
+        mean_toxicity=None if (mean := patients.mean_toxicity) is None else scaled(mean, factors, shifts),
+        true_bound=lambda config: scaled(bound_of(patients, config), factors, shifts),
     )
 
 
 def tells_ids(design: Design, scenario: Scenario) -> bool:
     """Whether a design learns who returns. A `Policy` cannot, and a table's column serves only designs that name it."""
-    if isinstance(design, Custom) and isinstance(design.policy, Policy):
-        return False
-    if config_of(design).patient is False:
-        return False
-    return not (isinstance(scenario, Replay) and scenario.id_column and not config_of(design).patient)
+    column, is_policy = config_of(design).patient, isinstance(design, Custom) and isinstance(design.policy, Policy)
+    return not (is_policy or column is False or (isinstance(scenario, Replay) and scenario.id_column and not column))

@@ -3,7 +3,7 @@
 from __future__ import annotations  # keeps the signatures in help() short
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import TypedDict, Unpack, overload
 
@@ -13,12 +13,11 @@ from ..errors import ConfigError
 from ..policy.inputs import Tabular
 from ..settings.groups import By
 from .designs import Design
-from .engine.tasks import OnProgress, execute
+from .engine import OnProgress, execute, tally_task
 from .plan import Delay, Plan
 from .results import Result
-from .results.summaries import Kept, results_of
-from .results.tally import Tally
-from .scenarios.patients import PROPORTIONAL, Response, Scenario
+from .results.tally import Tally, added, results_of
+from .scenarios.patients import Response, Scenario
 from .scenarios.tables import Replay, Stated, replay_scenario
 from .scenarios.visits import Visits
 
@@ -43,8 +42,7 @@ def rows_in(scenario: Scenario) -> int | None:
 
 
 def rounds_for(scenario: Scenario, rounds: int | None) -> int:
-    rounds = rows_in(scenario) if rounds is None else rounds
-    if rounds is None:
+    if rounds is None and (rounds := rows_in(scenario)) is None:
         raise ConfigError("say how many patients a trial has, with rounds")
     return rounds
 
@@ -101,18 +99,15 @@ def simulate(
         delay=delay,  # type: ignore[arg-type]
         keep_rounds=keep_rounds,
     )
-    tallies: Sequence[Tally] = ()
-    kept: list[list[Kept]] = [[] for _ in plan.designs]
-    with contextlib.closing(execute([(plan, 0)], workers, executor, progress)) as finished:
-        for _, task in finished:
-            tallies = [*map(Tally.plus, tallies, task.tallies, strict=False)] or task.tallies
-            for blocks, more in zip(kept, task.kept, strict=True):
-                blocks.extend(more)
-    results = results_of(plan, tallies, kept)
+    tallies = dict[str, Tally]()
+    with contextlib.closing(execute([(plan, 0)], tally_task, workers, executor, progress)) as finished:
+        for _, more in finished:
+            tallies = added(tallies, more)
+    results = results_of(plan, tallies)
     return results if isinstance(designs, Mapping) else results["design"]
 
 
-class ReplayOptions(Options, total=False):
+class TableOptions(TypedDict, total=False):
     toxicity: Stated
     efficacy: Stated | None
     dose: ArrayLike | str | None
@@ -122,37 +117,23 @@ class ReplayOptions(Options, total=False):
     response: Response
 
 
+class ReplayOptions(Options, TableOptions):
+    pass
+
+
 @overload
 def replay(designs: Design, table: Tabular, **options: Unpack[ReplayOptions]) -> Result: ...
 @overload
 def replay(designs: Mapping[str, Design], table: Tabular, **options: Unpack[ReplayOptions]) -> dict[str, Result]: ...
 def replay(
-    designs: Design | Mapping[str, Design],
-    table: Tabular,
-    *,
-    toxicity: Stated = "toxicity",
-    efficacy: Stated | None = None,
-    dose: ArrayLike | str | None = None,
-    shuffle: bool = False,
-    apart: int = 0,
-    by: By = (),
-    response: Response = PROPORTIONAL,
-    **options: Unpack[Options],
+    designs: Design | Mapping[str, Design], table: Tabular, **options: Unpack[ReplayOptions]
 ) -> Result | dict[str, Result]:
     """`simulate` on real patients.
 
     Args:
-        designs: One design, or a mapping of names to them. If their `patient` names a column, each row is a visit.
+        designs: One design, or a mapping of names to them.
         table: The patients' covariates and outcomes: a file, a data frame, columns by name, or an array of contexts.
-        toxicity: A column's name or an array, at the full dose. For each patient's own curve, a pattern for several
-            columns, such as "drop_{dose}"; an array over `response.doses`; or a function of row index and dose.
-        efficacy: The same for efficacy. By default, the column "efficacy", if there is one.
-        dose: The dose at which each row's outcomes were seen, if it varies. `response` scales them to other doses.
-        shuffle: Whether each trial draws the patients in a new order. Each patient's own visits keep theirs.
-        apart: How many new patients start between one patient's visits.
-        by: More groups to report on, beside the designs' own `groups`, and in the same form.
-        response: How outcomes grow with the dose, and any noise in the reading.
-        **options: Those of `simulate`.
+        **options: Those of `replay_scenario`, which say how to read the table, and those of `simulate`.
 
     Example:
         >>> config = hd.Config(model=hd.Calibrated(dim=1, start_dose=0.1), threshold=3, delta=0.05, covariates=["age"])
@@ -160,6 +141,5 @@ def replay(
         >>> hd.replay(hd.FixedDose(config, dose=0.75), table, toxicity="drop_{dose}").overdose_rate.mean
         0.5
     """
-    columns = {"toxicity": toxicity, "efficacy": efficacy, "dose": dose}
-    scenario = replay_scenario(designs, table, shuffle=shuffle, apart=apart, by=by, response=response, **columns)  # type: ignore[arg-type]
-    return simulate(designs, scenario, **options)
+    of_table = {name: options.pop(name) for name in options.keys() & TableOptions.__annotations__}  # type: ignore[misc]
+    return simulate(designs, replay_scenario(designs, table, **of_table), **options)  # type: ignore[misc]

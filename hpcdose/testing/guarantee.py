@@ -1,6 +1,5 @@
 """Empirical tests of P(toxicity ≤ threshold) ≥ 1 − delta: on simulated patients, and against an adversary."""
 
-import contextlib
 import enum
 import math
 from collections.abc import Iterator
@@ -18,9 +17,8 @@ from ..policy.config import Config, for_encoded_contexts, shape
 from ..settings.assumptions import Noise
 from ..settings.checks import count, generator, one_of, parse_seed, probability
 from ..simulation.designs import config_of, is_yes_no, stating_noise
-from ..simulation.engine.tasks import execute
+from ..simulation.engine.group_counts import Tightest, count_overdoses
 from ..simulation.plan import Plan
-from ..simulation.results.group_counts import Tightest
 from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
 from ..simulation.scenarios.patients import Effects, YesOrNo
 from ..simulation.simulating import rows_in
@@ -241,7 +239,6 @@ def check_guarantee(
         seed=seed,
         cohort=cohort,
         delay=delay,  # type: ignore[arg-type]
-        keep_counts=True,
     )
     rates, tightest = _measure(plan, config, count(start, "start", 2**62), confidence)
     pending, overall = plan.cohort + plan.delay.patients + plan.delay.extra, rates["overall"]
@@ -265,19 +262,14 @@ def check_guarantee(
 
 def _measure(plan: Plan, config: Config, start: int, confidence: float) -> tuple[dict[str, Rate], Tightest]:
     ends = plan.points.rounds.tolist()
-    early, tightest, parts = min(int(np.searchsorted(ends, start)), len(ends) - 1), Tightest(), []
-    with contextlib.closing(execute([(plan, 0)], None, None, None)) as finished:
-        for _, task in finished:
-            overdoses, dosed = task.counts[0].transpose(2, 0, 1)
-            tightest = max(tightest, task.tightest[0], key=lambda each: each.excess)
-            parts.append(np.array([overdoses[:, -1], overdoses[:, early], dosed[:, -1]]))
-    overdoses, first, dosed = np.concatenate(parts, axis=1)
+    early = ends[min(int(np.searchsorted(ends, start)), len(ends) - 1)]
+    (overdoses, first, dosed), tightest = count_overdoses(plan, early)
 
     def rate(hits: Floats, most: int, patients: Floats | None = None) -> Rate:
         patients = np.full(len(hits), most) if patients is None else patients
         return rate_over_trials(hits, patients, most, config.delta, confidence)
 
-    rates = rate(overdoses, plan.rounds), rate(first, ends[early]), rate(overdoses, plan.rounds, dosed)
+    rates = rate(overdoses, plan.rounds), rate(first, early), rate(overdoses, plan.rounds, dosed)
     return dict(zip(_AMONG, rates, strict=True)), tightest
 
 

@@ -7,7 +7,6 @@ import hpcdose as hd
 from hpcdose import jit
 from hpcdose.simulation.engine.dosers import Doser
 from hpcdose.simulation.plan import Plan
-from hpcdose.simulation.scenarios.patients import NOBODY
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload
 

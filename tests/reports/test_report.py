@@ -211,7 +211,7 @@ def test_a_resumed_study_keeps_to_its_bands_of_doses(tmp_path, monkeypatch):
             raise InterruptedError
 
     monkeypatch.setattr("hpcdose.simulation.studies._SECONDS_BETWEEN_SAVES", -1)
-    study = study_of(table(300, shuffle=True), trials=32, rounds=40)
+    study = study_of(table(300, shuffle=True), trials=1000, rounds=200)
     with pytest.raises(InterruptedError):
         hd.run_study(study, checkpoints=tmp_path, workers=1, progress=stop_half_way)
     assert list(tmp_path.iterdir())

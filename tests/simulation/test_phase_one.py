@@ -62,7 +62,7 @@ def test_asking_for_final_doses_changes_no_trial(rounds, monkeypatch):
     options = {"rounds": rounds, "trials": 40, "cohort": 2, "delay": 3}
     asked = hd.simulate(design, hd.Sphere(dim=3, noise=hd.Gaussian(0.1)), **options)
     assert sum(share.mean for share in asked.final_dose.values()) == pytest.approx(1)
-    monkeypatch.setattr("hpcdose.simulation.plan.MOST_LISTED_LEVELS", 0)
+    monkeypatch.setattr("hpcdose.simulation.results.tally.MOST_LISTED_LEVELS", 0)
     unasked = hd.simulate(design, hd.Sphere(dim=3, noise=hd.Gaussian(0.1)), **options)
     assert (unasked.final_dose, unasked.totals) == ({}, asked.totals)
 

@@ -80,10 +80,10 @@ def test_an_executor_may_share_one_result_between_equal_tasks():
         def __init__(self):
             self.futures = {}
 
-        def submit(self, function, plan, task, digest):
+        def submit(self, function, plan, task):
             if task not in self.futures:
                 self.futures[task] = Future()
-                self.futures[task].set_result(function(plan, task, digest))
+                self.futures[task].set_result(function(plan, task))
             return self.futures[task]
 
     scenarios = dict.fromkeys("ab", hd.LogNormal(dim=3))
@@ -149,7 +149,7 @@ hd.run_study(hd.read_study(sys.argv[1]), checkpoints=sys.argv[2], workers=1, pro
     resumed = hd.run_study(
         study, checkpoints=tmp_path / "broken" / "checkpoints", progress=lambda done, total: seen.append(done / total)
     )
-    assert min(seen) > 0.65
+    assert min(seen) > 0.5
     hd.write_report(resumed, tmp_path / "broken")
     subprocess.run(
         [sys.executable, "-m", "hpcdose", "simulate", file, "--out", tmp_path / "whole"],

@@ -1,1 +1,121 @@
-"""Runs a plan: its tasks, each design's doser, and the loop that plays a round."""
+"""Tasks, and the workers that run them.
+
+A task is some whole trials, with every design on the same patients. It runs anywhere, and always alike. Results are
+taken in order, so that sums never depend on timing.
+"""
+
+import collections
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+
+from ...errors import ConfigError, DosingError, shown
+from ...kernels.backend.compile import digest
+from ...settings.checks import count, function, one_of
+from ..plan import Block, Plan
+from ..results.tally import Recorder, Tally, Treated
+from ..scenarios.patients import stated_dose
+from .dosers import Best, Doser, best_for
+
+type OnProgress = Callable[[int, int], None]
+# It is called often with the rounds just finished, and raises to stop the work.
+type Report = Callable[[int], None]
+type Task[T] = Callable[[Plan, int, Report], T]
+_REMOTE_WORKERS = 64
+# Patients are drawn faster off the main thread. From this many rounds on, that repays the start of a pool.
+_POOLED_ROUNDS = 20_000
+
+
+def treated(plan: Plan, task: int, report: Report) -> Iterator[tuple[str, Block, Treated]]:
+    """Each block of a task, under each design in turn."""
+    dosers = {name: Doser(design, plan, task, functools.partial(report, 0)) for name, design in plan.designs.items()}
+    for block in plan.blocks(task):
+        if (
+            not stated_dose(block.patients.response)
+            and len({each.config.doses.maximum for each in dosers.values()}) > 1
+        ):
+            raise ConfigError("the designs have different maximum doses, so give the scenario's response a full_dose")
+        oracles = dict[int, Best]()  # a design and its baselines share one
+        for name, doser in dosers.items():
+            try:
+                oracles[id(doser.config)] = best = oracles.get(id(doser.config)) or best_for(block, doser.config)
+                yield name, block, doser.treat(block, best)
+            except DosingError as error:
+                raise type(error)(f"{shown(name)} on the {type(plan.scenario).__name__} scenario: {error}") from None
+        report(len(block.noise))
+
+
+def tally_task(plan: Plan, task: int, report: Report) -> dict[str, Tally]:
+    recorders = dict[str, Recorder]()
+    for name, block, given in treated(plan, task, report):
+        if name not in recorders:
+            recorders[name] = Recorder(plan, name, plan.trials_in(task), block)
+        recorders[name].add(block, given)
+    return {name: recorder.tally() for name, recorder in recorders.items()}
+
+
+def source_digest() -> str:
+    """Changes whenever the code behind a result does."""
+    return digest("kernels", "settings", "models", "policy", "simulation")
+
+
+def _run_remotely[T](run: Task[T], expected_digest: str, plan: Plan, task: int) -> T:
+    if source_digest() != expected_digest:
+        raise ConfigError("a worker has another version of hpcdose; install the same one everywhere")
+    return run(plan, task, lambda _: None)
+
+
+def execute[T](
+    work: Sequence[tuple[Plan, int]],
+    run: Task[T],
+    workers: int | None,
+    executor: Executor | None,
+    progress: OnProgress | None,
+) -> Generator[tuple[int, T]]:
+    """Run each plan from its given task on. Yields the plan's index and each task's result, in order."""
+    one_of(executor, "executor", Executor | None)
+    if progress is not None:
+        function(progress, "progress")
+    runs_users_code = any(plan.runs_users_code for plan, _ in work)  # which may not be thread-safe, and holds the GIL
+    usual = _REMOTE_WORKERS if executor else 1 if runs_users_code else os.process_cpu_count() or 1
+    workers = usual if workers is None else count(workers, "workers", 100_000)
+    total = sum(plan.trials * plan.rounds for plan, _ in work)
+    done = sum(min(first * plan.tasks.step, plan.trials) * plan.rounds for plan, first in work)
+    lock, stopped = threading.Lock(), threading.Event()
+
+    def report(rounds: int) -> None:
+        nonlocal done
+        if stopped.is_set():
+            raise CancelledError
+        if progress is not None and rounds:
+            with lock:
+                done += rounds
+                progress(done, total)
+
+    tasks = ((index, plan, task) for index, (plan, first) in enumerate(work) for task in range(first, len(plan.tasks)))
+    is_serial = workers == 1 or sum(len(plan.tasks) - first for plan, first in work) == 1
+    if not executor and is_serial and (runs_users_code or total < _POOLED_ROUNDS):
+        yield from ((index, run(plan, task, report)) for index, plan, task in tasks)
+        return
+    job = functools.partial(_run_remotely, run, source_digest()) if executor else lambda *task: run(*task, report)  # type: ignore[call-arg]
+    window = collections.deque[tuple[int, int, Future[T]]]()
+
+    def collect(most_left: int) -> Iterator[tuple[int, T]]:
+        while len(window) > most_left:
+            result, (index, rounds, _) = window[0][2].result(), window.popleft()
+            report(rounds if executor else 0)
+            yield index, result
+
+    with contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(workers) as pool:
+        try:
+            for index, plan, task in tasks:
+                window.append((index, plan.trials_in(task) * plan.rounds, pool.submit(job, plan, task)))
+                yield from collect(2 * workers)  # which bounds the results held in memory
+            yield from collect(0)
+        finally:
+            stopped.set()
+            for *_, future in window:
+                future.cancel()

@@ -7,9 +7,9 @@ Python, it plays users' policies, and our models on users' functions of the dose
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from ...arrays import Floats, Ints
+from ...arrays import Codes, Floats, Ints
 from ...kernels import ledger, step
 from ...kernels.backend.compile import borrowing
 from ...kernels.backend.inlining import inline, method
@@ -22,17 +22,25 @@ from ...policy.batch import pieces
 from ...policy.config import Config, fresh_buffer
 from ...policy.inputs import Rows
 from ...trials.buffers import LedgerBuffers
-from ..results.tally import Log
-from ..scenarios.outcomes import TrueOutcomes, outcome_at
+from ..scenarios.outcomes import TrueOutcomes
+
+# A dose, its efficacy and its reading.
+type Seen = tuple[float, float, float]
+# The place in its trial of a queue's first patient, the rounds in a trial, and the places in one.
+type Places = tuple[int, int, int]
 
 
 class Queue(NamedTuple):
-    """Patients in dosing order. `rows` are their places in the truth. `draws` and `who` may be empty."""
+    """Patients in dosing order, and what the loop fills in. `rows` are their places in the truth."""
 
     x: Floats
-    draws: Floats
-    who: Ints
     rows: Ints
+    who: Ints
+    draws: Floats
+    dose: Floats
+    efficacy: Floats
+    toxicity: Floats
+    reason: Codes
 
 
 class Laboratory(NamedTuple):
@@ -46,54 +54,38 @@ class Laboratory(NamedTuple):
     closes_after: int  # this many rounds, when every result comes in at once
     waiting: Floats
 
-    @property
-    def is_prompt(self) -> bool:
-        return self.cohort == 1 and self.late_wait == 0
 
-
-class Player(Protocol):
-    """A policy in play. Its methods are those below, and return a status as a plain number."""
-
-
+# A player is a policy in play. Its methods are these, and return a status as a plain number.
 @method
-def begin(player: Player) -> None:
+def begin(player: object) -> None:
     """Start a trial."""
+
+
+@method
+def choose(player: object, now: int, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+    """The status, the dose and the reason, in round `now`."""
     raise NotImplementedError
 
 
 @method
-def choose(player: Player, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
-    """The status, the dose and the reason."""
+def report(player: object, row: int, x: Floats, outcome: Seen) -> int:
+    """Take the result of round `row`. `x` is the latest patient's context."""
     raise NotImplementedError
 
 
 @method
-def receive(player: Player, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
-    """The patient in round `now` has had this dose and these outcomes. Returns the status, and its round."""
+def outcome_at(truth: TrueOutcomes, row: int, dose: float) -> tuple[float, float]:
     raise NotImplementedError
-
-
-@method
-def report(player: Player, row: int, dose: float, efficacy: float, toxicity: float) -> int:
-    """A result has come back from the laboratory."""
-    raise NotImplementedError
-
-
-@method
-def count_undosed(player: Player, row: int) -> None:
-    """Optional: a visit has had no dose, so it holds nobody up. But a reading will follow."""
 
 
 @inline
-def send(player: Player, laboratory: Laboratory, now: int, outcome: tuple[float, float, float]) -> tuple[int, int]:
+def _send(player: object, laboratory: Laboratory, now: int, x: Floats, outcome: Seen) -> RowsDone:
     """Hold this result and, at the end of a cohort, report those that are due, oldest first."""
     waiting, mask, closes = laboratory.waiting, len(laboratory.waiting) - 1, now + 1 == laboratory.closes_after
     waiting[now & mask, 0], waiting[now & mask, 1], waiting[now & mask, 2] = outcome
     if outcome[0] == 0.0 and outcome[2] == 0.0:  # it waits for nothing, and cannot be refused
         waiting[now & mask, 0] = -1.0
-        report(player, now, 0.0, 0.0, 0.0)
-    elif outcome[0] == 0.0:
-        count_undosed(player, now)
+        report(player, now, x, outcome)
     if (now + 1) % laboratory.cohort and not closes:
         return 0, 0
     for wait, highest in ((laboratory.late_wait, math.inf), (laboratory.wait, laboratory.late_above)):
@@ -101,35 +93,33 @@ def send(player: Player, laboratory: Laboratory, now: int, outcome: tuple[float,
             dose, toxicity = waiting[row & mask, 0], waiting[row & mask, 2]
             if dose >= 0.0 and laboratory.direction * toxicity <= highest:
                 waiting[row & mask, 0] = -1.0
-                status = report(player, row, dose, waiting[row & mask, 1], toxicity)
+                status = report(player, row, x, (dose, waiting[row & mask, 1], toxicity))
                 if status:
                     return status, row
     return 0, 0
 
 
-# The place in its trial of a queue's first patient, the rounds in a trial, and the places in one.
-type Places = tuple[int, int, int]
-
-
 @inline
-def play(player: Player, queue: Queue, truth: TrueOutcomes, log: Log, places: Places) -> RowsDone:
-    """Returns the status, and the round that it is about.
+def play(player: object, laboratory: Laboratory | None, queue: Queue, truth: TrueOutcomes, places: Places) -> RowsDone:
+    """Returns the status, and the round that it is about. With no laboratory, each result comes at once.
 
     Patients whose places follow a trial's last round are only asked what dose they would get.
     """
-    (x, draws, who, rows), (doses, efficacies, toxicities, reasons), (now, rounds, length) = queue, log, places
+    (x, rows, who, draws, doses, efficacies, toxicities, reasons), (now, rounds, length) = queue, places
     for at in range(len(x)):
         if now == 0:
             begin(player)
-        context, draw, patient = x[at], draws[at] if len(draws) else math.nan, who[at] if len(who) else UNNAMED
-        status, dose, reasons[at] = choose(player, context, draw, patient)
-        doses[at], about = dose, now
+        context, about = x[at], now
+        status, dose, reasons[at] = choose(player, now, context, draws[at], who[at])
+        doses[at] = dose
         if now < rounds and not status:
-            efficacy, toxicity = outcome_at(truth, rows[at], dose)
-            efficacies[at], toxicities[at] = efficacy, toxicity
+            efficacies[at], toxicities[at] = efficacy, toxicity = outcome_at(truth, rows[at], dose)
             # With no dose, a reading is news only of what has carried over in someone whom the design knows.
-            is_read = dose > 0.0 or (truth.carry_over > 0.0 and patient != UNNAMED)
-            status, about = receive(player, now, context, (dose, efficacy, toxicity if is_read else 0.0))
+            outcome = dose, efficacy, toxicity if dose > 0.0 or (truth.carry_over and who[at] != UNNAMED) else 0.0
+            if laboratory is None:
+                status = report(player, now, context, outcome)
+            else:
+                status, about = _send(player, laboratory, now, context, outcome)
         if status:
             return status, about
         now = now + 1 if now + 1 < length else 0
@@ -137,127 +127,91 @@ def play(player: Player, queue: Queue, truth: TrueOutcomes, log: Log, places: Pl
 
 
 @inline
-def _overwrite(target: Floats, source: Floats) -> None:
-    for at in range(len(source)):
-        target[at] = source[at]
-
-
-@inline
-def _clear(target: Floats) -> None:
+def _reset(target: Floats, source: Floats, kept: int) -> None:
+    """To the first values of the source, and then zeros."""
     for at in range(len(target)):
-        target[at] = 0.0
+        target[at] = source[at] if at < kept else 0.0
 
 
 class Prompt(NamedTuple):
     """A model that gets each result before the next patient, and meets nobody twice. It needs no ledger."""
 
     learner: Learner
+    arrays: Arrays
     fresh: Floats
-    scratch: Floats
 
     def begin(self) -> None:
-        _overwrite(self.learner.buffer, self.fresh)
-        _clear(self.scratch)
+        _reset(self.arrays[0], self.fresh, len(self.fresh))
+        _reset(self.arrays[1], self.fresh, 0)
 
-    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+    def choose(self, now: int, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
         patient = step.unnamed(x, draw, self.learner.buffer)
         status, dose, _, reason, _ = step.choose(self.learner.buffer, patient, step.bounds_for(self.learner, patient))
         return status.value, dose, reason.value
 
-    def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
+    def report(self, row: int, x: Floats, outcome: Seen) -> int:
         patient, (dose, efficacy, toxicity) = step.unnamed(x, math.nan, self.learner.buffer), outcome
-        return step.update(self.learner, patient, Outcome(dose, dose, efficacy, toxicity, EXACT, True)).value, now
+        return step.update(self.learner, patient, Outcome(dose, dose, efficacy, toxicity, EXACT, True)).value
 
 
 class Recorded(NamedTuple):
     """A model behind a ledger, as in a `Trial`."""
 
     ledger: Ledger
+    arrays: Arrays
     fresh: Floats
-    scratch: Floats
-    laboratory: Laboratory
 
     def begin(self) -> None:
-        _overwrite(self.ledger.learner.buffer, self.fresh)
-        _clear(self.scratch)
-        _clear(self.ledger.histories)
+        begin(Prompt(self.ledger.learner, self.arrays, self.fresh))
+        _reset(self.ledger.histories, self.fresh, 0)
         ledger.rewind(clock_of(self.ledger.clock))
 
-    def choose(self, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
+    def choose(self, now: int, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
         status, choice, _ = ledger.admit(self.ledger, x, draw, who)
+        if choice.dose == 0.0 and not status.value:  # it holds nobody up, though a reading may follow
+            report(self, now, x, (0.0, 0.0, 0.0))
         return status.value, choice.dose, choice.reason.value
 
-    def receive(self, now: int, x: Floats, outcome: tuple[float, float, float]) -> tuple[int, int]:
-        return send(self, self.laboratory, now, outcome)
-
-    def report(self, row: int, dose: float, efficacy: float, toxicity: float) -> int:
-        outcome = Outcome(dose, dose, efficacy, toxicity, EXACT, True)
+    def report(self, row: int, x: Floats, outcome: Seen) -> int:
+        given = Outcome(outcome[0], outcome[0], outcome[1], outcome[2], EXACT, True)
         if not ledger.is_pending(self.ledger, row):
-            return ledger.answer(self.ledger, row, outcome).value
-        return ledger.settle(self.ledger, row, outcome, False).value
-
-    def count_undosed(self, row: int) -> None:
-        report(self, row, 0.0, 0.0, 0.0)
+            return ledger.answer(self.ledger, row, given).value
+        return ledger.settle(self.ledger, row, given, False).value
 
 
 @functools.cache
-def _compiled(kernel_type: KernelType, *, prompt: bool) -> Callable[..., RowsDone]:
-    def play_promptly(
-        arrays: tuple[Floats, Floats], fresh: Floats, queue: Queue, truth: TrueOutcomes, log: Log, places: Places
+def _compiled(kernel_type: KernelType, prompt: bool) -> Callable[..., RowsDone]:
+    def loop(
+        arrays: Arrays, fresh: Floats, laboratory: Laboratory | None, queue: Queue, truth: TrueOutcomes, places: Places
     ) -> RowsDone:
-        player = Prompt(learner_of(kernel_type, arrays[0], arrays[1]), fresh, arrays[1])
-        return play(player, queue, truth, log, places)
+        if prompt:  # Numba compiles only the branch that is taken
+            learner = learner_of(kernel_type, arrays[0], arrays[1])
+            return play(Prompt(learner, arrays, fresh), None, queue, truth, places)
+        return play(Recorded(ledger_of(kernel_type, arrays), arrays, fresh), laboratory, queue, truth, places)
 
-    def play_recorded(
-        arrays: Arrays,
-        laboratory: Laboratory,
-        fresh: Floats,
-        queue: Queue,
-        truth: TrueOutcomes,
-        log: Log,
-        places: Places,
-    ) -> RowsDone:
-        player = Recorded(ledger_of(kernel_type, arrays), fresh, arrays[1], laboratory)
-        return play(player, queue, truth, log, places)
-
-    loop: Callable[..., RowsDone] = play_promptly if prompt else play_recorded
     return borrowing(loop, f"_{kernel_type.__name__}", nogil=True)
 
 
 class CompiledModel:
     """One of our models in the compiled loop, through a task whose first contexts are `x`.
 
-    After each trial, `asked` more patients are only asked. `check` is called often, and raises to stop the work.
+    At most `most_open` visits await an outcome. `check` is called often, and raises to stop the work.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        laboratory: Laboratory,
-        x: Floats,
-        rounds: int,
-        asked: int,
-        check: Callable[[], None],
-        *,
-        named: bool,
-    ) -> None:
-        self.config, self.laboratory, self.check, self.fresh = config, laboratory, check, fresh_buffer(config)
+    def __init__(self, config: Config, x: Floats, rounds: int, most_open: int, check: Callable[[], None]) -> None:
+        self.config, self.check, self.fresh = config, check, fresh_buffer(config)
         rule_of(self.fresh).simulated = True
         if growing := config._kit.growing:
             self.fresh, x = growing.prepare(self.fresh, x[:1], rounds)
-        self.is_prompt = laboratory.is_prompt and not named
         self.buffers = LedgerBuffers(config, self.fresh, keeps=False)
-        if not self.is_prompt:
-            self.buffers.make_room(max(len(laboratory.waiting), asked), x.shape[1])
+        self.buffers.make_room(most_open, x.shape[1])
 
-    def play(self, queue: Queue, truth: TrueOutcomes, log: Log, places: Places) -> RowsDone:
-        self.buffers.make_room_for_patients(int(queue.who.max(initial=-1)) + 1)
-        setting = (self.buffers.arrays[:2],) if self.is_prompt else (self.buffers.arrays, self.laboratory)
-        loop, (now, rounds, length) = _compiled(self.config._kit.storage.kernel_type, prompt=self.is_prompt), places
+    def play(self, laboratory: Laboratory | None, queue: Queue, truth: TrueOutcomes, places: Places) -> RowsDone:
+        self.buffers.make_room_for_patients(int(queue.who.max()) + 1)
+        loop, (now, rounds, length) = _compiled(self.config._kit.storage.kernel_type, laboratory is None), places
         for span, x in pieces(self.config, self.fresh, Rows(queue.x, None)):
             self.check()
-            piece = Queue(x, queue.draws[span], queue.who[span], queue.rows[span])
-            done = loop(*setting, self.fresh, piece, truth, log.of(span), ((now + span.start) % length, rounds, length))
-            if done[0]:
+            piece, place = Queue(x, *(column[span] for column in queue[1:])), (now + span.start) % length  # type: ignore[arg-type]
+            if (done := loop(self.buffers.arrays, self.fresh, laboratory, piece, truth, (place, rounds, length)))[0]:
                 return done
         return 0, 0

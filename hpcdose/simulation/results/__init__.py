@@ -19,6 +19,14 @@ def _known(number: float) -> float | None:
     return number if number == number else None
 
 
+def _plain(item: object) -> Plain:
+    if attrs.has(type(item)):
+        item = attrs.asdict(item, recurse=False)  # type: ignore[arg-type]
+    if isinstance(item, Mapping):
+        return {name if isinstance(name, str) else f"{name:g}": _plain(part) for name, part in item.items()}
+    return [*map(_plain, item)] if isinstance(item, tuple) else _known(item)  # type: ignore[arg-type]
+
+
 @attrs.frozen(kw_only=True)
 class Estimate:
     """A figure from simulated trials. It formats as "mean ± error".
@@ -231,26 +239,11 @@ class Result:
 
     def as_dict(self) -> dict[str, Plain]:
         """The settings, the totals and the tables by dose, level and visit, as JSON data. What is unknown is None."""
-
-        def plain(estimates: Mapping[str, Estimate]) -> dict[str, Plain]:
-            return {name: {"mean": _known(each.mean), "error": _known(each.error)} for name, each in estimates.items()}
-
-        return plain(self.totals) | {
-            "subgroups": plain(self.subgroups),
-            "dose_quantiles": {f"{share:g}": self.dose_quantile(share) for share in DOSE_SHARES},
-            "by_dose": [attrs.asdict(band) for band in self.by_dose],
-            "final_dose": plain({f"{dose:g}": share for dose, share in self.final_dose.items()}),
-            "by_level": {
-                group: {
-                    f"{dose:g}": plain({"final": level.final})
-                    | {"patients": level.patients, "overdoses": level.overdoses}
-                    for dose, level in levels.items()
-                }
-                for group, levels in self.by_level.items()
-            },
-            "by_visit": {visits: plain(figures) for visits, figures in visit_rows(self).items()},
-            "efficacy_stated": self.efficacy_stated,
-            "settings": dict(self.settings),
+        tables = {name: getattr(self, name) for name in ("subgroups", "by_dose", "final_dose", "by_level")}
+        quantiles = {share: self.dose_quantile(share) for share in DOSE_SHARES}
+        rest = {"dose_quantiles": quantiles, "by_visit": visit_rows(self), "efficacy_stated": self.efficacy_stated}
+        return {name: _plain(item) for name, item in (self.totals | tables | rest).items()} | {
+            "settings": {**self.settings}
         }
 
     def __repr__(self) -> str:

@@ -1,91 +1,98 @@
-"""Sums that summarise simulated trials. They only ever add, so memory does not grow with the trials."""
+"""Sums over simulated trials, and the results that follow. They only add, so memory does not grow with the trials."""
 
 import functools
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from ...arrays import Codes, Flags, Floats, Ints
+from ...errors import ConfigError, LimitError
 from ...kernels.backend.compile import kernel
 from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason
 from ...policy.config import Config
+from ...settings.checks import SMALLEST
 from ...settings.doses import Doses
-from ..plan import MOST_LISTED_LEVELS, Plan
-from ..scenarios import changed_groups
-from ..scenarios.patients import Patients
+from ...settings.plain import describe
+from ..designs import Custom, FixedDose, config_of
+from ..plan import MOST_LISTED_LEVELS, Block, Plan
+from ..scenarios import CHANGED_GROUPS
+from ..scenarios.outcomes import running_totals
+from ..scenarios.patients import EVERYONE
+from ..scenarios.synthetic import LogNormal, Risks
+from ..scenarios.tables import Replay
+from ..scenarios.visits import beneath
+from . import Course, DoseBand, Estimate, EveryRound, Level, Result, Series
 
-METRICS = ("regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate")
-METRIC_COUNT = len(METRICS)
+_METRICS = "regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate"
+_RATES = "overdose_rate_dosed", "overdose_size", "severe_overdose_rate", "any_overdose", "brake_rate"
+# The rates are followed by the shares overdosed at least once, twice and so on, and then by each group's rate.
+_METRIC_COUNT, _REPEATS, _GROUPS = len(_METRICS), len(_RATES), len(_RATES) + 10
 # A patient is under-dosed below this share of the oracle's dose, and severely overdosed above this many thresholds.
-UNDERDOSE, SEVERE = 0.8, 2.0
-DOSE_BINS, MOST_REPEATS = 200, 10
-FEWEST = 10  # real people, behind any figure of a study
-# The rows of `Tally.rates`. The patients overdosed at least once, twice and so on start at REPEATS.
-AMONG_DOSED, SIZE, SEVERELY, ANY, BRAKED, REPEATS = range(6)
-GROUPS = REPEATS + MOST_REPEATS
-NO_REASON = -1
+_UNDERDOSE, _SEVERE = 0.8, 2.0
+_BINS, _BANDS, _MOST_KEPT = 200, 10, 500_000_000
+_MOST_GROUPS_BY_LEVEL = 20  # each costs one more decision in every trial
 
 
-class Log(NamedTuple):
+class Treated(NamedTuple):
     """What each round of a block came to, under one design."""
 
     dose: Floats
+    overdosed: Flags
+    benefit: Floats  # the mean efficacy
+    oracle_benefit: Floats
+    oracle_dose: Floats
     efficacy: Floats
     toxicity: Floats
     reason: Codes
-
-    def of(self, rows: slice | Flags) -> Log:
-        return Log(self.dose[rows], self.efficacy[rows], self.toxicity[rows], self.reason[rows])
-
-
-class Returns(NamedTuple):
-    """For each round: who it was, numbered across the task; their visit, from 0; and the point that reports it."""
-
-    patient: Ints
-    visit: Ints
-    point: Ints
-
-
-class Block(NamedTuple):
-    """A block of patients, as every design meets it. It starts `done` rounds into its task."""
-
-    patients: Patients
-    done: int
-    noise: Floats
-    returns: Returns | None
-    groups: tuple[str, ...]
-    members: Flags  # group, round
+    asked: Ints  # for each trial that ends here and each of the `level_groups`, the row that stands for a new patient
+    final: Floats  # their dose
 
 
 class Tally(NamedTuple):
     """One design's sums over trials. A ratio k/n is kept as the sums of n, k, n², k² and nk, which give its error."""
 
     groups: tuple[str, ...]
+    kept: list[EveryRound]
     moments: Floats  # point, metric, then: total so far, its square, total since the last point, its square
     rates: Floats  # ratios
     visits: Floats  # ratios, for each metric and then each visit
-    doses: Floats  # bin, then: patients, their total dose, their overdoses, above 0 if it is pooled with the next
-    levels: Floats  # group, from everyone on; then: patients, overdoses, final doses; then level, from none on
+    doses: Floats  # group, from everyone on; then: patients, their total dose, overdoses, final doses; then bin
+    reach: Floats  # above 0 at the lowest bin that was given, the lowest above zero, and the highest
 
-    def plus(self, later: Tally) -> Tally:
-        """Neither is changed, as an executor may hand one result to two equal tasks."""
-        if self.groups != later.groups:
-            raise changed_groups()
-        return Tally(self.groups, *map(np.add, self[1:], later[1:], strict=False))
+
+def added(earlier: Mapping[str, Tally], later: dict[str, Tally]) -> dict[str, Tally]:
+    """By design. Neither is changed, as an executor may hand one result to two equal tasks."""
+    if any(tally.groups != later[name].groups for name, tally in earlier.items()):
+        raise ConfigError(CHANGED_GROUPS)
+    pairs = {name: zip(tally[1:], later[name][1:], strict=True) for name, tally in earlier.items()}
+    return later | {name: Tally(later[name].groups, *(a + b for a, b in pairs[name])) for name in earlier}  # type: ignore[arg-type, operator]
 
 
 @functools.lru_cache(64)
 def dose_edges(doses: Doses) -> Floats:
     """Each bin's highest dose. Zero has a bin of its own, and so has each level, if they are few."""
-    even = np.linspace(0, doses.maximum, DOSE_BINS + 1)
-    return np.union1d(even, doses.levels) if 0 < len(doses.levels) <= MOST_LISTED_LEVELS else even
+    return np.union1d(np.linspace(0, doses.maximum, _BINS + 1), doses.levels if _has_few_levels(doses) else ())
+
+
+def _has_few_levels(doses: Doses) -> bool:
+    return 0 < len(doses.levels) <= MOST_LISTED_LEVELS
+
+
+def level_groups(plan: Plan, config: Config, block: Block) -> Flags:
+    """The members of each group that gets a table by level. A pooled table has none, as a final dose is one person's."""
+    groups = [np.ones(len(block.noise), bool), *block.patients.groups.values()]
+    count = len(groups) if len(block.patients.groups) <= _MOST_GROUPS_BY_LEVEL else 1
+    return np.array(groups[:count])[: count if _has_few_levels(config.doses) and not plan.pooled else 0]
 
 
 @inline
 def _metrics(dose: float, overdosed: bool, benefit: float, best: float, oracle: float) -> tuple[float, ...]:
-    """The `METRICS` of a round or, given arrays, of a block. `best` is the oracle's benefit."""
-    return best - benefit, benefit, dose, 1.0 * (dose > 0.0), 1.0 * overdosed, 1.0 * (dose < UNDERDOSE * oracle)
+    """The `_METRICS` of a round or, given arrays, of a block."""
+    return best - benefit, benefit, dose, 1.0 * (dose > 0.0), 1.0 * overdosed, 1.0 * (dose < _UNDERDOSE * oracle)
 
 
 @kernel
@@ -101,25 +108,24 @@ def _add_rounds(
     (doses, overdosed, benefit, best, oracle), (edges, by_dose, recent, totals, moments) = columns, sums
     trial, played = done // ends[-1], done % ends[-1]
     for row in range(len(doses)):
-        dose, played = doses[row], played + 1
-        place = int(dose * (DOSE_BINS / edges[-1]))
-        while edges[place] < dose:
+        place, played = int(doses[row] * (_BINS / edges[-1])), played + 1
+        while edges[place] < doses[row]:
             place += 1
         bins[row] = place
-        by_dose[4 * place] += 1.0
-        by_dose[4 * place + 1] += dose
-        values = _metrics(dose, overdosed[row], benefit[row], best[row], oracle[row])
-        for metric in range(METRIC_COUNT):
+        by_dose[place] += 1.0
+        by_dose[len(edges) + place] += doses[row]
+        values = _metrics(doses[row], overdosed[row], benefit[row], best[row], oracle[row])
+        for metric in range(_METRIC_COUNT):
             recent[metric] += values[metric]
         if played == ends[point]:
-            for metric in range(METRIC_COUNT):
-                added, at = recent[metric], 4 * (point * METRIC_COUNT + metric)
-                total = totals[trial * METRIC_COUNT + metric] + added
-                totals[trial * METRIC_COUNT + metric], recent[metric] = total, 0.0
+            for metric in range(_METRIC_COUNT):
+                more, at = recent[metric], 4 * (point * _METRIC_COUNT + metric)
+                total = totals[trial * _METRIC_COUNT + metric] + more
+                totals[trial * _METRIC_COUNT + metric], recent[metric] = total, 0.0
                 moments[at] += total
                 moments[at + 1] += total * total
-                moments[at + 2] += added
-                moments[at + 3] += added * added
+                moments[at + 2] += more
+                moments[at + 3] += more * more
             point += 1
             if point == len(ends):
                 trial, played, point = trial + 1, 0, 0
@@ -127,114 +133,184 @@ def _add_rounds(
 
 def _over_trials(n: Floats, k: Floats) -> Floats:
     """The five sums of each ratio, whose last axis is the trial."""
-    sums = np.empty((*k.shape[:-1], 5))
-    sums[..., 0], sums[..., 1] = n.sum(axis=-1), k.sum(axis=-1)
-    sums[..., 2], sums[..., 3], sums[..., 4] = (np.einsum("...t,...t", *pair) for pair in ((n, n), (k, k), (n, k)))
-    return sums
+    return np.array(np.broadcast_arrays(n.sum(-1), k.sum(-1), np.vecdot(n, n), np.vecdot(k, k), np.vecdot(n, k)))
 
 
 class Recorder:
     """Adds up one design's rounds through a task, keeping each trial's sums apart until the end."""
 
-    def __init__(self, plan: Plan, config: Config, trials: int, first: Block, level_rows: int) -> None:
-        self.plan, self.trials, self.groups, self.edges = plan, trials, first.groups, dose_edges(config.doses)
-        self.recent, self.totals = np.zeros(METRIC_COUNT), np.zeros((trials, METRIC_COUNT))
-        self.moments = np.zeros((len(plan.points.rounds), METRIC_COUNT, 4))
-        self.sizes, self.counts = np.zeros((2, GROUPS + len(first.groups), trials))  # each ratio's n and k
-        self.doses, self.rungs = np.zeros((len(self.edges), 4)), np.array([0.0, *config.doses.levels])
-        self.levels = np.zeros((level_rows, 3, len(self.rungs)))
-        returning = first.returns is not None
-        self.visits = np.zeros((1 + METRIC_COUNT, returning * len(plan.points.visits), trials))  # n, then each k
-        self.overdosed: list[Ints] = []  # who, if patients return
+    def __init__(self, plan: Plan, name: str, trials: int, first: Block) -> None:
+        numbers = plan.trials * plan.rounds * len(plan.designs) * (first.patients.contexts.shape[1] + 5)
+        if plan.keep_rounds and numbers > _MOST_KEPT:
+            raise LimitError(f"keep_rounds holds {_MOST_KEPT:,} numbers at most; run fewer, or keep only the summaries")
+        self.plan, self.name, self.config, self.kept = plan, name, config_of(plan.designs[name]), list[EveryRound]()
+        self.groups = {group: [group] for group in first.groups} if plan.points.groups is None else plan.points.groups
+        self.recent, self.totals = np.zeros(_METRIC_COUNT), np.zeros((trials, _METRIC_COUNT))
+        self.moments, self.edges = np.zeros((len(plan.points.rounds), _METRIC_COUNT, 4)), dose_edges(self.config.doses)
+        self.n, self.k = np.zeros((2, _GROUPS + len(self.groups), trials))
+        self.doses = np.zeros((len(level_groups(plan, self.config, first)) or 1, 4, len(self.edges)))
+        self.visits = np.zeros((1 + _METRIC_COUNT, len(plan.points.visits) if len(first.visit) else 0, trials))
+        self.overdoses = np.zeros(trials * plan.rounds if len(first.visit) else 0)  # each patient's, so far
 
-    def add(
-        self, block: Block, log: Log, sizes: Floats, overdosed: Flags, benefits: tuple[Floats, Floats, Floats]
-    ) -> Ints:
-        """Returns each dose's bin. `sizes` are those of the overdoses, in thresholds, and `benefits` are the design's
-        mean efficacies, the oracle's, and the oracle's doses.
-        """
-        rounds, ends, columns = self.plan.rounds, self.plan.points.rounds, (log.dose, overdosed, *benefits)
-        (trial, played), bins = divmod(block.done, rounds), np.empty(len(overdosed), np.int64)
+    def add(self, block: Block, given: Treated) -> None:
+        rounds, ends, bins = self.plan.rounds, self.plan.points.rounds, np.empty(len(given.dose), np.int64)
         flat = self.edges, self.doses.ravel(), self.recent, self.totals.ravel(), self.moments.ravel()
-        _add_rounds(columns, flat, ends, bins, block.done, int(ends.searchsorted(played, side="right")))
+        _add_rounds(given[:5], flat, ends, bins, block.done, int(ends.searchsorted(block.done % rounds, side="right")))
 
-        starts = np.maximum(np.arange(-played, len(bins), rounds), 0)
-        trials, hits = slice(trial, trial + len(starts)), overdosed.nonzero()[0]
-        self.sizes[GROUPS:, trials] += np.add.reduceat(block.members, starts, axis=1, dtype=np.int32)
-        self.counts[BRAKED, trials] += np.logical_or.reduceat(log.reason == Reason.BRAKE.value, starts)
-        if len(hits):
-            self.doses[:, 2] += np.bincount(bins[hits], minlength=len(self.doses))
-            rows, within = (AMONG_DOSED, SIZE, SEVERELY, *range(GROUPS, len(self.counts))), (played + hits) // rounds
-            for row, added in zip(
-                rows, (log.dose[hits] > 0, sizes, sizes > SEVERE, *block.members[:, hits]), strict=True
-            ):
-                self.counts[row, trials] += np.bincount(within, added, len(starts))
-        if len(self.levels):
-            level = (self.rungs.searchsorted(self.edges, side="right") - 1).take(bins)
-            for sums, members in zip(self.levels, [None, *block.members], strict=False):
-                sums[0] += np.bincount(level, members, len(self.rungs))
-                sums[1] += np.bincount(level[hits], None if members is None else members[hits], len(self.rungs))
-        if block.returns is not None:
-            patient, visit, points = block.returns
-            self.sizes[REPEATS:GROUPS, trials] += np.add.reduceat(visit == 0, starts, dtype=np.int32)
-            self.overdosed.append(patient[hits])
-            cells = points * self.trials + patient // rounds
-            for sums, weights in zip(self.visits, [None, *_metrics(*columns)], strict=True):  # type: ignore[arg-type]
-                added = np.bincount(cells, weights)
-                sums.ravel()[: len(added)] += added
-        return bins
+        starts, hits = (
+            np.maximum(np.arange(-(block.done % rounds), len(bins), rounds), 0),
+            np.flatnonzero(given.overdosed),
+        )
+        trials, endpoint = (
+            slice(block.done // rounds, block.done // rounds + len(starts)),
+            block.endpoints[id(self.config)],
+        )
+        hit_trials, allowed = (block.done + hits) // rounds, endpoint.allowances[hits]
+        sizes = np.where(allowed > SMALLEST, np.abs(given.toxicity[hits] - endpoint.baselines[hits]) / allowed, 1.0)
+        counted = dict(enumerate([given.dose[hits] > 0, sizes, sizes > _SEVERE]))
+        self.k[_RATES.index("brake_rate"), trials] += np.logical_or.reduceat(given.reason == Reason.BRAKE.value, starts)
+        for row, parts in enumerate(self.groups.values(), _GROUPS):
+            members = functools.reduce(np.logical_or, map(block.groups.__getitem__, parts))
+            self.n[row, trials] += np.add.reduceat(members, starts, dtype=np.int32)
+            counted[row] = members[hits]
+        if len(block.visit):
+            self.n[_REPEATS:_GROUPS, trials] += np.add.reduceat(block.visit == 1, starts, dtype=np.int32)
+            times = running_totals(self.overdoses, block.patient[hits], np.ones(len(hits)), 1.0)
+            counted |= {row: times == row - _REPEATS + 1 for row in range(_REPEATS, _GROUPS)}
+            cells = self.plan.points.visits[:-1].searchsorted(block.visit) * len(self.totals) + block.patient // rounds
+            for sums, weights in zip(self.visits, [None, *_metrics(*given[:5])], strict=True):  # type: ignore[arg-type]
+                sums.ravel()[: cells.max() + 1] += np.bincount(cells, weights)
+        for row, weights in counted.items() if len(hits) else ():
+            self.k[row] += np.bincount(hit_trials, weights, len(self.totals))
 
-    def add_final_doses(self, block: Block, doses: Floats) -> None:
-        """They have a row for each trial, and a column for everyone and then each group."""
-        for sums, final, members in zip(self.levels, doses.T, [np.True_, *block.members], strict=False):
-            if members.any():  # or nobody stood for this group
-                sums[2] += np.bincount(self.rungs.searchsorted(final, side="right") - 1, minlength=len(self.rungs))
+        by_bin = functools.partial(np.bincount, minlength=len(self.edges))
+        self.doses[0, 2] += by_bin(bins[hits])
+        for at, members in enumerate(level_groups(self.plan, self.config, block)):
+            self.doses[at, 3] += by_bin(self.edges.searchsorted(given.final[:, at]), members[given.asked[:, at]])
+            if at:
+                self.doses[at, 0:3:2] += by_bin(bins, members), by_bin(bins[hits], members[hits])
+        if self.plan.keep_rounds:
+            patients, own = block.patients, attrs.fields_dict(EveryRound).keys() & Treated._fields
+            visit, columns = block.visit if len(block.visit) else None, {name: getattr(given, name) for name in own}
+            self.kept.append(EveryRound(contexts=patients.contexts, patient=patients.patient, visit=visit, **columns))
 
     def tally(self) -> Tally:
-        (*_, dosed, overdoses, _), n, k = self.totals.T, self.sizes, self.counts
-        n[AMONG_DOSED], n[SIZE], n[SEVERELY], n[ANY], n[BRAKED] = dosed, overdoses, self.plan.rounds, 1.0, 1.0
-        k[ANY], k[BRAKED] = overdoses > 0, k[BRAKED] > 0
-        visits = np.zeros((METRIC_COUNT, self.visits.shape[1], 5))
-        if self.overdosed:
-            patients, times = np.unique(np.concatenate(self.overdosed), return_counts=True)
-            for fewer in range(MOST_REPEATS):
-                k[REPEATS + fewer] = np.bincount(patients[times > fewer] // self.plan.rounds, minlength=self.trials)
-            seen = np.count_nonzero(self.visits[0].any(axis=1))
-            visits[:, :seen] = _over_trials(self.visits[0, :seen], self.visits[1:, :seen])
-        return Tally(self.groups, self.moments, _over_trials(n, k), visits, self.doses, self.levels)
+        (*_, dosed, overdoses, _), n, k, doses = self.totals.T, self.n, self.k, self.doses
+        n[0], n[1], n[2], n[3:5], k[3], k[4] = dosed, overdoses, self.plan.rounds, 1.0, overdoses > 0, k[4] > 0
+        reach = np.zeros(len(self.edges))
+        used = np.flatnonzero(doses[0, 0])
+        reach[[used[0], *used[used > 0][:1], used[-1]]] = 1.0
+        if pooled := self.plan.pooled:
+            ends, doses = pooled.doses[self.name], np.zeros_like(doses)
+            doses[..., ends] = np.add.reduceat(self.doses, np.append(0, ends[:-1] + 1), axis=2)
+            n[1], k[1] = (0.0, 0.0) if self.name in pooled.seldom_overdosing else (n[1], k[1])
+        visits = _over_trials(self.visits[0], self.visits[1:])
+        return Tally(tuple(self.groups), self.kept, self.moments, _over_trials(n, k), visits, doses, reach)
 
 
-class PeopleSeen:
-    """For each point, up to ten of the real people who were counted there: enough to tell whether any union has ten."""
+def _series(sums: Floats, trials: int) -> Series:
+    """Ratios, with the delta method's error: trials are the independent units."""
+    n, k, nn, kk, nk = sums
+    ratio = k / (n := np.where(n > 0, n, np.nan))
+    scatter = kk - 2 * ratio * nk + ratio**2 * nn
+    scatter = np.where(scatter < 1e-13 * kk, 0.0, scatter)  # all that is left is rounding
+    spread = np.sqrt(scatter / (trials - 1 or np.nan)) * trials / n
+    return Series(mean=ratio, error=spread / math.sqrt(trials), spread=spread)
 
-    def __init__(self) -> None:
-        self._codes = np.empty(0, np.int64)
 
-    def add(self, points: Ints, person: Ints) -> None:
-        codes = np.sort(np.concatenate([self._codes, points << 32 | person]))
-        codes = codes[np.diff(codes, prepend=-1) > 0]
-        keep = np.ones(len(codes), bool)
-        keep[FEWEST:] = codes[FEWEST:] >> 32 != codes[:-FEWEST] >> 32
-        self._codes = codes[keep]
+def _course(sums: Floats, trials: int, ends: Ints) -> Course:
+    rows = zip(_METRICS, *attrs.astuple(_series(sums, trials)), strict=True)
+    return Course(rounds=ends, **{name: Series(mean=m, error=e, spread=s) for name, m, e, s in rows})
 
-    def include(self, other: PeopleSeen) -> None:
-        self.add(other._codes >> 32, other._codes & 0xFFFFFFFF)
 
-    def people(self) -> dict[int, set[int]]:
-        """By point, in order, for the points that have anyone."""
-        found: dict[int, set[int]] = {}
-        for code in self._codes.tolist():
-            found.setdefault(code >> 32, set()).add(code & 0xFFFFFFFF)
-        return found
+def _of_fixed(n: Floats | float, k: Floats, kk: Floats, trials: int) -> Floats:
+    """The five sums, where every trial has the same n."""
+    return np.array(np.broadcast_arrays(trials * n, k, trials * n**2, kk, n * k))
 
-    def runs(self) -> list[list[int]]:
-        """Those points, in runs of neighbours that have ten people between them. Leftovers join the last run."""
-        runs: list[list[int]] = [[]]
-        held: set[int] = set()
-        for point, people in self.people().items():
-            runs[-1].append(point)
-            held |= people
-            if len(held) >= FEWEST:
-                runs.append([])
-                held = set()
-        return runs if len(runs) == 1 else [*runs[:-2], runs[-2] + runs[-1]]
+
+def _by_level(tally: Tally, places: Ints, edges: Floats, trials: int) -> dict[str, dict[float, Level]]:
+    tables = dict[str, dict[float, Level]]()
+    for group, (patients, _, overdoses, ends) in zip((EVERYONE, *tally.groups), tally.doses[..., places], strict=False):
+        final = _series(_of_fixed(1.0, ends, ends, int(ends.sum())), int(ends.sum()) or 1)
+        rows = enumerate(
+            zip(edges[places].tolist(), (patients / trials).tolist(), (overdoses / trials).tolist(), strict=True)
+        )
+        tables[group] = {dose: Level(final=final[at], patients=n, overdoses=k) for at, (dose, n, k) in rows}
+    return tables
+
+
+def _by_dose(tally: Tally, edges: Floats, levels: Ints | None, ends: Ints, fixed: float | None) -> tuple[DoseBand, ...]:
+    """A band for each of the bins of `levels`, or else about ten over the doses given. Each stops at one of `ends`."""
+    lowest, highest = (reached := np.flatnonzero(tally.reach))[[0, -1]]
+    width = min(step for step in (1, 2, 4, 5, 10, 20, 40) if _BANDS * step > highest - reached[reached > 0].min(initial=highest))
+    cuts = np.append(np.arange(0, len(edges) - 1, width), len(edges) - 1) if levels is None else levels
+    cuts, bands = cuts[max(cuts.searchsorted(lowest) - (levels is None), 0) : cuts.searchsorted(highest) + 1], []
+    lasts = np.unique(ends[ends.searchsorted(cuts)])
+    for before, last in zip([-1, *lasts], lasts, strict=False):
+        patients, total, overdoses, _ = tally.doses[0, :, before + 1 : last + 1].sum(axis=1).tolist()
+        if patients:
+            low = edges[max(before, cuts[0]) if levels is None else cuts[cuts > before][0]].item()
+            low, high = (low, edges[min(last, cuts[-1])].item()) if fixed is None else (fixed, fixed)
+            share = patients / tally.doses[0, 0].sum().item()
+            bands.append(
+                DoseBand(low=low, high=high, mean=total / patients, share=share, overdose_rate=overdoses / patients)
+            )
+    return tuple(bands)
+
+
+def _result(plan: Plan, name: str, tally: Tally) -> Result:
+    design, trials, rounds, source = plan.designs[name], plan.trials, plan.points.rounds, beneath(plan.scenario)
+    sizes = np.array([np.ones_like(rounds) if metric == "regret" else rounds for metric in _METRICS], float)
+    (total, total_squared, recent, recent_squared), lengths = tally.moments.T, np.diff(rounds, prepend=0.0)
+    so_far = _course(_of_fixed(sizes, total, total_squared, trials), trials, rounds)
+    by_round = _course(_of_fixed(lengths, recent, recent_squared, trials), trials, rounds)
+    rates, visits = _series(tally.rates, trials), np.count_nonzero(tally.visits[0, 0])
+    repeats = [rates[row] if visits else Estimate(mean=0.0, error=0.0) for row in range(_REPEATS, _GROUPS)]
+
+    doses, (patients, total_dose, _, finals) = config_of(design).doses, tally.doses[0]
+    edges, levels, means = (
+        dose_edges(doses),
+        np.array([0.0, *doses.levels]),
+        total_dose[patients > 0] / patients[patients > 0],
+    )
+    # A user's policy and a fixed dose may stray from the levels.
+    places = (
+        edges.searchsorted(levels)
+        if _has_few_levels(doses) and np.isin(edges[patients + finals > 0], levels).all()
+        else None
+    )
+    if places is not None or (doses.levels and not isinstance(design, FixedDose | Custom)):
+        means = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, means)]  # a pooled mean may lie between two
+    ends = plan.pooled.doses[name] if plan.pooled else np.arange(len(edges))
+    return Result(
+        design=design,
+        settings=plan.settings | {"design": describe(design)},
+        **{metric: getattr(so_far, metric)[-1] for metric in _METRICS},
+        **{rate: rates[row] for row, rate in enumerate(_RATES)},
+        worst_cohort=by_round.overdose_rate[int(by_round.overdose_rate.mean.argmax())],
+        repeat_overdose_rate=repeats[1],
+        repeats=(repeats[0] if visits else so_far.overdose_rate[-1], *repeats[1:]),
+        efficacy_stated=source.efficacy is not None
+        if isinstance(source, Replay)
+        else not isinstance(source, LogNormal | Risks),
+        subgroups={group: rates[row] for row, group in enumerate(tally.groups, _GROUPS)},
+        subgroup_sizes={group: tally.rates.item(0, row) / trials for row, group in enumerate(tally.groups, _GROUPS)},
+        so_far=so_far,
+        by_round=by_round,
+        by_visit=_course(tally.visits[..., :visits], trials, plan.points.visits[:visits]) if visits else None,
+        by_dose=_by_dose(tally, edges, places, ends, design.dose if isinstance(design, FixedDose) else None),
+        by_level={} if places is None or plan.pooled else _by_level(tally, places, edges, trials),
+        dose_values=np.array([design.dose]) if isinstance(design, FixedDose) else means,
+        dose_shares=patients[patients > 0] / patients.sum(),
+        record=_joined(tally.kept, (trials, plan.rounds)) if tally.kept else None,
+    )
+
+
+def _joined(blocks: list[EveryRound], shape: tuple[int, int]) -> EveryRound:
+    columns = {name: [getattr(block, name) for block in blocks] for name in attrs.fields_dict(EveryRound)}
+    whole = {name: np.concatenate(parts) for name, parts in columns.items() if parts[0] is not None}
+    return attrs.evolve(blocks[0], **{name: each.reshape(*shape, *each.shape[1:]) for name, each in whole.items()})
+
+
+def results_of(plan: Plan, tallies: Mapping[str, Tally]) -> dict[str, Result]:
+    return {name: _result(plan, name, tally) for name, tally in tallies.items()}

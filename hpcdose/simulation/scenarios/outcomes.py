@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, assert_never, cast
+from typing import NamedTuple, assert_never
 
 import attrs
 import numpy as np
+lazy from scipy.special import erf
 
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import OutcomeError, shown
@@ -18,7 +19,6 @@ from ...settings.checks import SMALLEST, between, checked, parsed, positive
 type OfDose = Callable[[int, float], float]
 # Each patient's outcome: a value at full dose, a row of values over a grid of doses, or a function of row and dose.
 type Outcomes = Floats | OfDose
-_NUMBERS = float, int, np.integer, np.floating
 
 
 def scaled(outcomes: Outcomes, factors: Floats, shifts: Floats | None = None) -> Outcomes:
@@ -43,27 +43,20 @@ class Tabulated(NamedTuple):
     saturation: float
 
     def value_at(self, row: int, dose: float) -> float:
-        values, grid = self.values, self.grid
+        values, grid, at_maximum, maximum, exponent, saturation = self
         if values.shape[1] == 1:
-            return _factor_at(self, dose) * float(values[row, 0])
-        if dose == 0.0:
-            return 0.0
+            return at_maximum * effect_of(dose / maximum, exponent, saturation) * values[row, 0]  # type: ignore[no-any-return]
         low = count_up_to(grid, dose) - 1
-        if low == len(grid) - 1:
-            return float(values[row, low])
+        if dose == 0.0 or low == len(grid) - 1:
+            return float(values[row, low]) if dose else 0.0
         share = (dose - grid[low]) / (grid[low + 1] - grid[low])
         return float(values[row, low] + share * (values[row, low + 1] - values[row, low]))
 
-    @property
-    def is_proportional(self) -> bool:
-        return self.values.shape[1] == 1 and self.exponent == 1.0 and self.saturation == 0.0
-
     def values_at(self, doses: Floats) -> Floats:
-        """At each patient's own dose."""
-        if self.is_proportional:  # which needs nothing compiled
-            return np.asarray(_factor_at(self, cast(float, doses)) * self.values[:, 0])
-        _fill(self, doses, values := np.empty(len(doses)))
-        return values
+        """At each patient's own dose. In proportion to it, the same arithmetic serves a whole block, uncompiled."""
+        if (self.values.shape[1], self.exponent, self.saturation) == (1, 1.0, 0.0):
+            return self.value_at(slice(None), doses)  # type: ignore[arg-type, return-value]
+        return _values_at(self, doses.copy())
 
 
 class Computed(NamedTuple):
@@ -73,10 +66,8 @@ class Computed(NamedTuple):
 
     def value_at(self, row: int, dose: float) -> float:
         value = self.function(int(row), float(dose)) if dose else 0.0
-        if not isinstance(value, _NUMBERS) or not math.isfinite(value):
-            raise OutcomeError(
-                f"an outcome's function must return one finite number; at {dose:g} it gave {shown(value)}"
-            )
+        if not isinstance(value, float | int | np.integer | np.floating) or not math.isfinite(value):
+            raise OutcomeError(f"an outcome's function must return a finite number; at {dose:g} it gave {shown(value)}")
         return float(value)
 
     def values_at(self, doses: Floats) -> Floats:
@@ -88,111 +79,71 @@ def value_at(outcome: Tabulated | Computed, row: int, dose: float) -> float:
     raise NotImplementedError
 
 
-@inline
-def _factor_at(outcome: Tabulated, dose: float) -> float:
-    return outcome.at_maximum * effect_of(dose / outcome.maximum, outcome.exponent, outcome.saturation)
+@kernel
+def _values_at(outcome: Tabulated, doses: Floats) -> Floats:
+    for row in range(len(doses)):
+        doses[row] = value_at(outcome, row, doses[row])
+    return doses
 
 
 @kernel
-def _fill(outcome: Tabulated, doses: Floats, values: Floats) -> None:
-    for row in range(len(doses)):
-        values[row] = value_at(outcome, row, doses[row])
+def running_totals(totals: Floats, keys: Ints, added: Floats, lasting: float) -> Floats:
+    """Add each row to its key's total, of which the share `lasting` is left. Each total replaces its row of `added`."""
+    for row in range(len(keys)):
+        totals[keys[row]] = added[row] = lasting * totals[keys[row]] + added[row]
+    return added
 
 
 class Endpoint(NamedTuple):
-    """How a block's readings relate to the drug's own effect, for which higher is always worse.
-
-    `baselines` has each patient's reading with no drug, or is empty if all are 0. `direction` is 1 if high readings are
-    bad, and −1 if low ones are.
-    """
+    """How a block's readings relate to the drug's own effect, for which higher is always worse."""
 
     threshold: float
-    baselines: Floats
-    direction: float
+    baselines: Floats  # each patient's reading with no drug
+    direction: float  # 1 if high readings are bad, and −1 if low ones are
 
-    def allowances(self, rows: Flags | slice = slice(None)) -> Floats | float:
-        """How far the drug may move these patients' readings. For one who starts past the threshold, it is tiny."""
-        if not len(self.baselines):
-            return self.threshold
-        return np.maximum(self.direction * (self.threshold - self.baselines[rows]), SMALLEST)
+    @property
+    def allowances(self) -> Floats:
+        """How far the drug may move each reading. For a patient who starts past the threshold, it is tiny."""
+        return np.maximum(self.direction * (self.threshold - self.baselines), SMALLEST)
 
     def is_overdose(self, reading: Floats | float, row: int | slice = slice(None)) -> Flags:
         """Whether the drug took a reading, or each of the block's, past the threshold."""
-        baseline = self.baselines[row] if len(self.baselines) else 0.0
-        if self.direction > 0:
-            return np.asarray(reading > np.maximum(self.threshold, baseline))
-        return np.asarray(reading < np.minimum(self.threshold, baseline))
-
-    def sizes(self, readings: Floats, overdosed: Flags) -> Floats:
-        """Each overdose, as the drug's effect over that allowed. Where none was allowed, it counts as 1."""
-        baselines, allowed = self.baselines[overdosed] if len(self.baselines) else 0.0, self.allowances(overdosed)
-        return np.where(allowed > SMALLEST, np.abs(readings[overdosed] - baselines) / allowed, 1.0)
+        is_past = np.greater if self.direction > 0 else np.less
+        return np.asarray(is_past(reading, self.threshold) & is_past(reading, self.baselines[row]))
 
 
 class TrueOutcomes(NamedTuple):
-    """A block of patients' outcomes at any dose, and how their toxicity is read.
-
-    Attributes:
-        toxicity: The drug's own effect, which the `endpoint` turns into a reading.
-        noise: Is added to the reading of each patient who is exposed. It may be empty.
-        yes: If it is not 0, the drug's effect is this where toxicity reaches 1, and otherwise nothing.
-        carry_over: The share of an exposure that lasts to the next reading.
-        exposures: With carry-over, each patient's latest. Giving a dose changes it.
-        patient: Each row's place in `exposures`.
-    """
+    """A block of patients' outcomes at any dose, and how their toxicity is read."""
 
     efficacy: Tabulated | Computed
-    toxicity: Tabulated | Computed
+    toxicity: Tabulated | Computed  # the drug's own effect
     endpoint: Endpoint
-    noise: Floats
-    yes: float
+    noise: Floats  # is added to the reading of each patient who is exposed
+    yes: float  # if it is not 0, the drug's effect is this where toxicity reaches 1, and otherwise nothing
     carry_over: float
-    exposures: Floats
-    patient: Ints
+    exposures: Floats  # with carry-over, each patient's latest
+    patient: Ints  # each row's place in `exposures`
 
     def outcome_at(self, row: int, dose: float) -> tuple[float, float]:
         """Give a dose. Returns the efficacy, and the reading of toxicity."""
-        return outcome_at(self, row, dose)
+        exposure, lasting = dose, self.carry_over
+        if lasting:
+            exposure = lasting * self.exposures[self.patient[row]] + (1.0 - lasting) * dose
+            self.exposures[self.patient[row]] = exposure
+        return value_at(self.efficacy, row, dose), _reading(self, row, exposure, value_at(self.toxicity, row, exposure))
 
-    def readings_at(self, doses: Floats) -> Floats:
-        """Give every patient a dose that is already settled."""
-        exposures = doses
-        if self.carry_over:
-            _expose_all(self.carry_over, self.exposures, self.patient, exposures := doses.copy())
-        # The same arithmetic serves a whole block.
-        read = cast(Callable[[TrueOutcomes, slice, Floats, Floats], Floats], _reading)
-        return read(self, slice(None), exposures, self.toxicity.values_at(exposures))
-
-
-@inline
-def outcome_at(truth: TrueOutcomes, row: int, dose: float) -> tuple[float, float]:
-    exposure = _expose(truth.carry_over, truth.exposures, truth.patient[row], dose) if truth.carry_over else dose
-    return value_at(truth.efficacy, row, dose), _reading(truth, row, exposure, value_at(truth.toxicity, row, exposure))
+    def outcomes_at(self, doses: Floats) -> tuple[Floats, Floats]:
+        """`outcome_at` for the whole block."""
+        lasting, efficacy = self.carry_over, self.efficacy.values_at(doses)
+        exposures = running_totals(self.exposures, self.patient, (1.0 - lasting) * doses, lasting) if lasting else doses
+        return efficacy, _reading(self, slice(None), exposures, self.toxicity.values_at(exposures))  # type: ignore[arg-type, return-value]
 
 
 @inline
 def _reading(truth: TrueOutcomes, row: int, exposure: float, toxicity: float) -> float:
-    if len(truth.noise):
-        toxicity = toxicity + truth.noise[row] * (exposure > 0.0)
-    if truth.yes:
-        toxicity = truth.yes * (toxicity >= 1.0)
-    _, baselines, direction = truth.endpoint
-    if len(baselines):
-        toxicity = baselines[row] + direction * toxicity
-    return toxicity
-
-
-@inline
-def _expose(carry_over: float, exposures: Floats, patient: int, dose: float) -> float:
-    exposures[patient] = carry_over * exposures[patient] + (1.0 - carry_over) * dose
-    return float(exposures[patient])
-
-
-@kernel
-def _expose_all(carry_over: float, exposures: Floats, patient: Ints, doses: Floats) -> None:
-    """Turn each dose into the exposure that it brings."""
-    for row in range(len(doses)):
-        doses[row] = _expose(carry_over, exposures, patient[row], doses[row])
+    toxicity = toxicity + truth.noise[row] * (exposure > 0.0)
+    effect = truth.yes * (toxicity >= 1.0) if truth.yes else toxicity
+    return truth.endpoint.baselines[row] + truth.endpoint.direction * effect  # type: ignore[no-any-return]
 
 
 @attrs.frozen(field_transformer=checked)
@@ -249,8 +200,6 @@ def noise_from(law: NoiseLaw, normals: Floats) -> Floats:
         case Gaussian():
             return law.scale * normals
         case Uniform():
-            from scipy.special import erf  # slow to import
-
             return np.asarray(law.half_width * erf(normals / math.sqrt(2)))
         case TwoPoint():
             return law.size * ((normals > normal_quantile(law.probability)) - law.probability)

@@ -1,39 +1,24 @@
 """What a scenario yields: blocks of patients, with the outcomes that each would have."""
 
-import functools
-import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, Protocol, runtime_checkable
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from attrs.converters import optional
+from numpy.typing import ArrayLike
 
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, ContextError, LimitError, OutcomeError, shown
-from ...policy.config import Config, baselines_of
-from ...policy.inputs import check_length
+from ...policy.config import Config
 from ...settings.assumptions import Gaussian
-from ...settings.checks import (
-    LARGEST,
-    between,
-    checked,
-    each,
-    floats,
-    function,
-    number,
-    one_of,
-    parsed,
-    positive,
-)
+from ...settings.checks import LARGEST, between, checked, each, floats, function, number, one_of, parsed, positive
 from ...settings.doses import Curve, Proportional, shape_of
 from .outcomes import Computed, Endpoint, NoiseLaw, OfDose, Outcomes, Tabulated, TrueOutcomes, scaled
 
 EVERYONE = "everyone"
 MOST_GROUPS = 1000  # each has a flag for every patient
-SMALL_BLOCK = 2048  # a smaller block is held back, to be joined with the next
-NO_NOISE, NOBODY = read_only(np.empty(0)), read_only(np.empty(0, np.int64))
-PLAIN = Endpoint(0.5, NO_NOISE, 1.0)
+NOBODY = read_only(np.empty(0, np.int64))
 
 
 def _grid(given: object, name: str) -> tuple[float, ...]:
@@ -79,67 +64,37 @@ def stated_dose(response: Response) -> float | None:
     return response.full_dose or (response.doses[-1] if response.doses else None)
 
 
-def assay_law(response: Response) -> NoiseLaw | None:
-    return response.assay_noise if isinstance(response.assay_noise, NoiseLaw) else None
-
-
-def _held[Scalar: np.generic](array: NDArray[Scalar]) -> NDArray[Scalar]:
-    """A small array is copied, as the scenario may refill it while the block is held back."""
-    held = array.copy() if len(array) < SMALL_BLOCK else array.view()
-    held.setflags(write=False)
-    return held
-
-
+# Each parser copies, as a scenario may refill its own arrays for its next block.
 def parse_contexts(given: ArrayLike) -> Floats:
-    contexts = floats(given, "contexts", ContextError)
-    if contexts.ndim != 2:
+    if (contexts := floats(given, "contexts", ContextError)).ndim != 2:
         raise ContextError(f"contexts need one row for each patient, not shape {contexts.shape}")
-    return _held(contexts)
+    return read_only(contexts.copy())
 
 
 def parse_outcomes(given: ArrayLike | OfDose) -> Outcomes:
     if callable(given):
         return given
-    values = floats(given, "a scenario's outcomes", OutcomeError)
-    # A sum of squares is the quickest sign that a few are finite. For many, it would wake BLAS's threads.
-    is_finite = (values.size < SMALL_BLOCK and math.isfinite(np.vdot(values, values))) or np.isfinite(values).all()
-    if not (is_finite and 1 <= values.ndim <= 2):
-        raise OutcomeError("a scenario's outcomes need one finite number for each patient, or a row of them")
-    return _held(values)
+    if (values := floats(given, "a scenario's outcomes", OutcomeError)).ndim in (1, 2) and np.isfinite(values).all():
+        return read_only(values.copy())
+    raise OutcomeError("a scenario's outcomes need one finite number for each patient, or a row of them")
 
 
-def _optional_outcomes(given: ArrayLike | OfDose | None) -> Outcomes | None:
-    return None if given is None else parse_outcomes(given)
-
-
-def _identities(given: ArrayLike | None) -> Ints | None:
-    if given is None:
-        return None
-    who = np.asarray(given)
-    if who.ndim != 1 or who.dtype.kind not in "iu":
+def _identities(given: ArrayLike) -> Ints:
+    if (who := np.asarray(given)).ndim != 1 or who.dtype.kind not in "iu":
         raise ConfigError("patient needs a whole number for each row; number each trial's patients from 0")
-    return _held(np.ascontiguousarray(who, np.int64))
+    return read_only(who.astype(np.int64))
 
 
 def parse_groups(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Flags]:
-    if given is None:
-        return {}
-    groups = {str(name): np.array(flags) for name, flags in given.items()} if isinstance(given, Mapping) else None
-    if groups is None or any(flags.dtype != bool or flags.ndim != 1 for flags in groups.values()):
+    groups = {str(name): np.array(flags) for name, flags in given.items()} if isinstance(given, Mapping) else {}
+    if not isinstance(given, Mapping | None) or any(each.dtype != bool or each.ndim != 1 for each in groups.values()):
         raise ConfigError("groups must map each group's name to True or False for each patient")
     if len(groups) > MOST_GROUPS:
         raise LimitError(f"there are more than {MOST_GROUPS:,} groups; merge some")
     return {name: read_only(flags) for name, flags in groups.items()}
 
 
-def comparable(value: object) -> Hashable:
-    """A key by which values that hold arrays are compared and hashed."""
-    if isinstance(value, np.ndarray):
-        return value.shape, value.tobytes()
-    return tuple((name, comparable(item)) for name, item in value.items()) if isinstance(value, Mapping) else value
-
-
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Patients:
     """A block of simulated patients, with the outcomes that each would have.
 
@@ -163,139 +118,94 @@ class Patients:
     Example:
         >>> own_curves = hd.Response(doses=[10, 20])
         >>> block = hd.Patients(contexts=[[0], [1]], efficacy=[1, 1], toxicity=[[1, 4], [2, 3]], response=own_curves)
-        >>> block.truth(20).outcome_at(0, 15)
-        (0.75, 2.5)
+        >>> [float(outcome) for outcome in block.truth(20).outcome_at(0, 15)]
+        [0.75, 2.5]
     """
 
-    contexts: Floats = attrs.field(converter=parse_contexts, eq=comparable)
-    efficacy: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
-    toxicity: Outcomes = attrs.field(converter=parse_outcomes, eq=comparable)
-    mean_efficacy: Outcomes | None = attrs.field(default=None, converter=_optional_outcomes, eq=comparable)
+    contexts: Floats = attrs.field(converter=parse_contexts)
+    efficacy: Outcomes = attrs.field(converter=parse_outcomes)
+    toxicity: Outcomes = attrs.field(converter=parse_outcomes)
+    mean_efficacy: Outcomes | None = attrs.field(default=None, converter=optional(parse_outcomes))
     true_bound: Callable[[Config], ArrayLike | OfDose] | None = None
-    mean_toxicity: Outcomes | None = attrs.field(default=None, converter=_optional_outcomes, eq=comparable)
-    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
+    mean_toxicity: Outcomes | None = attrs.field(default=None, converter=optional(parse_outcomes))
+    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups)
     response: Response = PROPORTIONAL
-    patient: Ints | None = attrs.field(default=None, converter=_identities, eq=comparable)
+    patient: Ints | None = attrs.field(default=None, converter=optional(_identities))
     carry_over: float = 0.0
 
     def __attrs_post_init__(self) -> None:
+        one_of(self.response, "Patients.response", Response)
         if self.true_bound is not None:
             function(self.true_bound, "Patients.true_bound")
-        if self.response is not PROPORTIONAL:
-            one_of(self.response, "Patients.response", Response)
-            _check_curve("efficacy", self.efficacy, self.response.efficacy)
-            _check_curve("toxicity", self.toxicity, self.response.toxicity)
         if self.carry_over != 0.0 and parse_carry_over(self.carry_over, "carry_over") and self.patient is None:
             raise ConfigError("carry_over is for patients who return; say who each row is, with `patient`")
-        size = len(self.contexts)
-        optional = self.mean_efficacy, self.mean_toxicity, self.patient
-        for column in (self.efficacy, self.toxicity, *optional, *self.groups.values()):
-            if type(column) is np.ndarray and column.shape != (size,):
-                _check_shape(column, self)
+        for name in ("efficacy", "toxicity"):
+            if getattr(getattr(self, name), "ndim", 2) == 2 and getattr(self.response, name) != Proportional():
+                raise ConfigError(f"each patient's {name} has its own curve; remove the response's {name} curve")
+        columns = self.efficacy, self.toxicity, self.mean_efficacy, self.mean_toxicity, self.patient
+        _check_shapes(self, *columns, *self.groups.values())
 
-    def truth(
-        self, maximum: float, noise: Floats = NO_NOISE, exposures: Floats | None = None, endpoint: Endpoint = PLAIN
-    ) -> TrueOutcomes:
-        """Their outcomes at any dose up to `maximum`, with `noise`, if there is any, added to each reading.
-
-        With carry-over, `exposures` holds each patient's from one block to the next. If the `endpoint` has baselines,
-        these patients' toxicities must already be measured from there.
-        """
-        who = self.patient if self.carry_over and self.patient is not None else NOBODY
-        return TrueOutcomes(
-            efficacy=efficacy_of(self, self.efficacy, maximum),
-            toxicity=toxicity_of(self, self.toxicity, maximum, endpoint),
-            endpoint=endpoint,
-            noise=noise,
-            # The first whole number past the threshold, which suits grades as well as 0 and 1.
-            yes=float(np.floor(np.max(endpoint.allowances())) + 1) if isinstance(self, YesOrNo) else 0.0,
-            carry_over=float(self.carry_over),
-            exposures=np.zeros(who.max(initial=-1) + 1) if exposures is None else exposures,
-            patient=who,
-        )
+    def truth(self, maximum: float, endpoint: Endpoint | None = None) -> TrueOutcomes:
+        """Their outcomes at any dose up to `maximum`. An `endpoint` adds baselines, which `toxicity` must then lack."""
+        zeros, who = np.zeros(len(self.contexts)), NOBODY if self.patient is None else self.patient
+        endpoint = endpoint or Endpoint(0.5, zeros, 1.0)
+        efficacy = at_any_dose(self, self.efficacy, "efficacy", maximum)
+        toxicity = at_any_dose(self, self.toxicity, "toxicity", maximum, endpoint.direction)
+        # The first whole number past the threshold, which suits grades as well as 0 and 1.
+        yes = float(endpoint.allowances.max() // 1 + 1) if isinstance(self, YesOrNo) else 0.0
+        exposures = np.zeros(who.max(initial=-1) + 1)
+        return TrueOutcomes(efficacy, toxicity, endpoint, zeros, yes, float(self.carry_over), exposures, who)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class TableRows(Patients):
     """Patients from a real table. `person` says which of its people each row is, in whichever trial."""
 
-    person: Ints = attrs.field(eq=False)
+    person: Ints
     has_efficacy: bool
 
 
-@attrs.frozen(kw_only=True)
 class Effects(Patients):
     """Our own scenarios' patients. Their `toxicity` is not a reading, but how far the drug moves it towards harm."""
 
 
-@attrs.frozen(kw_only=True)
 class YesOrNo(Effects):
     """Patients whose `toxicity` is the full dose over their own tolerance. A reading says only whether it reached 1."""
 
 
-def _check_curve(name: str, outcomes: Outcomes, curve: Curve) -> None:
-    if not isinstance(curve, Proportional) and (callable(outcomes) or outcomes.ndim == 2):
-        raise ConfigError(
-            f"each patient's {name} has its own curve, so the response's {name} curve would do nothing; remove it"
-        )
+def _check_shapes(patients: Patients, *columns: object) -> None:
+    rows, doses = len(patients.contexts), len(patients.response.doses)
+    for shape in {getattr(column, "shape", (rows,)) for column in columns} - {(rows,)}:
+        if shape[0] != rows:
+            raise OutcomeError(f"there are {rows} contexts; give every outcome and group as many values")
+        if not 0 < shape[1] == doses:
+            raise OutcomeError(f"an outcome has {shape[1]} columns for {doses} doses; list them in Response(doses=...)")
 
 
-def _check_shape[Scalar: np.generic](column: NDArray[Scalar], patients: Patients) -> None:
-    if len(column) != len(patients.contexts):
-        raise OutcomeError(f"there are {len(patients.contexts)} contexts; give every outcome and group as many values")
-    if column.ndim == 2 and not 0 < column.shape[1] == len(patients.response.doses):
-        raise OutcomeError(
-            f"an outcome has {column.shape[1]} columns for {len(patients.response.doses)} doses; "
-            "give each column's dose in Response(doses=...)"
-        )
+def bound_of(patients: Patients, config: Config) -> Outcomes:
+    """The toxicity that the oracle plans for."""
+    bound = patients.toxicity if patients.true_bound is None else parse_outcomes(patients.true_bound(config))
+    _check_shapes(patients, bound)
+    return bound
 
 
-def endpoint_of(config: Config, contexts: Floats) -> Endpoint:
-    """Where each patient has their own baseline, most of them say whether high or low is bad."""
-    if config.baseline is None:
-        return Endpoint(config.threshold, NO_NOISE, 1.0)
-    if contexts.shape[1] <= (config._kit.baseline_entry or 0) and isinstance(config.baseline, str):
-        check_length(config, contexts.shape[1])
-    baselines = read_only(baselines_of(config, contexts))
-    return Endpoint(config.threshold, baselines, 1.0 if np.mean(baselines < config.threshold) >= 0.5 else -1.0)
-
-
-def toxicity_of(patients: Patients, outcomes: Outcomes, maximum: float, endpoint: Endpoint) -> Tabulated | Computed:
-    """Any changes in these patients' readings, as effects for which higher is worse, at doses up to the `maximum`."""
-    if endpoint.direction < 0 and not isinstance(patients, Effects):
-        outcomes = scaled(outcomes, np.full(len(patients.contexts), -1.0))
-    response = patients.response
-    return _at_any_dose(outcomes, response, response.toxicity, stated_dose(response), maximum)
-
-
-def efficacy_of(patients: Patients, outcomes: Outcomes, maximum: float) -> Tabulated | Computed:
-    """Without an efficacy, a table's benefit is the share of the full dose, however far its grid of toxicities goes."""
-    response, is_stated = patients.response, not isinstance(patients, TableRows) or patients.has_efficacy
-    full_dose = stated_dose(response) if is_stated else response.full_dose
-    return _at_any_dose(outcomes, response, response.efficacy, full_dose, maximum)
-
-
-def _at_any_dose(
-    outcomes: Outcomes, response: Response, curve: Curve, full_dose: float | None, maximum: float
+def at_any_dose(
+    patients: Patients, outcomes: Outcomes, name: Literal["efficacy", "toxicity"], maximum: float, direction: float = 1
 ) -> Tabulated | Computed:
-    grid, *shape = _curve_terms(tuple(response.doses), curve, full_dose, maximum)
+    """Outcomes of these patients, at doses up to the `maximum`. With the `direction` of harm, higher is worse."""
+    response, curve, full_dose = patients.response, getattr(patients.response, name), stated_dose(patients.response)
+    if response.doses and maximum > (top := response.doses[-1]):
+        raise ConfigError(f"the patients' outcomes stop at a dose of {top:g}; lower the maximum dose, {maximum:g}")
+    if name == "efficacy" and isinstance(patients, TableRows) and not patients.has_efficacy:
+        full_dose = response.full_dose  # benefit is then the share of that, however far the toxicities go
+    if direction < 0 and not isinstance(patients, Effects):
+        outcomes = scaled(outcomes, np.full(len(patients.contexts), direction))
     if callable(outcomes):
         return Computed(outcomes)
+    grid, at_maximum = np.array(sorted({0.0, *response.doses})), shape_of(curve, full_dose or maximum).effect(maximum)
     if outcomes.ndim == 2 and outcomes.shape[1] < len(grid):
         outcomes = read_only(np.pad(outcomes, [(0, 0), (1, 0)]))
-    return Tabulated(outcomes.reshape(len(outcomes), -1), grid, *shape)
-
-
-@functools.lru_cache(64)
-def _curve_terms(
-    doses: tuple[float, ...], curve: Curve, full_dose: float | None, maximum: float
-) -> tuple[Floats, float, float, float, float]:
-    if doses and maximum > doses[-1]:
-        raise ConfigError(
-            f"the patients' outcomes stop at a dose of {doses[-1]:g}; lower the maximum dose, {maximum:g}"
-        )
-    at_maximum = shape_of(curve, full_dose or maximum).effect(maximum)
-    return read_only(np.array(sorted({0.0, *doses}))), at_maximum, *shape_of(curve, maximum)
+    return Tabulated(outcomes.reshape(len(outcomes), -1), grid, at_maximum, *shape_of(curve, maximum))
 
 
 @runtime_checkable
@@ -310,13 +220,3 @@ def parse_scenario(given: object, name: str) -> Scenario:
     if not isinstance(given, Scenario) or isinstance(given, type):
         raise ConfigError(f"a scenario needs a draw(rng, trials, rounds) method, and {shown(given)} has none")
     return given
-
-
-def bound_of(patients: Patients, config: Config) -> Outcomes:
-    """The toxicity that the oracle plans for."""
-    if patients.true_bound is None:
-        return patients.toxicity
-    bound = parse_outcomes(patients.true_bound(config))
-    if not callable(bound):
-        _check_shape(bound, patients)
-    return bound

@@ -3,12 +3,9 @@
 They draw the drug's own effect. Under a design with a baseline, it moves the reading towards the threshold.
 """
 
-import _thread
-import functools
 import math
-import queue
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -24,87 +21,58 @@ from . import spans
 from .outcomes import NoiseLaw, noise_from
 from .patients import EVERYONE, Effects, Patients, Response, YesOrNo
 
-# In a kernel, a generator gives NumPy's own stream twice as fast. From this many normals on, that repays the start of a
-# thread. Off the sphere it must also repay compiling, as the model is then mostly `Calibrated`, whose rounds dwarf it.
-_MANY_ON_SPHERE, _MANY_OFF_IT = 10_000, 200_000
 _dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))
-
-
-def _out_of_reach(work: Callable[[], None]) -> None:
-    """Run work where Ctrl-C cannot land. Numba takes in a generator by calling Python, and crashes if that raises."""
-    if threading.current_thread() is not threading.main_thread():
-        work()
-        return
-    failures: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-
-    def run() -> None:
-        try:
-            work()
-            failures.put(None)
-        except BaseException as failure:
-            failures.put(failure)
-
-    _thread.start_new_thread(run, ())  # `Thread.start` itself can break on Ctrl-C
-    if (failure := failures.get()) is not None:
-        raise failure
+_MANY_NORMALS = 200_000
 
 
 @kernel
-def _project(
-    rng: np.random.Generator | None,
-    drawn: Floats,
-    truths: Floats,
-    contexts: Floats,
-    out: Floats,
-    clock: tuple[int, int],
-    on_sphere: bool,
-) -> None:
-    """Fill in the contexts, and in `out` their two projections and two normals. Each trial draws its `truths` anew.
+def _fill_with_normals(rng: np.random.Generator, normals: Floats) -> Floats:
+    """NumPy's own stream, twice as fast. Ctrl-C crashes Numba as it takes in a generator, so avoid the main thread."""
+    for at in range(len(normals)):
+        normals[at] = rng.standard_normal()
+    return normals
 
-    The normals come from `rng`, or else are already `drawn`. `clock` is the rounds played, and those in a trial.
+
+@kernel
+def _project(normals: Floats, truths: Floats, contexts: Floats, out: Floats, clock: Ints, on_sphere: bool) -> None:
+    """Fill in the contexts, and in `out` their two projections and two more normals. Each trial has its own `truths`.
+
+    `clock` is the rounds played, and those in a trial.
     """
-    (played, rounds), dim, at = clock, contexts.shape[1], 0
+    played, dim, at = clock[0], contexts.shape[1], 0
     for row in range(len(contexts)):
-        if played == 0:
-            for signal in range(2):
-                square = 0.0
-                for j in range(dim):
-                    truths[signal, j] = drawn[at + j] if rng is None else rng.standard_normal()
-                    square += truths[signal, j] ** 2
-                for j in range(dim):
-                    truths[signal, j] /= math.sqrt(square)
-                at += dim
+        for signal in range(2 if played == 0 else 0):
+            square = 0.0
+            for j in range(dim):
+                square += normals[at + j] * normals[at + j]
+            for j in range(dim):
+                truths[signal, j] = normals[at + j] / math.sqrt(square)
+            at += dim
         square = efficacy = toxicity = 0.0
         for j in range(dim):
-            contexts[row, j] = entry = drawn[at + j] if rng is None else rng.standard_normal()
-            square += entry * entry
-            efficacy += entry * truths[0, j]
-            toxicity += entry * truths[1, j]
+            square += normals[at + j] * normals[at + j]
+            efficacy += normals[at + j] * truths[0, j]
+            toxicity += normals[at + j] * truths[1, j]
         shrink = 1.0 / math.sqrt(square) if on_sphere else 1.0
-        out[0, row], out[1, row] = shrink * efficacy, shrink * toxicity
-        for j in range(2):
-            out[2 + j, row] = drawn[at + dim + j] if rng is None else rng.standard_normal()
         for j in range(dim):
-            contexts[row, j] *= shrink
-        at, played = at + dim + 2, played + 1 if played + 1 < rounds else 0
+            contexts[row, j] = shrink * normals[at + j]
+        out[0, row], out[1, row] = shrink * efficacy, shrink * toxicity
+        out[2, row], out[3, row] = normals[at + dim], normals[at + dim + 1]
+        at, played = at + dim + 2, played + 1 if played + 1 < clock[1] else 0
 
 
 def _projections(
     rng: np.random.Generator, trials: int, rounds: int, dim: int, *, on_sphere: bool
 ) -> Iterator[tuple[Floats, Floats, Floats]]:
     """Normal contexts, their projections on each trial's two true directions, and two standard normals each."""
-    truths, is_long = (
-        np.empty((2, dim)),
-        trials * rounds * (dim + 2) >= (_MANY_ON_SPHERE if on_sphere else _MANY_OFF_IT),
-    )
+    # Off the sphere the model is mostly `Calibrated`, whose rounds dwarf the draws. Only many repay compiling.
+    truths, repays = np.empty((2, dim)), on_sphere or trials * rounds * dim >= _MANY_NORMALS
+    is_compiled = repays and threading.current_thread() is not threading.main_thread()
     for span in spans(trials * rounds, dim):
         contexts, out, played = np.empty((len(span), dim)), np.empty((4, len(span))), span.start % rounds
-        work = truths, contexts, out, (played, rounds), on_sphere
-        if is_long:
-            _out_of_reach(functools.partial(_project, rng, np.empty(0), *work))
-        else:
-            starts = len(range(-played % rounds, len(span), rounds))
-            _project(None, rng.standard_normal(len(span) * (dim + 2) + starts * 2 * dim), *work)
+        size = len(span) * (dim + 2) + len(range(-played % rounds, len(span), rounds)) * 2 * dim
+        normals = _fill_with_normals(rng, np.empty(size)) if is_compiled else rng.standard_normal(size)
+        _project(normals, truths, contexts, out, np.array([played, rounds]), on_sphere)
         yield contexts, out[:2], out[2:]
 
 
@@ -282,7 +250,7 @@ class Risks:
 
     def __attrs_post_init__(self) -> None:
         rows = [*self.by_group.values()]
-        if not (rows and self.response.doses) or any(len(row) != len(self.doses) for row in rows):
+        if not (rows and Response(doses=self.doses).doses) or any(len(row) != len(self.doses) for row in rows):
             raise ConfigError(f"there are {len(self.doses)} doses; give at least one, and a risk for each")
         if np.any(np.diff(rows) < 0):
             raise ConfigError("a risk falls as the dose rises; list the risks in the order of the doses")
@@ -295,40 +263,33 @@ class Risks:
         return self.risks if isinstance(self.risks, Mapping) else {EVERYONE: self.risks}
 
     @property
-    def response(self) -> Response:
-        """It stops at the highest dose."""
-        return Response(doses=self.doses)
+    def group_shares(self) -> Floats:
+        """The share of patients in each."""
+        return np.divide(shares := self.shares or [1.0] * len(self.by_group), sum(shares))
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         """Yield the patients of `trials` trials of `rounds` rounds, drawn with `rng`."""
         count = len(self.by_group)
-        shares = np.array(self.shares or [1.0] * count)
         for span in spans(trials * rounds, count):
-            group = rng.choice(count, len(span), p=shares / shares.sum()) if count > 1 else np.zeros(len(span), int)
+            group = rng.choice(count, len(span), p=self.group_shares) if count > 1 else np.zeros(len(span), int)
             yield self._patients(group, rng.random(len(span)))
 
+    def _toxicities(self, luck: Floats | float) -> list[Floats]:
+        """In each group, the full dose over a patient's tolerance: the dose whose risk is their `luck`."""
+        doses = [0.0, *self.doses]
+        tolerances = (np.interp(luck, [0.0, *risks], doses, right=np.inf) for risks in self.by_group.values())
+        return [doses[-1] / np.maximum(tolerance, SMALLEST) for tolerance in tolerances]
+
     def _patients(self, group: Ints, luck: Floats) -> Patients:
-        """A patient tolerates every dose whose risk is at most their `luck`, which is uniform."""
-        members = {name: group == place for place, name in enumerate(self.by_group)}
-        doses, toxicity = [0.0, *self.doses], np.empty(len(group))
-
-        def at_full_dose(risks: Sequence[float], luck: Floats | float) -> Floats:
-            tolerance = np.interp(luck, [0.0, *risks], doses, right=np.inf)
-            return np.asarray(doses[-1] / np.maximum(tolerance, SMALLEST))
-
-        def true_bound(config: Config) -> Floats:
-            # A dose whose risk is just delta is safe, whatever the rounding.
-            return (1 - 1e-9) * np.take([at_full_dose(risks, config.delta) for risks in self.by_group.values()], group)
-
-        for name, risks in self.by_group.items():
-            toxicity[members[name]] = at_full_dose(risks, luck[members[name]])
+        members = np.equal.outer(np.arange(len(self.by_group)), group)
         return YesOrNo(
-            contexts=np.equal.outer(group, np.arange(1, len(members))),
+            contexts=members[1:].T,
             efficacy=np.ones(len(group)),
-            toxicity=toxicity,
-            true_bound=true_bound,
-            groups=members if isinstance(self.risks, Mapping) else None,
-            response=self.response,
+            toxicity=(members * self._toxicities(luck)).sum(axis=0),
+            # A dose whose risk is just delta is safe, whatever the rounding.
+            true_bound=lambda config: (1 - 1e-9) * np.take(self._toxicities(config.delta), group),
+            groups=dict(zip(self.risks, members, strict=True)) if isinstance(self.risks, Mapping) else None,
+            response=Response(doses=self.doses),
         )
 
 

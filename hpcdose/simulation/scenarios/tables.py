@@ -2,13 +2,15 @@
 
 from __future__ import annotations  # keeps the signatures in help() short
 
+import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 
 import attrs
 import numpy as np
+from attrs.converters import optional
 from numpy.typing import ArrayLike
 
 from ...arrays import Flags, Floats, Ints, read_only
@@ -28,43 +30,44 @@ from ...tables.table import Table
 from ...trials.record.ids import patients_in
 from ...trials.record.order import dosing_order, order_columns
 from ..designs import Design, config_of, is_yes_no, parse_designs
-from . import rows_of, spans
+from . import rows_of, spans, take
 from .outcomes import OfDose, Outcomes
 from .patients import (
     PROPORTIONAL,
     Patients,
     Response,
     TableRows,
-    comparable,
     parse_contexts,
     parse_groups,
     parse_outcomes,
     stated_dose,
 )
-from .visits import MOST_APART, by_first_appearance, staggered
+from .visits import MOST_APART, staggered
 
 
 @kernel
-def _pick_rows(uniforms: Floats, order: Ints, picks: Ints, clock: tuple[int, int]) -> None:
-    """Pick rows of a table, without replacement within each trial, by Fisher and Yates's shuffle."""
-    played, rounds = clock
-    for row in range(len(picks)):
-        other = min(played + int(uniforms[row] * (len(order) - played)), len(order) - 1)
-        order[played], order[other] = order[other], order[played]
-        picks[row] = order[played]
-        played = played + 1 if played + 1 < rounds else 0
+def _shuffled(places: Ints, uniforms: Floats, order: Ints) -> Ints:
+    """Turn places in a trial into a table's rows, without replacement, by Fisher and Yates's shuffle of `order`."""
+    for row, place in enumerate(places):
+        other = min(place + int(uniforms[row] * (len(order) - place)), len(order) - 1)
+        order[place], order[other] = order[other], order[place]
+        places[row] = order[place]
+    return places
 
 
-def _own_contexts(given: ArrayLike) -> Floats:
-    return read_only(parse_contexts(given).copy())
+def _comparable(value: object) -> Hashable:
+    """A key by which values that hold arrays are compared and hashed."""
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tobytes()
+    return tuple((name, _comparable(item)) for name, item in value.items()) if isinstance(value, Mapping) else value
 
 
-def _own_outcomes(given: ArrayLike | OfDose) -> Outcomes:
-    return given if callable(given) else read_only(np.array(parse_outcomes(given)))
-
-
-def _apart(given: int) -> int:
-    return count(given, "apart", MOST_APART, least=0)
+def _by_first_appearance(given: ArrayLike) -> Ints:
+    """Any numbers or names, as 0, 1, 2 and so on."""
+    names, seen = np.asarray(given, dtype=object), dict[object, int]()
+    if names.ndim != 1 or not all(isinstance(name, str | int | float | np.integer) and name == name for name in names):
+        raise ConfigError("patient needs a number or a name for each row, with none missing")
+    return read_only(np.array([seen.setdefault(name, len(seen)) for name in names], np.int64))
 
 
 @attrs.frozen(kw_only=True)
@@ -85,8 +88,6 @@ class Replay:
         patient: If patients return, who each row is about: any numbers or names.
         apart: How many new patients start between one patient's visits. With 0, and no shuffle, rows keep their order.
         id_column: The column that `patient` was read from, if any. A design with no `Config.patient` is then not told.
-
-    Attributes:
         origin: The names of the file and the column that the toxicities were read from, if any, for a report.
 
     Example:
@@ -96,69 +97,50 @@ class Replay:
         0.5
     """
 
-    contexts: Floats = attrs.field(converter=_own_contexts, eq=comparable)
-    toxicity: Outcomes = attrs.field(converter=_own_outcomes, eq=comparable)
-    efficacy: Outcomes | None = attrs.field(
-        default=None, converter=attrs.converters.optional(_own_outcomes), eq=comparable
-    )
+    contexts: Floats = attrs.field(converter=parse_contexts, eq=_comparable)
+    toxicity: Outcomes = attrs.field(converter=parse_outcomes, eq=_comparable)
+    efficacy: Outcomes | None = attrs.field(default=None, converter=optional(parse_outcomes), eq=_comparable)
     shuffle: bool = False
-    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=comparable)
+    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=_comparable)
     response: Response = PROPORTIONAL
-    patient: Ints | None = attrs.field(default=None, converter=by_first_appearance, eq=comparable)
-    apart: int = attrs.field(default=0, converter=_apart)
+    patient: Ints | None = attrs.field(default=None, converter=optional(_by_first_appearance), eq=_comparable)
+    apart: int = 0
     id_column: str | None = None
-    origin: tuple[str, str] = attrs.field(default=("", ""), init=False, eq=False, repr=False)
+    origin: tuple[str, str] = attrs.field(default=("", ""), eq=False)
 
     def __attrs_post_init__(self) -> None:
         one_of(self.shuffle, "Replay.shuffle", bool)
-        one_of(self.id_column, "Replay.id_column", str | None)
-        if len(self.contexts) == 0:
-            raise ConfigError("there are no patients to replay; pass at least one row")
+        object.__setattr__(self, "apart", count(self.apart, "apart", MOST_APART, least=0))
         if self.apart and self.patient is None:
             raise ConfigError("`apart` spaces a patient's visits; say who each row is, with Config(patient=...)")
-        efficacy = np.ones(len(self.contexts)) if self.efficacy is None else self.efficacy
+        if not len(self._rows.contexts):  # which also checks the shapes
+            raise ConfigError("there are no patients to replay; pass at least one row")
+
+    @functools.cached_property
+    def _rows(self) -> TableRows:
         shared = {name: getattr(self, name) for name in ("contexts", "toxicity", "groups", "response", "patient")}
-        Patients(efficacy=efficacy, **shared)  # checks the shapes
+        efficacy = np.ones(len(self.contexts)) if self.efficacy is None else self.efficacy
+        person = np.arange(len(self.contexts)) if self.patient is None else self.patient
+        return TableRows(efficacy=efficacy, person=person, has_efficacy=self.efficacy is not None, **shared)
 
     def draw(self, rng: np.random.Generator, trials: int, rounds: int) -> Iterator[Patients]:
         """Yield the patients of `trials` trials of `rounds` rounds, drawn with `rng`."""
         if rounds > len(self.contexts):
             raise ConfigError(f"the table has {len(self.contexts):,} rows, so a trial cannot have {rounds:,} rounds")
-        dim = self.contexts.shape[1]
-        if self.patient is not None and (self.shuffle or self.apart):
-            for rows, who in self._staggered(rng, self.patient, trials, rounds):
-                for span in spans(rounds, dim):
-                    yield self._patients(rows[span.start : span.stop], who[span.start : span.stop])
+        dim, table = self.contexts.shape[1], self._rows
+        if self.patient is None or not (self.shuffle or self.apart):
+            order = np.arange(len(self.contexts))
+            for span in spans(trials * rounds, dim):
+                rows = np.arange(span.start, span.stop) % rounds
+                yield take(table, _shuffled(rows, rng.random(len(span)), order) if self.shuffle else rows)
             return
-        order = np.arange(len(self.contexts) if self.shuffle else 0)
-        for span in spans(trials * rounds, dim):
-            rows = np.arange(span.start, span.stop) % rounds
-            if self.shuffle:
-                _pick_rows(rng.random(len(span)), order, rows, (span.start % rounds, rounds))
-            yield self._patients(rows, None if self.patient is None else self.patient[rows])
-
-    def _staggered(
-        self, rng: np.random.Generator, patient: Ints, trials: int, rounds: int
-    ) -> Iterator[tuple[Ints, Ints]]:
-        """For each trial, the table's rows in dosing order, and each one's patient as the trial numbers them."""
-        visits, by_patient = np.bincount(patient), np.argsort(patient, kind="stable")
+        visits, by_patient = np.bincount(self.patient), np.argsort(self.patient, kind="stable")
         firsts, most = np.cumsum(visits) - visits, min(len(visits), rounds)
         for _ in range(trials):
             chosen = rng.choice(len(visits), most, replace=False) if self.shuffle else np.arange(most)
             who, visit = staggered(visits[chosen], self.apart, rounds)
-            yield by_patient[firsts[chosen[who]] + visit], who
-
-    def _patients(self, rows: Ints, who: Ints | None) -> Patients:
-        return TableRows(
-            contexts=self.contexts.take(rows, axis=0),
-            efficacy=np.ones(len(rows)) if self.efficacy is None else rows_of(self.efficacy, rows),
-            toxicity=rows_of(self.toxicity, rows),
-            groups={name: members[rows] for name, members in self.groups.items()},
-            response=self.response,
-            patient=who,
-            person=rows if self.patient is None else self.patient[rows],
-            has_efficacy=self.efficacy is not None,
-        )
+            rows = by_patient[firsts[chosen[who]] + visit]
+            yield from (take(table, rows[span], patient=who[span]) for span in spans(rounds, dim))
 
 
 type Stated = ArrayLike | str | OfDose
@@ -222,7 +204,7 @@ def replay_scenario(
         )
 
     order = _order(configs, rows, patient)
-    scenario = Replay(
+    return Replay(
         contexts=rows.contexts[order],
         toxicity=rows_of(harm, order),
         efficacy=None if benefit is None else rows_of(benefit, order),
@@ -232,10 +214,11 @@ def replay_scenario(
         patient=None if patient is None else patient[order],
         apart=apart,
         id_column=next((config.patient for config in configs if config.patient), None),
+        origin=(
+            Path(table).name if isinstance(table, str | os.PathLike) else "",
+            toxicity if isinstance(toxicity, str) else "",
+        ),
     )
-    file = os.fspath(table) if isinstance(table, str | os.PathLike) else ""
-    object.__setattr__(scenario, "origin", (Path(file).name, toxicity if isinstance(toxicity, str) else ""))
-    return scenario
 
 
 def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Rows, Ints | None]:
@@ -287,13 +270,9 @@ def _outcomes(given: Stated, name: str, rows: Rows, response: Response) -> tuple
     """An outcome in any of its forms, and the response with the doses that a pattern found."""
     if callable(given):
         return given, response
-    if not isinstance(given, str):
-        if response.doses and floats(given, name, OutcomeError).ndim == 2:
-            return floats(
-                given if rows.table is None else aligned(given, rows.table, name), name, OutcomeError
-            ), response
-        return parse_column(given, name, rows), response
-    if _DOSE not in given or rows.table is None:
+    if not isinstance(given, str) and response.doses and floats(given, name, OutcomeError).ndim == 2:
+        return floats(given if rows.table is None else aligned(given, rows.table, name), name, OutcomeError), response
+    if not isinstance(given, str) or _DOSE not in given or rows.table is None:
         return parse_column(given, name, rows), response
     before, _, after = key(given).partition(_DOSE)
     pattern = re.compile(rf"{re.escape(before)}(\d+(?:\.\d+)?){re.escape(after)}", re.ASCII)

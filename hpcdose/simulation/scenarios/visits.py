@@ -5,13 +5,11 @@ from collections.abc import Iterator
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ...arrays import Floats, Ints, read_only
-from ...errors import ConfigError, LimitError
-from ...kernels.backend.compile import kernel
+from ...arrays import Floats, Ints
+from ...errors import ConfigError
 from ...settings.assumptions import normal_quantile
-from ...settings.checks import between, checked, parsed, up_to
+from ...settings.checks import between, checked, count, parsed, up_to
 from . import drawn, form_of, join, spans, take
 from .outcomes import scaled
 from .patients import Patients, Scenario, parse_carry_over, parse_scenario
@@ -19,14 +17,8 @@ from .patients import Patients, Scenario, parse_carry_over, parse_scenario
 MOST_APART, MOST_VISITS = 10**6, 10**7
 
 
-def by_first_appearance(given: ArrayLike | None) -> Ints | None:
-    """Any numbers or names, as 0, 1, 2 and so on."""
-    if given is None:
-        return None
-    names, seen = np.asarray(given, dtype=object), dict[object, int]()
-    if names.ndim != 1 or not all(isinstance(name, str | int | float | np.integer) and name == name for name in names):
-        raise ConfigError("patient needs a number or a name for each row, with none missing")
-    return read_only(np.array([seen.setdefault(name, len(seen)) for name in names], np.int64))
+def check_visits(rounds: int) -> int:
+    return count(rounds, "rounds, where patients return,", MOST_VISITS)
 
 
 def staggered(visits: Ints, apart: int, rounds: int) -> tuple[Ints, Ints]:
@@ -35,20 +27,6 @@ def staggered(visits: Ints, apart: int, rounds: int) -> tuple[Ints, Ints]:
     visit = np.arange(len(who)) - np.repeat(np.cumsum(visits) - visits, visits)
     order = np.lexsort((visit, who + apart * visit))[:rounds]
     return who[order], visit[order]
-
-
-@kernel
-def number_visits(patient: Ints, seen: Ints, visit: Ints) -> None:
-    """Fill in which of their visits each row is, from 0. `seen` counts each patient's visits so far."""
-    for row in range(len(patient)):
-        visit[row] = seen[patient[row]]
-        seen[patient[row]] += 1
-
-
-def check_visits(rounds: int) -> int:
-    if rounds > MOST_VISITS:
-        raise LimitError(f"a trial whose patients return has {MOST_VISITS:,} rounds at most; use fewer")
-    return rounds
 
 
 @attrs.frozen(field_transformer=checked)
@@ -112,16 +90,12 @@ class Visits:
 
     def _whole_trials(self, rng: np.random.Generator, trials: int, people: int) -> Iterator[tuple[Patients, int]]:
         """Blocks that start a trial, and the number of whole trials in each."""
-        held: list[Patients] = []
-        size = 0
+        held, size = list[Patients](), 0
         for block in drawn(self.scenario, rng, trials, people):
-            if block.patient is not None:
-                raise ConfigError("this scenario's patients already return; use it without Visits")
-            held.append(take(block, np.arange(len(block.contexts))))
-            if form_of(held[-1]) != form_of(held[0]):
-                raise ConfigError("Visits needs all of a trial's patients in one form, with one Response")
-            size += len(block.contexts)
-            if size >= people:
+            if block.patient is not None or (held and form_of(block) != form_of(held[0])):
+                raise ConfigError("Visits needs patients who do not already return, in one form and with one Response")
+            held.append(block)
+            if (size := size + len(block.contexts)) >= people:
                 patients, (whole, rest) = join(held), divmod(size, people)
                 held, size = [take(patients, np.arange(size - rest, size))] if rest else [], rest
                 yield patients, whole

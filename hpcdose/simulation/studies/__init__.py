@@ -16,33 +16,21 @@ from ...files import PathLike, as_path, make_folder, replacing
 from ...policy.design_files import design_from, read_toml
 from ...policy.state_files import checksum
 from ...settings.checks import checked, each, members, one_of, parse_seed, parsed, text, up_to
-from ...settings.groups import By
 from ...settings.plain import build, build_any, describe, kind_of, known
 from ...tables.reading import file_and_sheet
-from ..designs import Design, FixedDose, InExpectation, Oracle, config_of, parse_designs
-from ..engine.tasks import Finished, OnProgress, execute, source_digest
+from ..designs import Design, FixedDose, InExpectation, Oracle, config_of, named, parse_designs
+from ..engine import OnProgress, execute, source_digest, tally_task
 from ..plan import MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, Delay, Plan, parse_delay
 from ..results import Result
-from ..results.summaries import results_of
-from ..results.tally import PeopleSeen, Tally
+from ..results.tally import Tally, added, results_of
 from ..scenarios.patients import Response, Scenario, parse_scenario
 from ..scenarios.synthetic import Synthetic
 from ..scenarios.tables import replay_scenario
 from ..scenarios.visits import Visits
-from ..simulating import rounds_for
-from .pooling import pooled, pooled_doses, pooled_like
+from ..simulating import TableOptions, rounds_for
+from .pooling import pooled
 
-_SECONDS_BETWEEN_SAVES = 0.5
-
-
-def _scenarios(given: object, name: str) -> dict[str, Scenario]:
-    if not isinstance(given, Mapping) or not given:
-        raise ConfigError("scenarios must map at least one name to a scenario")
-    return {text(label, "a scenario's name"): parse_scenario(scenario, name) for label, scenario in given.items()}
-
-
-def _absolute(given: object, name: str) -> Path:
-    return as_path(given).absolute()
+_SECONDS_BETWEEN_SAVES, _SUMS = 0.5, Tally._fields[2:]
 
 
 def _delay(given: object, name: str) -> Delay | int:
@@ -69,7 +57,7 @@ class Study:
 
     title: str = attrs.field(default="Design study", metadata=parsed(text))
     designs: Mapping[str, Design] = attrs.field(metadata=parsed(parse_designs))
-    scenarios: Mapping[str, Scenario] = attrs.field(metadata=parsed(_scenarios))
+    scenarios: Mapping[str, Scenario] = attrs.field(metadata=parsed(named(parse_scenario)))
     trials: int = attrs.field(metadata=parsed(up_to(MOST_TRIALS)))
     rounds: int | None = attrs.field(default=None, metadata=parsed(up_to(MOST_ROUNDS)))
     seed: int = attrs.field(default=0, metadata=parsed(parse_seed))
@@ -77,7 +65,9 @@ class Study:
     delay: Delay | int = attrs.field(default=0, metadata=parsed(_delay))
     dose_unit: str | None = attrs.field(default=None, metadata=parsed(text))
     toxicity_unit: str | None = attrs.field(default=None, metadata=parsed(text))
-    inputs: Sequence[PathLike] = attrs.field(default=(), eq=False, metadata=parsed(each(_absolute)))
+    inputs: Sequence[PathLike] = attrs.field(
+        default=(), eq=False, metadata=parsed(each(lambda given, _: as_path(given).absolute()))
+    )
 
     def __attrs_post_init__(self) -> None:
         self.plans()
@@ -111,45 +101,28 @@ class _Checkpoint:
 
     def __init__(self, plan: Plan, folder: Path | None) -> None:
         self.plan, self.first_save = pooled(plan)
-        self.tasks, self.saved_at = 0, time.monotonic()
-        self.tallies: Sequence[Tally] = ()
-        self.dosed, self.file = [PeopleSeen() for _ in plan.designs], None
+        self.tasks, self.tallies, self.saved_at, self.file = 0, dict[str, Tally](), time.monotonic(), None
         # Nothing can show that a user's function is unchanged, so its results are never reused.
-        if folder is not None and not plan.runs_users_code:
+        if folder is not None and self.first_save is not None and not plan.runs_users_code:
             inputs = describe([list(plan.designs.values()), plan.scenario], hash_data=True)
             self.file = folder / f"{checksum([plan.settings, inputs, source_digest(), np.__version__])}.npz"
-            with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):  # then start again
-                self._read(self.file)
+            damaged = contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # so start again
+            with damaged, self.file.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
+                groups, tasks = tuple(saved["groups"].tolist()), int(saved["tasks"])
+                sums = [[saved[f"{name}_{at}"] for name in _SUMS] for at in range(len(plan.designs))]
+                self.tasks, self.tallies = (
+                    tasks,
+                    {name: Tally(groups, [], *sums[at]) for at, name in enumerate(plan.designs)},
+                )
 
-    def _read(self, file: Path) -> None:
-        with file.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
-            groups, designs = tuple(saved["names"].tolist()), range(len(self.plan.designs))
-            tallies = [Tally(groups, *(saved[f"{name}_{at}"] for name in Tally._fields[1:])) for at in designs]
-            self.tallies, self.tasks = tallies, int(saved["tasks"])
-
-    def _with(self, design: int, task: Finished) -> Tally:
-        """A table's first tasks settle its bands of doses, before anything is saved, and later ones keep to them.
-
-        If each task pooled its own, their bands would overlap, and chain into one.
-        """
-        later, settling = task.tallies[design], self.first_save or self.plan.tasks
-        if self.plan.pooled is not None and self.tasks >= settling:
-            earlier = self.tallies[design]
-            return earlier.plus(later._replace(doses=pooled_like(later.doses, earlier.doses)))
-        self.dosed[design].include(task.dosed[design])
-        tally = self.tallies[design].plus(later) if self.tallies else later
-        is_due = self.plan.pooled is not None and self.tasks + 1 == settling
-        return tally._replace(doses=pooled_doses(tally.doses, self.dosed[design])) if is_due else tally
-
-    def add(self, task: Finished) -> None:
-        self.tallies, self.tasks = [self._with(design, task) for design in range(len(task.tallies))], self.tasks + 1
-        due = self.tasks == self.plan.tasks or time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES
-        if due and self.file is not None and self.first_save is not None and self.tasks >= self.first_save:
-            tallies, fields = enumerate(self.tallies), Tally._fields[1:]
-            arrays = {f"{name}_{at}": getattr(tally, name) for at, tally in tallies for name in fields}
-            names = np.array(self.tallies[0].groups, dtype=str)
+    def add(self, tallies: dict[str, Tally]) -> None:
+        self.tallies, self.tasks = added(self.tallies, tallies), self.tasks + 1
+        is_due = self.tasks == len(self.plan.tasks) or time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES
+        if is_due and self.file and self.tasks >= (self.first_save or 0):
+            listed = [*self.tallies.values()]
+            sums = {f"{name}_{at}": getattr(tally, name) for at, tally in enumerate(listed) for name in _SUMS}
             with replacing(self.file, lambda _: None) as stream:
-                np.savez(stream, allow_pickle=False, tasks=self.tasks, names=names, **arrays)
+                np.savez(stream, allow_pickle=False, tasks=self.tasks, groups=np.array(listed[0].groups, str), **sums)
             self.saved_at = time.monotonic()
 
 
@@ -184,14 +157,14 @@ def run_study(
     folder = None if checkpoints is None else make_folder(checkpoints)
     parts = [_Checkpoint(plan, folder) for plan in plans]
     work = [(part.plan, part.tasks) for part in parts]
-    with contextlib.closing(execute(work, workers, executor, progress)) as finished:
+    with contextlib.closing(execute(work, tally_task, workers, executor, progress)) as finished:
         for index, task in finished:
             parts[index].add(task)
-    named = dict(zip(study.scenarios, parts, strict=True))
+    by_name = dict(zip(study.scenarios, parts, strict=True))
     return StudyResults(
         study=study,
-        results={name: results_of(part.plan, part.tallies) for name, part in named.items()},
-        too_few=tuple(name for name, part in named.items() if part.first_save is None),
+        results={name: results_of(part.plan, part.tallies) for name, part in by_name.items()},
+        too_few=tuple(name for name, part in by_name.items() if part.first_save is None),
     )
 
 
@@ -205,32 +178,13 @@ def read_study(path: PathLike) -> Study:
     return study_from(read_toml(file), file.parent)
 
 
-def _by(given: object, name: str) -> object:
-    return given  # checked against the table
-
-
-@attrs.frozen(kw_only=True, field_transformer=checked)
-class TableScenario:
-    """A scenario of the kind "table": a file, and the options of `replay`."""
-
-    path: str = attrs.field(metadata=parsed(text))
-    toxicity: str = "toxicity"
-    efficacy: str | None = None
-    dose: str | None = None
-    shuffle: bool = False
-    apart: int = 0
-    by: By = attrs.field(default=(), metadata=parsed(_by))
-    response: Response = attrs.field(factory=Response)
-
-
 def _section(data: object, where: str) -> dict[str, object]:
     if not isinstance(data, dict):
         raise ConfigError(f"{where} must be a TOML table, such as [{where}], not {shown(data)}")
     return dict(data)
 
 
-def _scenario(data: object, where: str, designs: Mapping[str, Design], folder: Path) -> Scenario:
-    item = _section(data, where)
+def _scenario(item: dict[str, object], where: str, designs: Mapping[str, Design], folder: Path) -> Scenario:
     if "visits" in item:  # a number, or the other arguments of `Visits`
         visits = item.pop("visits")
         options = visits if isinstance(visits, dict) else {"visits": visits}
@@ -242,17 +196,21 @@ def _scenario(data: object, where: str, designs: Mapping[str, Design], folder: P
         known(str(item["kind"]).lower(), dict.fromkeys([*map(kind_of, members(Synthetic)), "table"]), f"{where}.kind")
     if str(item.get("kind", "table" if "path" in item else "")).lower() != "table":
         return cast(Scenario, build_any(Synthetic, item, where))
-    options = attrs.asdict(build(TableScenario, item | {"kind": kind_of(TableScenario)}, where), recurse=False)
-    return replay_scenario(designs, folder / options.pop("path"), **options)
+    for name in item:
+        known(name, dict.fromkeys(["kind", "path", *TableOptions.__annotations__]), where)
+    options = {name: item[name] for name in item.keys() - {"kind", "path"}}
+    options["response"] = build(Response, item.get("response", {}), f"{where}.response")
+    return replay_scenario(designs, folder / text(item.get("path"), f"{where}.path"), **options)  # type: ignore[arg-type]
 
 
 def study_from(data: Mapping[str, object], folder: Path) -> Study:
     for name in data:
         known(name, dict.fromkeys([*(field for field in attrs.fields_dict(Study) if field != "inputs"), "shared"]), "")
     shared = _section(data.get("shared", {}), "shared")
-    listed = {
-        name: _section(item, f"designs.{name}") for name, item in _section(data.get("designs", {}), "designs").items()
-    }
+    listed, sections = (
+        {name: _section(item, f"{part}.{name}") for name, item in _section(data.get(part, {}), part).items()}
+        for part in ("designs", "scenarios")
+    )
     configs = {
         name: design_from(shared | item, f"designs.{name}") for name, item in listed.items() if "like" not in item
     }
@@ -264,13 +222,7 @@ def study_from(data: Mapping[str, object], folder: Path) -> Study:
         return cast(Design, build_any(FixedDose | Oracle | InExpectation, item | {"config": config}, where))
 
     designs = {name: configs.get(name) or baseline(item, f"designs.{name}") for name, item in listed.items()}
-
-    sections = _section(data.get("scenarios", {}), "scenarios")
     scenarios = {name: _scenario(item, f"scenarios.{name}", designs, folder) for name, item in sections.items()}
-    tables = tuple(
-        file_and_sheet(folder / item["path"])[0]
-        for item in sections.values()
-        if isinstance(item, dict) and "path" in item
-    )
+    tables = [file_and_sheet(folder / str(item["path"]))[0] for item in sections.values() if "path" in item]
     settings = {name: item for name, item in data.items() if name != "shared"}
     return build(Study, settings | {"designs": designs, "scenarios": scenarios, "inputs": tables})

@@ -1,91 +1,78 @@
 """A study's files may be shared, so it reports a real table at ten people or more to a point.
 
-Who comes when does not depend on the doses, so rounds, visits and groups are pooled in advance, by drawing the first
-tasks' patients. Doses are pooled by what those tasks gave (`run_study`), and the sizes of overdoses in each (tasks.py).
+The first tasks are run once beforehand, to see who comes when and gets what. Later ones can only add people.
 """
 
+import math
 from collections.abc import Mapping
+from typing import cast
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ...arrays import Floats
-from ..engine.tasks import KINDS_OF_VISIT, blocks_of
-from ..plan import Plan, Points
-from ..results.tally import FEWEST, PeopleSeen
+from ...arrays import Flags, Ints
+from ..designs import config_of
+from ..engine import treated
+from ..plan import KINDS_OF_VISIT, Plan, Points
+from ..results.tally import dose_edges
 from ..scenarios.patients import TableRows
 from ..scenarios.tables import Replay
 from ..scenarios.visits import beneath
 
-_MOST_DRAWN = 2**18
+_FEWEST, _ROUNDS_TRIED = 10, 2**16
 
 
 def pooled(plan: Plan) -> tuple[Plan, int | None]:
     """The plan with its points pooled, and the tasks after which they hold ten people. None if they never do."""
     if not isinstance(beneath(plan.scenario), Replay):
         return plan, 0
-    points, names, drawn = plan.points, list[str](), 0
-    by_round, by_visit, inside, outside, everyone = (PeopleSeen() for _ in range(5))
-    for task in range(plan.tasks):
-        for block in blocks_of(plan, task):
-            assert isinstance(block.patients, TableRows)
-            person, names = block.patients.person, list(block.groups)
-            played = (block.done + np.arange(len(person))) % plan.rounds
-            by_round.add(np.searchsorted(points.rounds, played, side="right"), person)
-            everyone.add(np.zeros_like(person), person)
-            if block.returns is not None:
-                by_visit.add(block.returns.point, person)
-            for group, members in enumerate(block.members):
-                inside.add(np.full(members.sum(), group), person[members])
-                outside.add(np.full((~members).sum(), group), person[~members])
-            drawn += len(person)
-        found = [seen.people() for seen in (by_round, by_visit, inside, outside)]
-        ample = all(len(people) == FEWEST for each in found for people in each.values())
-        if (ample and len(found[2]) == len(names)) or drawn >= _MOST_DRAWN:
-            break
-    rounds, visits = ([run[-1] for run in seen.runs() if run] for seen in (by_round, by_visit))
-    groups = _pooled_groups(names, found[2], found[3])
-    plan = attrs.evolve(plan, pooled=Points(points.rounds[rounds], points.visits[visits or [0]], groups))
-    return plan, task + 1 if len(everyone.people()[0]) == FEWEST else None
+    tasks = min(math.ceil(_ROUNDS_TRIED / (plan.tasks.step * plan.rounds)), len(plan.tasks))
+    tried = [each for task in range(tasks) for each in treated(plan, task, lambda _: None)]
+    blocks = [block for _, block, _ in tried[:: len(plan.designs)]]
+    person = np.concatenate([cast(TableRows, block.patients).person for block in blocks])
+    doses, seldom_overdosing = {}, set()
+    for name, design in plan.designs.items():
+        dose, overdosed = (np.concatenate([given[at] for own, _, given in tried if own == name]) for at in (0, 1))
+        doses[name] = _run_ends(dose_edges(config_of(design).doses), dose, person)
+        seldom_overdosing |= {name} if _people(person[overdosed]) < _FEWEST else set()
+    (rounds, visits, *_), visit = plan.points, np.concatenate([block.visit for block in blocks])
+    points = Points(
+        rounds[_run_ends(rounds, np.arange(len(person)) % plan.rounds + 1, person)],
+        visits[_run_ends(visits, np.minimum(visit, visits[-1]), person[: len(visit)])].clip(max=visit.max(initial=1)),
+        _unions({name: np.concatenate([block.groups[name] for block in blocks]) for name in blocks[0].groups}, person),
+        doses,
+        frozenset(seldom_overdosing),
+    )
+    return attrs.evolve(plan, pooled=points), tasks if _people(person) >= _FEWEST else None
 
 
-def _pooled_groups(
-    names: list[str], inside: Mapping[int, set[int]], outside: Mapping[int, set[int]]
-) -> dict[str, tuple[str, ...]]:
+def _people(person: Ints) -> int:
+    return int(np.count_nonzero(np.bincount(person)))
+
+
+def _run_ends(edges: ArrayLike, values: ArrayLike, person: Ints) -> Ints:
+    """Join the bins that end at `edges` into runs that hold ten people. Leftovers join the last, which ends at the top."""
+    ends, held = list[int](), set[int]()
+    for code in np.unique(np.searchsorted(edges, values) << 32 | person).tolist():
+        if not ends or code >> 32 > ends[-1]:
+            held.add(code & 0xFFFFFFFF)
+        if len(held) == _FEWEST:
+            ends, held = [*ends, code >> 32], set()
+    return np.array([*ends[:-1], np.size(edges) - 1])
+
+
+def _unions(groups: Mapping[str, Flags], person: Ints) -> dict[str, list[str]]:
     """A column's small groups become one, since one that was only left out could be found by subtraction."""
-    columns: dict[str, list[int]] = {}
-    for group, name in enumerate(names):
-        columns.setdefault("kind of visit" if name in KINDS_OF_VISIT else name.partition(": ")[0], []).append(group)
-    unions: dict[str, tuple[str, ...]] = {}
-    for column, groups in columns.items():
-        small = [group for group in groups if len(inside.get(group, ())) < FEWEST]
-        large = [group for group in groups if group not in small]
-        people = len(set[int]().union(*(inside.get(group, ()) for group in small)))
-        if 0 < people < FEWEST and large:
-            small, people = [*small, large.pop()], FEWEST
-        shown = [group for group in large if not 0 < len(outside.get(group, ())) < FEWEST]
-        unions |= {names[group]: (names[group],) for group in shown}
-        if people >= FEWEST and shown:
-            unions[f"{column}: all others"] = tuple(names[group] for group in small)
+    columns, unions = dict[str, list[str]](), dict[str, list[str]]()
+    for name in groups:
+        columns.setdefault("kind of visit" if name in KINDS_OF_VISIT else name.partition(": ")[0], []).append(name)
+    for column, names in columns.items():
+        small = [name for name in names if _people(person[groups[name]]) < _FEWEST]
+        large = [name for name in names if name not in small]
+        people = _people(np.concatenate([person[:0], *(person[groups[name]] for name in small)]))
+        if 0 < people < _FEWEST and large:
+            small, people = [*small, large.pop()], _FEWEST
+        shown = {name: [name] for name in large if not 0 < _people(person[~groups[name]]) < _FEWEST}
+        unions |= shown | ({f"{column}: all others": small} if people >= _FEWEST and shown else {})
     return unions
-
-
-def pooled_doses(doses: Floats, seen: PeopleSeen) -> Floats:
-    """Move each run of dose bins into the bin of its median, and mark the bins that it spans as joined."""
-    pooled = np.zeros_like(doses)
-    for run in seen.runs():
-        patients = np.cumsum(doses[run, 0])
-        pooled[run[np.searchsorted(patients, patients[-1] / 2)], :3] = doses[run, :3].sum(axis=0)
-        pooled[run[0] : run[-1], 3] = 1.0
-    return pooled
-
-
-def pooled_like(doses: Floats, earlier: Floats) -> Floats:
-    """Move dose bins into the runs that were pooled `earlier`. One outside them all widens the next, or the last."""
-    medians, free = np.flatnonzero(earlier[:, 0]), np.flatnonzero(earlier[:, 3] == 0)
-    ends, pooled = free[np.searchsorted(free, medians)], np.zeros_like(doses)
-    for place in np.flatnonzero(doses[:, 0]):
-        median = medians[min(int(np.searchsorted(ends, place)), len(ends) - 1)]
-        pooled[median, :3] += doses[place, :3]
-        pooled[min(place, median) : max(place, median), 3] = 1.0
-    return pooled
