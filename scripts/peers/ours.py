@@ -79,8 +79,8 @@ def fused_loop(work: Workload, paper: bool = False) -> Job:
         cohort=1,
         delay=hd.Delay(),
     )
-    doser, truth = Doser(design, plan, 0, lambda: None), hd.Patients(**columns).truth(1.0)
-    return lambda: doser(work.contexts, NOBODY, truth, np.empty(0), 0, np.empty((1, 0), np.int64))[0].dose.sum()
+    doser, blocks = Doser(design, plan, 0, lambda: None), list(plan.blocks(0))
+    return lambda: sum(doser.give(block)[0].sum() for block in blocks)
 
 
 def batch(work: Workload, paper: bool = False) -> Job:
