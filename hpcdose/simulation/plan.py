@@ -17,7 +17,7 @@ from ..settings.plain import Plain, describe, holds_code
 from ..version import __version__
 from .designs import Custom, Design, Policy, config_of, parse_designs
 from .scenarios import drawn, enlarged
-from .scenarios.outcomes import Endpoint, NoiseLaw, Outcomes, TrueOutcomes, noise_from, running_totals, scaled
+from .scenarios.outcomes import Endpoint, NoiseLaw, Outcomes, TrueOutcomes, accumulate, noise_from, scaled
 from .scenarios.patients import NOBODY, Effects, Patients, Scenario, bound_of, parse_scenario
 from .scenarios.synthetic import Risks, Synthetic
 from .scenarios.tables import Replay
@@ -136,7 +136,8 @@ def blocks_of(
         if patients.patient is not None:
             visits = np.zeros(trials * check_visits(rounds)) if visits is None else visits
             who = read_only(np.arange(done, done + size) // rounds * rounds + patients.patient)
-            visit = running_totals(visits, who, np.ones(size), 1.0).astype(np.int64)
+            accumulate(counted := np.ones(size), who, visits, 1.0)
+            visit = counted.astype(np.int64)
             groups = {**groups, **dict(zip(KINDS_OF_VISIT, (visit == 1, visit > 1), strict=True))}
         yield Block(patients, done, noise, dict(zip(endpoints, bounds, strict=True)), endpoints, groups, who, visit)
         done += size
@@ -164,7 +165,8 @@ def _adapted(scenario: Scenario, configs: Sequence[Config]) -> Scenario:
     if isinstance(scenario, Visits):
         return attrs.evolve(scenario, scenario=_adapted(scenario.scenario, configs))
     if not isinstance(scenario, Synthetic):
-        return _Changed(scenario, functools.partial(_from_baseline, configs))
+        has_baseline = any(config.baseline for config in configs)
+        return _Changed(scenario, functools.partial(_from_baseline, configs)) if has_baseline else scenario
     for kit in (config._kit for config in configs):
         for name, centre, _ in (kit.described[at] for at in (kit.baseline_entry, kit.per_entry) if at is not None):
             if centre == 0 or isinstance(scenario, Risks):
@@ -177,7 +179,7 @@ def _adapted(scenario: Scenario, configs: Sequence[Config]) -> Scenario:
 
 
 def _from_baseline(configs: Sequence[Config], patients: Patients) -> Patients:
-    if isinstance(patients, Effects) or not any(config.baseline for config in configs):
+    if isinstance(patients, Effects):
         return patients
     if len({config.baseline for config in configs}) > 1:
         raise ConfigError("designs that meet the same readings must have the same baseline; run them separately")

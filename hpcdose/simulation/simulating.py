@@ -1,7 +1,5 @@
 """Many seeded trials of one design or several, on the same patients."""
 
-from __future__ import annotations  # keeps the signatures in help() short
-
 import contextlib
 from collections.abc import Mapping
 from concurrent.futures import Executor
@@ -18,7 +16,7 @@ from .plan import Delay, Plan
 from .results import Result
 from .results.tally import Tally, added, results_of
 from .scenarios.patients import Response, Scenario
-from .scenarios.tables import Replay, Stated, replay_scenario
+from .scenarios.tables import TABLE_OPTIONS, Replay, Stated, replay_scenario
 from .scenarios.visits import Visits
 
 
@@ -107,7 +105,7 @@ def simulate(
     return results if isinstance(designs, Mapping) else results["design"]
 
 
-class TableOptions(TypedDict, total=False):
+class ReplayOptions(Options, total=False):
     toxicity: Stated
     efficacy: Stated | None
     dose: ArrayLike | str | None
@@ -115,10 +113,6 @@ class TableOptions(TypedDict, total=False):
     apart: int
     by: By
     response: Response
-
-
-class ReplayOptions(Options, TableOptions):
-    pass
 
 
 @overload
@@ -141,5 +135,5 @@ def replay(
         >>> hd.replay(hd.FixedDose(config, dose=0.75), table, toxicity="drop_{dose}").overdose_rate.mean
         0.5
     """
-    of_table = {name: options.pop(name) for name in options.keys() & TableOptions.__annotations__}  # type: ignore[misc]
+    of_table = {name: options.pop(name) for name in options.keys() & TABLE_OPTIONS}  # type: ignore[misc]
     return simulate(designs, replay_scenario(designs, table, **of_table), **options)  # type: ignore[misc]

@@ -79,8 +79,8 @@ def fused_loop(work: Workload, paper: bool = False) -> Job:
         cohort=1,
         delay=hd.Delay(),
     )
-    doser, blocks = Doser(design, plan, 0, lambda: None), list(plan.blocks(0))
-    return lambda: sum(doser.give(block)[0].sum() for block in blocks)
+    doser, blocks, nobody = Doser(design, plan, 0, lambda: None), list(plan.blocks(0)), np.empty((0, 0), np.int64)
+    return lambda: sum(doser.play(block, block.patients.truth(1.0), nobody)[0][0].sum() for block in blocks)
 
 
 def batch(work: Workload, paper: bool = False) -> Job:

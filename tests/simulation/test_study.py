@@ -80,10 +80,11 @@ def test_an_executor_may_share_one_result_between_equal_tasks():
         def __init__(self):
             self.futures = {}
 
-        def submit(self, function, plan, task):
+        def submit(self, function, arguments):
+            task = arguments[1]
             if task not in self.futures:
                 self.futures[task] = Future()
-                self.futures[task].set_result(function(plan, task))
+                self.futures[task].set_result(function(arguments))
             return self.futures[task]
 
     scenarios = dict.fromkeys("ab", hd.LogNormal(dim=3))

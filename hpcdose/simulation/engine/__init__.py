@@ -4,13 +4,13 @@ A task is some whole trials, with every design on the same patients. It runs any
 taken in order, so that sums never depend on timing.
 """
 
-import collections
 import contextlib
 import functools
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
+from typing import cast
 
 from ...errors import ConfigError, DosingError, shown
 from ...kernels.backend.compile import digest
@@ -62,10 +62,10 @@ def source_digest() -> str:
     return digest("kernels", "settings", "models", "policy", "simulation")
 
 
-def _run_remotely[T](run: Task[T], expected_digest: str, plan: Plan, task: int) -> T:
+def _run_remotely[T](run: Task[T], expected_digest: str, task: tuple[Plan, int]) -> T:
     if source_digest() != expected_digest:
         raise ConfigError("a worker has another version of hpcdose; install the same one everywhere")
-    return run(plan, task, lambda _: None)
+    return run(*task, lambda _: None)
 
 
 def execute[T](
@@ -95,27 +95,19 @@ def execute[T](
                 done += rounds
                 progress(done, total)
 
-    tasks = ((index, plan, task) for index, (plan, first) in enumerate(work) for task in range(first, len(plan.tasks)))
+    def tasks() -> Iterator[tuple[int, Plan, int]]:
+        return ((at, plan, task) for at, (plan, first) in enumerate(work) for task in range(first, len(plan.tasks)))
+
+    job = functools.partial(_run_remotely, run, source_digest()) if executor else lambda task: run(*task, report)  # type: ignore[call-arg]
     is_serial = workers == 1 or sum(len(plan.tasks) - first for plan, first in work) == 1
-    if not executor and is_serial and (runs_users_code or total < _POOLED_ROUNDS):
-        yield from ((index, run(plan, task, report)) for index, plan, task in tasks)
-        return
-    job = functools.partial(_run_remotely, run, source_digest()) if executor else lambda *task: run(*task, report)  # type: ignore[call-arg]
-    window = collections.deque[tuple[int, int, Future[T]]]()
-
-    def collect(most_left: int) -> Iterator[tuple[int, T]]:
-        while len(window) > most_left:
-            result, (index, rounds, _) = window[0][2].result(), window.popleft()
-            report(rounds if executor else 0)
-            yield index, result
-
-    with contextlib.nullcontext(executor) if executor else ThreadPoolExecutor(workers) as pool:
-        try:
-            for index, plan, task in tasks:
-                window.append((index, plan.trials_in(task) * plan.rounds, pool.submit(job, plan, task)))
-                yield from collect(2 * workers)  # which bounds the results held in memory
-            yield from collect(0)
-        finally:
-            stopped.set()
-            for *_, future in window:
-                future.cancel()
+    with contextlib.ExitStack() as stack:
+        results: Iterator[T] = map(job, arguments := (task[1:] for task in tasks()))
+        if executor or not (is_serial and (runs_users_code or total < _POOLED_ROUNDS)):
+            # A cluster's own `map` would submit every task at once, and hold every result.
+            pool = executor or stack.enter_context(ThreadPoolExecutor(workers))
+            results = Executor.map(pool, job, arguments, buffersize=2 * workers)
+            stack.callback(cast(Generator[T], results).close)
+            stack.callback(stopped.set)
+        for (at, plan, task), result in zip(tasks(), results, strict=True):
+            report(plan.trials_in(task) * plan.rounds if executor else 0)
+            yield at, result

@@ -7,7 +7,6 @@ import numbers
 from collections.abc import Callable
 from typing import cast
 
-import attrs
 import numpy as np
 lazy from scipy.optimize import brentq
 
@@ -22,30 +21,19 @@ from ...policy.config import Config, context_length, for_encoded_contexts
 from ...policy.inputs import check_length
 from ...settings.checks import SMALLEST, generator
 from ...trials.trial import Trial
-from ..designs import (
-    Custom,
-    Design,
-    FixedDose,
-    HasDose,
-    InExpectation,
-    Oracle,
-    Policy,
-    TrialLike,
-    config_of,
-    credible,
-    id_of,
-    start_trial,
-)
+from .. import designs
+from ..designs import Custom, FixedDose, HasDose, InExpectation, Oracle, Policy, TrialLike, config_of
 from ..plan import Block, Plan, tells_ids
 from ..results.tally import Treated, level_groups
 from ..scenarios.outcomes import Computed, NoiseLaw, Tabulated, TrueOutcomes
 from ..scenarios.patients import YesOrNo, at_any_dose
-from .loop import CompiledModel, Laboratory, Places, Queue, Seen, play
+from .loop import CompiledModel, Laboratory, Places, Queue, Seen, laboratory_for, play
 
 _MOST_TRIED = 1000  # doses, in the search for the peak of a patient's own efficacy
 _NO_REASON = -1
 # The oracle's doses, the mean efficacy of each, and that of any other dose.
 type Best = tuple[Floats, Floats, Tabulated | Computed]
+type Filled = tuple[Floats, Floats, Floats, Codes]  # the last fields of a `Queue`
 
 
 def best_for(block: Block, config: Config) -> Best:
@@ -89,15 +77,16 @@ def _safe_doses(block: Block, config: Config) -> Floats:
             mean, share = effects(stated).values[:, 0] if has_mean else bound, margin / allowed  # type: ignore[arg-type, union-attr]
             bound = (mean + np.hypot(share * mean, np.sqrt(1 - share**2) * (bound - mean))) / (1 - share**2)
         reached = allowed / np.maximum(planned.at_maximum * ROUNDING_GUARD * bound, allowed)
-        doses = maximum * (reached if planned[-2:] == (1.0, 0.0) else _fractions_for(reached, *planned[-2:]))
+        if (planned.exponent, planned.saturation) != (1.0, 0.0):
+            _to_fractions(reached, planned.exponent, planned.saturation)
+        doses = maximum * reached
     return has_room * (np.take(levels, np.searchsorted(levels, doses, "right") - 1) if levels[1:] else doses)
 
 
 @kernel
-def _fractions_for(effects: Floats, exponent: float, saturation: float) -> Floats:
+def _to_fractions(effects: Floats, exponent: float, saturation: float) -> None:
     for row in range(len(effects)):
         effects[row] = fraction_for(effects[row], exponent, saturation)
-    return effects
 
 
 def _crossing(excess: Floats, grid: Floats) -> Floats:
@@ -132,7 +121,7 @@ class _TrialPlayer:
         return play(self, laboratory, lists, truth, places)
 
     def begin(self) -> None:
-        self.trial = start_trial(cast(Callable[[Config], TrialLike[HasDose]], self.policy), self.config)
+        self.trial = designs.start_trial(cast(Callable[[Config], TrialLike[HasDose]], self.policy), self.config)
 
     def choose(self, now: int, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
         self.check()
@@ -144,11 +133,13 @@ class _TrialPlayer:
 
     def report(self, row: int, latest: Floats, outcome: Seen) -> int:
         x, visit = self.open.pop(row)
-        self.learn(row, x, visit, (float(outcome[0]), float(outcome[1]), credible(self.config, x, float(outcome[2]))))
+        self.learn(
+            row, x, visit, (float(outcome[0]), float(outcome[1]), designs.credible(self.config, x, float(outcome[2])))
+        )
         return 0
 
     def decide(self, x: Floats, who: int, rng: np.random.Generator) -> HasDose:
-        return self.trial.decide(x, patient=id_of(who), **{"rng": rng} if self.config.model.is_random else {})
+        return self.trial.decide(x, patient=designs.id_of(who), **{"rng": rng} if self.config.model.is_random else {})
 
     def learn(self, row: int, x: Floats, visit: HasDose, outcome: Seen) -> None:
         self.trial.report(visit, toxicity=outcome[2], efficacy=outcome[1])
@@ -180,61 +171,58 @@ class _PolicyPlayer(_TrialPlayer):
 class Doser:
     """Gives one design's doses, block after block, through a task. `check` is called often, and raises to stop it."""
 
-    def __init__(self, design: Design, plan: Plan, task: int, check: Callable[[], None]) -> None:
+    def __init__(self, design: designs.Design, plan: Plan, task: int, check: Callable[[], None]) -> None:
         self.design, self.config, self.plan, self.task, self.check = design, config_of(design), plan, task, check
         self.rng = generator(plan.seed, task, 1) if self.config.model.is_random else None
         self.player: CompiledModel | _TrialPlayer | None = None
         self.exposures = np.zeros(0)
 
     def treat(self, block: Block, best: Best) -> Treated:
-        patients, (oracle, most_benefit, mean_efficacy) = block.patients, best
-        if patients.carry_over and not len(self.exposures):
-            self.exposures = np.zeros(self.plan.trials_in(self.task) * self.plan.rounds)
+        patients, (oracle, most_benefit, mean_efficacy), rounds = block.patients, best, self.plan.rounds
+        if patients.carry_over and not block.done:
+            self.exposures = np.zeros(self.plan.trials_in(self.task) * rounds)
         truth = block.truth(self.config.doses.maximum, block.endpoints[id(self.config)], self.exposures)
-        members = level_groups(self.plan, self.config, block)
         # For each trial that ends here, the latest patient in each group stands for one more.
-        ends = np.arange(-(block.done + 1) % self.plan.rounds, len(oracle), self.plan.rounds)
-        asked = np.maximum.accumulate(members * np.arange(len(oracle)), axis=1)[:, ends].T
+        latest = np.maximum.accumulate(level_groups(self.plan, self.config, block) * np.arange(len(oracle)), axis=1)
+        asked = latest[:, -(block.done + 1) % rounds :: rounds].T
         if isinstance(self.design, FixedDose | Oracle):
             dose = oracle if isinstance(self.design, Oracle) else np.full_like(oracle, self.design.dose)
-            (efficacy, toxicity), reason, final = (
-                truth.outcomes_at(dose),
-                np.full(len(dose), _NO_REASON, np.int8),
-                dose[asked],
-            )
+            (efficacy, toxicity), reason = truth.outcomes_at(dose), np.full(len(dose), _NO_REASON, np.int8)
+            final = dose[asked]
         else:
-            dose, efficacy, toxicity, reason, final = self.play(block, truth, ends, asked)
+            (dose, efficacy, toxicity, reason), final = self.play(block, truth, asked)
         benefit = efficacy if patients.mean_efficacy is None else mean_efficacy.values_at(dose)
         overdosed = truth.endpoint.is_overdose(toxicity)
         return Treated(dose, overdosed, benefit, most_benefit, oracle, efficacy, toxicity, reason, asked, final)
 
-    def play(
-        self, block: Block, truth: TrueOutcomes, ends: Ints, asked: Ints
-    ) -> tuple[Floats, Floats, Floats, Codes, Floats]:
-        """Each round's dose, outcomes and reason; and the doses for new patients like those `asked`, after each end."""
-        x, rounds, ids = self._seen(block.patients.contexts), self.plan.rounds, block.patients.patient
-        is_named = ids is not None and tells_ids(self.design, self.plan.scenario)
-        rows, who = np.arange(len(x)), np.array(ids) if is_named else np.full(len(x), UNNAMED)
-        draws, after = (
-            self.rng.standard_normal(len(x)) if self.rng else np.zeros(len(x)),
-            np.repeat(ends + 1, asked.shape[1]),
+    def play(self, block: Block, truth: TrueOutcomes, asked: Ints) -> tuple[Filled, Floats]:
+        """What each round came to, and the doses for new patients like those `asked` at the end of each trial."""
+        x, ids, (ends, each) = self._seen(block.patients.contexts), block.patients.patient, asked.shape
+        rows, rounds, is_named = (
+            np.arange(len(x)),
+            self.plan.rounds,
+            ids is not None and tells_ids(self.design, self.plan.scenario),
         )
+        who = np.array(ids) if is_named else np.full(len(x), UNNAMED)
+        draws = self.rng.standard_normal(len(x)) if self.rng else np.zeros(len(x))
+        after = np.repeat(rounds * np.arange(1, ends + 1) - block.done % rounds, each)
         if asked.size:
-            rows, who, draws = (
-                np.insert(column, after, more) for column, more in ((rows, asked.ravel()), (who, UNNAMED), (draws, 0))
-            )
-            x = read_only(x.take(rows, axis=0))
-        queue = Queue(x, rows, who, draws, *np.empty((3, len(x))), np.empty(len(x), np.int8))  # type: ignore[call-arg]
-        self._meet(block, x, truth, asked.shape[1], is_named=is_named)
-        assert self.player is not None
-        status, about = self.player.play(
-            self.laboratory, queue, truth, (block.done % rounds, rounds, rounds + asked.shape[1])
-        )
+            rows, who = np.insert(rows, after, asked.ravel()), np.insert(who, after, UNNAMED)
+            x, draws = read_only(x.take(rows, axis=0)), np.insert(draws, after, 0.0)
+        filled = np.empty(len(x)), np.empty(len(x)), np.empty(len(x)), np.empty(len(x), np.int8)
+        has_functions = Computed in (type(truth.efficacy), type(truth.toxicity))
+        if self.player is None:
+            self.laboratory = laboratory_for(self.plan, truth.endpoint, each, is_named=is_named)
+            self.player = self._player(x, each, has_functions=has_functions)
+        elif has_functions and isinstance(self.player, CompiledModel):
+            raise OutcomeError("the scenario's blocks differ; give outcomes as functions in all, or in none")
+        places = block.done % rounds, rounds, rounds + each
+        status, about = self.player.play(self.laboratory, Queue(x, rows, who, draws, *filled), truth, places)
         if status:
             raise refusal(status, f"patient {about + 1} of a simulated trial")
         after += np.arange(asked.size)
-        dose, efficacy, toxicity, reason = (np.delete(column, after) if asked.size else column for column in queue[4:])
-        return dose, efficacy, toxicity, reason, queue.dose[after].reshape(asked.shape)  # type: ignore[return-value]
+        dosed = cast(Filled, [np.delete(column, after) for column in filled]) if asked.size else filled
+        return dosed, filled[0][after].reshape(asked.shape)
 
     def _seen(self, contexts: Floats) -> Floats:
         """Without their last entries, if those are only there for another design, or this one takes none."""
@@ -246,24 +234,11 @@ class Doser:
             check_length(self.config, width)
         return contexts
 
-    def _meet(self, block: Block, x: Floats, truth: TrueOutcomes, asked: int, *, is_named: bool) -> None:
-        """The task's first block settles who plays, and how results reach them."""
-        design, plan, has_functions = self.design, self.plan, Computed in (type(truth.efficacy), type(truth.toxicity))
-        if has_functions and isinstance(self.player, CompiledModel):
-            raise OutcomeError("the scenario's blocks differ; give outcomes as functions in all, or in none")
-        if self.player is not None:
-            return
-        (wait, extra, above), (threshold, baselines, direction) = attrs.astuple(plan.delay), truth.endpoint
-        above = (np.median(baselines) + threshold) / 2 if extra and above is None else above
-        waiting = np.zeros((1 << (min(wait + extra + plan.cohort, plan.rounds) - 1).bit_length(), 3))
-        late_above, closes_after = direction * above if extra else math.inf, plan.rounds + (not asked)
-        laboratory = Laboratory(plan.cohort, wait, wait + extra, direction, late_above, closes_after, waiting)
-        self.laboratory = laboratory if is_named or wait + extra + plan.cohort > 1 else None
-        config = design.unguarded() if isinstance(design, InExpectation) else self.config
-        if isinstance(design, Custom) or has_functions:
-            policy = design.policy if isinstance(design, Custom) else Trial
-            self.player = (_PolicyPlayer if isinstance(policy, Policy) else _TrialPlayer)(
-                policy, config, plan, self.task, self.check
-            )
-        else:
-            self.player = CompiledModel(config, x, plan.rounds, max(len(waiting), asked), self.check)
+    def _player(self, x: Floats, asked: int, *, has_functions: bool) -> CompiledModel | _TrialPlayer:
+        config = self.design.unguarded() if isinstance(self.design, InExpectation) else self.config
+        policy = self.design.policy if isinstance(self.design, Custom) else Trial if has_functions else None
+        if policy is None:
+            most_open = max(len(self.laboratory.waiting), asked) if self.laboratory else 1
+            return CompiledModel(config, x, self.plan.rounds, most_open, self.check)
+        kind = _PolicyPlayer if isinstance(policy, Policy) else _TrialPlayer
+        return kind(policy, config, self.plan, self.task, self.check)

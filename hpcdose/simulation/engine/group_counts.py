@@ -16,7 +16,7 @@ from ...settings.covariates import Categorical, Numeric
 from ...tables.cells import key
 from ..designs import Custom, FixedDose, Oracle, config_of
 from ..plan import KINDS_OF_VISIT, Block, Plan, tells_ids
-from ..scenarios.outcomes import running_totals
+from ..scenarios.outcomes import accumulate
 from ..scenarios.patients import EVERYONE
 from . import execute, treated
 
@@ -69,8 +69,8 @@ def _count_task(early: int, plan: Plan, task: int, report: Callable[[int], None]
         groups = itertools.chain(_groups(config, block), (each for each in block.groups.items() if each[0] in kinds))
         for name, members in groups if config.guarantee.counts_groups else ():
             if members.any():
-                patients = running_totals(so_far[name][0], trial[members], np.ones(members.sum()), 1.0)
-                overdoses = running_totals(so_far[name][1], trial[members], 1.0 * given.overdosed[members], 1.0)
+                accumulate(patients := np.ones(members.sum()), trial[members], so_far[name][0], 1.0)
+                accumulate(overdoses := 1.0 * given.overdosed[members], trial[members], so_far[name][1], 1.0)
                 at = (excess := overdoses - config.delta * patients).argmax()
                 if excess[at] > tightest.excess:
                     tightest = Tightest(float(excess[at]), name, int(overdoses[at]), int(patients[at]))

@@ -9,6 +9,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import attrs
+import numpy as np
+
 from ...arrays import Codes, Floats, Ints
 from ...kernels import ledger, step
 from ...kernels.backend.compile import borrowing
@@ -22,7 +25,8 @@ from ...policy.batch import pieces
 from ...policy.config import Config, fresh_buffer
 from ...policy.inputs import Rows
 from ...trials.buffers import LedgerBuffers
-from ..scenarios.outcomes import TrueOutcomes
+from ..plan import Plan
+from ..scenarios.outcomes import Endpoint, TrueOutcomes
 
 # A dose, its efficacy and its reading.
 type Seen = tuple[float, float, float]
@@ -53,6 +57,16 @@ class Laboratory(NamedTuple):
     late_above: float  # a reading, times the direction
     closes_after: int  # this many rounds, when every result comes in at once
     waiting: Floats
+
+
+def laboratory_for(plan: Plan, endpoint: Endpoint, asked: int, *, is_named: bool) -> Laboratory | None:
+    """None if each result comes before the next patient, and nobody is met twice."""
+    (wait, extra, above), (threshold, baselines, direction) = attrs.astuple(plan.delay), endpoint
+    if not is_named and wait + extra + plan.cohort == 1:
+        return None
+    late = direction * ((np.median(baselines) + threshold) / 2 if above is None else above) if extra else math.inf
+    waiting = np.zeros((1 << (min(wait + extra + plan.cohort, plan.rounds) - 1).bit_length(), 3))
+    return Laboratory(plan.cohort, wait, wait + extra, direction, late, plan.rounds + (not asked), waiting)
 
 
 # A player is a policy in play. Its methods are these, and return a status as a plain number.

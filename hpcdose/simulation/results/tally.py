@@ -20,7 +20,7 @@ from ...settings.plain import describe
 from ..designs import Custom, FixedDose, config_of
 from ..plan import MOST_LISTED_LEVELS, Block, Plan
 from ..scenarios import CHANGED_GROUPS
-from ..scenarios.outcomes import running_totals
+from ..scenarios.outcomes import accumulate
 from ..scenarios.patients import EVERYONE
 from ..scenarios.synthetic import LogNormal, Risks
 from ..scenarios.tables import Replay
@@ -83,7 +83,7 @@ def _has_few_levels(doses: Doses) -> bool:
 
 
 def level_groups(plan: Plan, config: Config, block: Block) -> Flags:
-    """The members of each group that gets a table by level. A pooled table has none, as a final dose is one person's."""
+    """The members of each group that gets a table by level. A pooled table has none: a final dose is one person's."""
     groups = [np.ones(len(block.noise), bool), *block.patients.groups.values()]
     count = len(groups) if len(block.patients.groups) <= _MOST_GROUPS_BY_LEVEL else 1
     return np.array(groups[:count])[: count if _has_few_levels(config.doses) and not plan.pooled else 0]
@@ -175,7 +175,7 @@ class Recorder:
             counted[row] = members[hits]
         if len(block.visit):
             self.n[_REPEATS:_GROUPS, trials] += np.add.reduceat(block.visit == 1, starts, dtype=np.int32)
-            times = running_totals(self.overdoses, block.patient[hits], np.ones(len(hits)), 1.0)
+            accumulate(times := np.ones(len(hits)), block.patient[hits], self.overdoses, 1.0)
             counted |= {row: times == row - _REPEATS + 1 for row in range(_REPEATS, _GROUPS)}
             cells = self.plan.points.visits[:-1].searchsorted(block.visit) * len(self.totals) + block.patient // rounds
             for sums, weights in zip(self.visits, [None, *_metrics(*given[:5])], strict=True):  # type: ignore[arg-type]
@@ -242,7 +242,9 @@ def _by_level(tally: Tally, places: Ints, edges: Floats, trials: int) -> dict[st
 def _by_dose(tally: Tally, edges: Floats, levels: Ints | None, ends: Ints, fixed: float | None) -> tuple[DoseBand, ...]:
     """A band for each of the bins of `levels`, or else about ten over the doses given. Each stops at one of `ends`."""
     lowest, highest = (reached := np.flatnonzero(tally.reach))[[0, -1]]
-    width = min(step for step in (1, 2, 4, 5, 10, 20, 40) if _BANDS * step > highest - reached[reached > 0].min(initial=highest))
+    width = min(
+        step for step in (1, 2, 4, 5, 10, 20, 40) if _BANDS * step > highest - reached[reached > 0].min(initial=highest)
+    )
     cuts = np.append(np.arange(0, len(edges) - 1, width), len(edges) - 1) if levels is None else levels
     cuts, bands = cuts[max(cuts.searchsorted(lowest) - (levels is None), 0) : cuts.searchsorted(highest) + 1], []
     lasts = np.unique(ends[ends.searchsorted(cuts)])

@@ -56,7 +56,8 @@ class Tabulated(NamedTuple):
         """At each patient's own dose. In proportion to it, the same arithmetic serves a whole block, uncompiled."""
         if (self.values.shape[1], self.exponent, self.saturation) == (1, 1.0, 0.0):
             return self.value_at(slice(None), doses)  # type: ignore[arg-type, return-value]
-        return _values_at(self, doses.copy())
+        _to_values(self, values := doses.copy())
+        return values
 
 
 class Computed(NamedTuple):
@@ -80,18 +81,16 @@ def value_at(outcome: Tabulated | Computed, row: int, dose: float) -> float:
 
 
 @kernel
-def _values_at(outcome: Tabulated, doses: Floats) -> Floats:
+def _to_values(outcome: Tabulated, doses: Floats) -> None:
     for row in range(len(doses)):
         doses[row] = value_at(outcome, row, doses[row])
-    return doses
 
 
 @kernel
-def running_totals(totals: Floats, keys: Ints, added: Floats, lasting: float) -> Floats:
-    """Add each row to its key's total, of which the share `lasting` is left. Each total replaces its row of `added`."""
+def accumulate(added: Floats, keys: Ints, totals: Floats, lasting: float) -> None:
+    """Add each row to its key's total, of which the share `lasting` is left, and replace the row with that total."""
     for row in range(len(keys)):
         totals[keys[row]] = added[row] = lasting * totals[keys[row]] + added[row]
-    return added
 
 
 class Endpoint(NamedTuple):
@@ -134,9 +133,11 @@ class TrueOutcomes(NamedTuple):
 
     def outcomes_at(self, doses: Floats) -> tuple[Floats, Floats]:
         """`outcome_at` for the whole block."""
-        lasting, efficacy = self.carry_over, self.efficacy.values_at(doses)
-        exposures = running_totals(self.exposures, self.patient, (1.0 - lasting) * doses, lasting) if lasting else doses
-        return efficacy, _reading(self, slice(None), exposures, self.toxicity.values_at(exposures))  # type: ignore[arg-type, return-value]
+        exposures = (1.0 - self.carry_over) * doses
+        if self.carry_over:
+            accumulate(exposures, self.patient, self.exposures, self.carry_over)
+        reading = _reading(self, slice(None), exposures, self.toxicity.values_at(exposures))  # type: ignore[arg-type]
+        return self.efficacy.values_at(doses), np.asarray(reading)
 
 
 @inline

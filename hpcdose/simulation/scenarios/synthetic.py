@@ -26,11 +26,10 @@ _MANY_NORMALS = 200_000
 
 
 @kernel
-def _fill_with_normals(rng: np.random.Generator, normals: Floats) -> Floats:
+def _fill_with_normals(rng: np.random.Generator, normals: Floats) -> None:
     """NumPy's own stream, twice as fast. Ctrl-C crashes Numba as it takes in a generator, so avoid the main thread."""
     for at in range(len(normals)):
         normals[at] = rng.standard_normal()
-    return normals
 
 
 @kernel
@@ -71,7 +70,9 @@ def _projections(
     for span in spans(trials * rounds, dim):
         contexts, out, played = np.empty((len(span), dim)), np.empty((4, len(span))), span.start % rounds
         size = len(span) * (dim + 2) + len(range(-played % rounds, len(span), rounds)) * 2 * dim
-        normals = _fill_with_normals(rng, np.empty(size)) if is_compiled else rng.standard_normal(size)
+        normals = np.empty(size) if is_compiled else rng.standard_normal(size)
+        if is_compiled:
+            _fill_with_normals(rng, normals)
         _project(normals, truths, contexts, out, np.array([played, rounds]), on_sphere)
         yield contexts, out[:2], out[2:]
 

@@ -46,13 +46,12 @@ from .visits import MOST_APART, staggered
 
 
 @kernel
-def _shuffled(places: Ints, uniforms: Floats, order: Ints) -> Ints:
+def _shuffle(places: Ints, uniforms: Floats, order: Ints) -> None:
     """Turn places in a trial into a table's rows, without replacement, by Fisher and Yates's shuffle of `order`."""
     for row, place in enumerate(places):
         other = min(place + int(uniforms[row] * (len(order) - place)), len(order) - 1)
         order[place], order[other] = order[other], order[place]
         places[row] = order[place]
-    return places
 
 
 def _comparable(value: object) -> Hashable:
@@ -132,7 +131,9 @@ class Replay:
             order = np.arange(len(self.contexts))
             for span in spans(trials * rounds, dim):
                 rows = np.arange(span.start, span.stop) % rounds
-                yield take(table, _shuffled(rows, rng.random(len(span)), order) if self.shuffle else rows)
+                if self.shuffle:
+                    _shuffle(rows, rng.random(len(span)), order)
+                yield take(table, rows)
             return
         visits, by_patient = np.bincount(self.patient), np.argsort(self.patient, kind="stable")
         firsts, most = np.cumsum(visits) - visits, min(len(visits), rounds)
@@ -219,6 +220,9 @@ def replay_scenario(
             toxicity if isinstance(toxicity, str) else "",
         ),
     )
+
+
+TABLE_OPTIONS = frozenset(replay_scenario.__kwdefaults__ or ())
 
 
 def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Rows, Ints | None]:

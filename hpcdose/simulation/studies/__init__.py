@@ -25,9 +25,9 @@ from ..results import Result
 from ..results.tally import Tally, added, results_of
 from ..scenarios.patients import Response, Scenario, parse_scenario
 from ..scenarios.synthetic import Synthetic
-from ..scenarios.tables import replay_scenario
+from ..scenarios.tables import TABLE_OPTIONS, replay_scenario
 from ..scenarios.visits import Visits
-from ..simulating import TableOptions, rounds_for
+from ..simulating import rounds_for
 from .pooling import pooled
 
 _SECONDS_BETWEEN_SAVES, _SUMS = 0.5, Tally._fields[2:]
@@ -197,7 +197,7 @@ def _scenario(item: dict[str, object], where: str, designs: Mapping[str, Design]
     if str(item.get("kind", "table" if "path" in item else "")).lower() != "table":
         return cast(Scenario, build_any(Synthetic, item, where))
     for name in item:
-        known(name, dict.fromkeys(["kind", "path", *TableOptions.__annotations__]), where)
+        known(name, dict.fromkeys(["kind", "path", *TABLE_OPTIONS]), where)
     options = {name: item[name] for name in item.keys() - {"kind", "path"}}
     options["response"] = build(Response, item.get("response", {}), f"{where}.response")
     return replay_scenario(designs, folder / text(item.get("path"), f"{where}.path"), **options)  # type: ignore[arg-type]

@@ -52,7 +52,7 @@ def _people(person: Ints) -> int:
 
 
 def _run_ends(edges: ArrayLike, values: ArrayLike, person: Ints) -> Ints:
-    """Join the bins that end at `edges` into runs that hold ten people. Leftovers join the last, which ends at the top."""
+    """Join the bins that end at `edges` into runs that hold ten people. The last takes all that are left."""
     ends, held = list[int](), set[int]()
     for code in np.unique(np.searchsorted(edges, values) << 32 | person).tolist():
         if not ends or code >> 32 > ends[-1]:
