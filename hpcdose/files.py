@@ -12,11 +12,13 @@ import os
 import re
 import shutil
 import sys
-import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
+lazy import fcntl
+
+lazy from bs4.dammit import UnicodeDammit
 
 from .errors import FileError, LimitError, shown
 
@@ -28,7 +30,6 @@ type Loss = Callable[[Path], str | None]
 CHECKSUM = "hpcdose-" + "0" * 16
 _CHECKSUM = re.compile(rb"hpcdose-[0-9a-f]{16}")
 LARGEST_FILE = 2 * 2**30
-_SECONDS_TO_WAIT = 60
 
 
 def as_path(path: object) -> Path:
@@ -39,9 +40,7 @@ def as_path(path: object) -> Path:
 
 def check_size(path: Path, size: int, most_bytes: int) -> None:
     if size > most_bytes:
-        raise LimitError(
-            f"{path} is larger than the limit of {most_bytes // 2**20:,} MiB; check that it is the right file"
-        )
+        raise LimitError(f"{path} is past the limit of {most_bytes // 2**20:,} MiB; check that it is the right file")
 
 
 @contextlib.contextmanager
@@ -58,8 +57,6 @@ def reading(path: Path, most_bytes: int = LARGEST_FILE) -> Iterator[None]:
 
 def read_text(path: Path, most_bytes: int = LARGEST_FILE) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, which may be gzipped."""
-    from bs4.dammit import UnicodeDammit
-
     pieces: list[bytes] = []
     with reading(path, most_bytes), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
         while piece := stream.read(max(path.stat().st_size + 1, 2**24)):  # a pipe or an archive hides its size
@@ -124,9 +121,11 @@ def replacing(path: PathLike, loss: Loss, *, private: bool = True, overwrite: bo
                 yield device
             return
         target = given.resolve()
-        draft = target.with_name(f".{target.name[:50]}.tmp")
-        with _claim(draft, 0o600 if private or target.exists() else 0o666) as stream:
-            try:
+        draft, mode = target.with_name(f".{target.name[:50]}.tmp"), 0o600 if private or target.exists() else 0o666
+        with _turn_in(target.parent), contextlib.ExitStack() as cleanup:
+            draft.unlink(missing_ok=True)  # left by a killed writer; Windows refuses if a live one has it open
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+                cleanup.callback(draft.unlink)
                 if not overwrite:
                     _refuse_loss(given, loss)
                 if target.exists() and (target.stat().st_size or not private):
@@ -134,58 +133,22 @@ def replacing(path: PathLike, loss: Loss, *, private: bool = True, overwrite: bo
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-                if not _is_at(stream, draft):  # on a file system without locks
+                cleanup.pop_all()
+                if not os.path.samestat(os.fstat(stream.fileno()), draft.stat()):  # machines may not share locks
                     raise FileError(f"another program was writing {given} too; try again")
-                if sys.platform == "win32":  # which cannot rename an open file
-                    stream.close()
-                draft.replace(target)
-            finally:
-                if not stream.closed and _is_at(stream, draft):
-                    with contextlib.suppress(OSError):  # the next writer will remove it
-                        draft.unlink()
+            draft.replace(target)
     except OSError as error:
         raise FileError(f"cannot write {given}: {error.strerror or error}; check the folder") from None
 
 
-def _claim(draft: Path, mode: int) -> BinaryIO:
-    """Create the draft, and hold its lock. One that nobody holds was left by a killed writer, and is removed."""
-    deadline = time.monotonic() + _SECONDS_TO_WAIT
-    while time.monotonic() < deadline:
-        try:
-            stream = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
-        except FileExistsError:
-            with contextlib.suppress(OSError):
-                if sys.platform == "win32":  # which cannot remove an open file
-                    draft.unlink()
-                else:
-                    with draft.open("r+b") as other:
-                        if _lock(other) and _is_at(other, draft):
-                            draft.unlink()
-            time.sleep(0.005)
-            continue
-        if _lock(stream) and _is_at(stream, draft):  # another writer may have removed it first
-            return stream
-        stream.close()
-    raise FileError(f"another program is writing {draft}; try again or, if none is, remove that file")
-
-
-def _lock(stream: BinaryIO) -> bool:
-    """False if another holds the lock."""
-    if sys.platform != "win32":
-        import fcntl
-
-        try:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
-    return True
-
-
-def _is_at(stream: BinaryIO, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(stream.fileno()), path.lstat())
-    except FileNotFoundError:
-        return False
+@contextlib.contextmanager
+def _turn_in(folder: Path) -> Iterator[None]:
+    """Hold a folder's lock, where it has one. That leaves no file behind, and ends with the process."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # as on Windows, which cannot open a folder
+            held.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
 
 
 def _copy_permissions(target: Path, draft: Path) -> None:

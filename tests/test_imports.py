@@ -35,5 +35,5 @@ def test_imports_point_down(path):
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for name in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
                 package = name.partition(".")[0]
-                if node in module.body and RANKS[parts[0]] < len(ORDER) - 1:
+                if node in module.body and not node.is_lazy and RANKS[parts[0]] < len(ORDER) - 1:
                     assert package in sys.stdlib_module_names or package in CORE, f"{path} always imports {name}"

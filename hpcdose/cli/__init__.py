@@ -40,8 +40,7 @@ def main() -> None:
 def _commands() -> Callable[..., object]:
     import typer
 
-    from .auditing import audit
-    from .recommending import recommend
+    from .records import audit, recommend
     from .simulating import replay, simulate
 
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

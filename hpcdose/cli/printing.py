@@ -20,8 +20,9 @@ from ..simulation.results import Estimate, Result, visit_rows
 _SECONDS_BETWEEN_LINES, _MOST_VISITS = 30, 12
 
 
-def say(text: str) -> None:
-    Console(soft_wrap=True).print(Text(printable(text)))
+def say(*lines: str) -> None:
+    for line in lines:
+        Console(soft_wrap=True).print(Text(printable(line)))
 
 
 def warn(text: str) -> None:

@@ -20,14 +20,12 @@ from .inputs import (
     Rows,
     Tabular,
     draws_from,
-    growing,
     opened,
     parse_column,
     parse_readings,
     parse_rows,
     parse_sources,
     refuse_named,
-    rows_at_once,
 )
 from .state import State, settled
 
@@ -50,14 +48,14 @@ def sized(config: Config, buffer: Floats, rows: Rows, room: int) -> Floats:
 
 def pieces(config: Config, buffer: Floats, rows: Rows, quick: int = 0) -> Iterator[tuple[slice, Floats]]:
     """The rows in short runs, each as the kernel's x. The first run also holds the leading `quick` rows."""
-    step = rows_at_once(buffer)
+    step = 1 + 2**22 // max(len(buffer), 256)  # few enough that a kernel returns promptly, and Ctrl-C is heard
     for start in range(quick, max(len(rows.contexts), quick + bool(quick)), step):
         span = slice(start if start > quick else 0, start + step)
         yield span, read_only(_prepared(config, buffer, rows, span, 0)[1])
 
 
 def _prepared(config: Config, buffer: Floats, rows: Rows, span: slice, room: int) -> tuple[Floats, Floats]:
-    if (model := growing(config)) is None:
+    if (model := config._kit.growing) is None:
         return buffer, rows.contexts[span]
     try:
         return model.prepare(buffer, np.ascontiguousarray(rows.contexts[span]), room)

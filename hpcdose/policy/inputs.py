@@ -1,9 +1,8 @@
 """The boundary: what users pass becomes exactly what the kernels take, or a typed error."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,25 +13,22 @@ from ..files import PathLike
 from ..kernels.codes import Source, Status
 from ..kernels.messages import EXACT
 from ..models.calibrated.model import Scale
-from ..models.interface import Growing
 from ..settings.checks import floats
-from ..tables.cells import GROUPED, TRUTHS, as_number, distinct, key, split_limit
-from ..tables.reading import Frame, aligned, as_column, as_row, as_table, read_table
-from ..tables.table import Table
+from ..settings.encoding import cells_of
+from ..tables.cells import GROUPED, TRUTHS, as_number, key, split_limit
+from ..tables.columns import as_column
+from ..tables.reading import Frame, aligned, as_row, as_table, read_table
+from ..tables.table import Table, listed
 from .config import NEEDS_INTERCEPT, Config, context_columns
 
 type Context = ArrayLike | Mapping[str, object]
 type Contexts = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
 type Tabular = Contexts | PathLike
 
-SOURCES, POLICY = ("policy", "external", "history", "override"), 0
+SOURCES, POLICY, HISTORY = ("policy", "external", "history", "override"), 0, 2
 OR_RENAME = ". If the column means something else, rename it"
 # The id of a patient who is meant to have none, so that a blank is always a slip.
 NAMELESS = "unnamed"
-
-
-def growing(config: Config) -> Growing | None:
-    return config._kit.growing
 
 
 class Rows(NamedTuple):
@@ -41,18 +37,16 @@ class Rows(NamedTuple):
     contexts: Floats
     table: Table | None
 
-    def where(self, index: int) -> str:
-        return f"row {index}" if self.table is None else self.table.where(index)
+    def where(self, *indices: int) -> str:
+        rows = np.sort(indices if self.table is None else self.table.rows[[*indices]])
+        return f"{'' if self.table is None else f'{self.table.origin}, '}row{'s' * (len(rows) > 1)} {listed(rows)}"
 
 
 def check_length(config: Config, length: int) -> None:
     if (wanted := config._kit.length) not in (None, length):
-        extras = (
-            ""
-            if config.model.dim in (None, wanted)
-            else f" and a number for each of {context_columns(config)[config.model.dim - wanted :]}"
-        )
-        raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={config.model.dim or wanted}{extras}")
+        dim = wanted if config.model.dim is None else config.model.dim
+        extras = f" and a number for each of {context_columns(config)[dim - wanted :]}" * (dim != wanted)
+        raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={dim}{extras}")
 
 
 def _check_bare(config: Config, rows: Floats) -> None:
@@ -69,29 +63,14 @@ def _check_bare(config: Config, rows: Floats) -> None:
             raise ContextError(f"{where}{shown(name)} is outside its range of {low:g} to {high:g}; check its unit")
 
 
-def _check_named(config: Config) -> None:
-    if not config._kit.reads_names:
-        raise TableError(
-            "the columns have names, but the config has no covariates to match them to; "
-            "set Config(covariates=[...]), or pass a plain array"
-        )
-
-
-def _refuse_unanchored(where: str) -> NoReturn:
-    raise TableError(f"{where}: every covariate that is neither centred nor categorical is 0, so {NEEDS_INTERCEPT}")
-
-
 def parse_raw(config: Config, context: object, deciding: bool) -> Floats:
     """One context, before it is rescaled."""
     kit = config._kit
     if not isinstance(context, list) and (raw := kit.encoding.raw_row(context)) is not None:
-        if not kit.reads_names:
-            _check_named(config)
-        if deciding and kit.anchors and not any(map(raw.item, kit.anchors)):
-            _refuse_unanchored("the context")
+        if not kit.reads_names or (deciding and kit.anchors and not any(map(raw.item, kit.anchors))):
+            parse_rows(config, as_row(context))  # refuses it
         return raw
-    x = floats(context, "the context", ContextError)
-    if x.ndim != 1:
+    if (x := floats(context, "the context", ContextError)).ndim != 1:
         raise ContextError(f"a context is one flat list of numbers, not shape {x.shape}; for rows, use the batch calls")
     if not kit.takes_any_array or len(x) != kit.length:
         _check_bare(config, x[None])
@@ -99,22 +78,18 @@ def parse_raw(config: Config, context: object, deciding: bool) -> Floats:
 
 
 def parse_context(config: Config, context: object, deciding: bool) -> Floats:
-    encoding, raw = config._kit.encoding, parse_raw(config, context, deciding)
-    if deciding and config.patient and key(config.patient) in encoding.named_cells(context)[0]:
+    raw = parse_raw(config, context, deciding)
+    if deciding and config.patient and key(config.patient) in (cells_of(context) or ()):
         refuse_named(config, as_row(context))
-    return encoding.rescaled(raw)
+    return config._kit.encoding.rescaled(raw)
 
 
 def refuse_named(config: Config, table: Table | None) -> None:
     """A state knows no one patient, so it would give a returning one the dose that had just overdosed them."""
-    if table is not None and config.patient and config.patient in table:
-        cells, index = distinct(table._stored(config.patient))
-        if (named := np.array([key(cell) != NAMELESS for cell in cells], bool)[index]).any():
-            raise ContextError(
-                f"{table.where(int(named.argmax()))} names a patient who may have been dosed before, but a state "
-                "knows nothing of any one patient; use Trial or recommend or, to dose a stranger, leave out "
-                f"{shown(config.patient)}"
-            )
+    name = config.patient
+    if table and name and name in table and (named := table.mapped(name, key) != NAMELESS).any():
+        remedy = "a state knows nothing of any one patient; use Trial or recommend or, for a stranger, leave out"
+        raise ContextError(f"{table.where(int(named.argmax()))} names a patient, but {remedy} {shown(name)}")
 
 
 def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
@@ -127,10 +102,12 @@ def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()
 def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Rows:
     kit, table = config._kit, as_table(contexts)
     if table is not None:
-        _check_named(config)
+        if not kit.reads_names:
+            raise TableError("the config has no covariates to match the names to; list them, or pass a plain array")
         rows = kit.encoding.table(table)
         if deciding and kit.anchors and not (anchored := rows[:, kit.anchors].any(axis=1)).all():
-            _refuse_unanchored(table.where(int(anchored.argmin())))
+            cause = "every covariate that is neither centred nor categorical is 0"
+            raise TableError(f"{table.where(int(anchored.argmin()))}: {cause}, so {NEEDS_INTERCEPT}")
         return Rows(rows, table)
     rows = floats(contexts, "the contexts", ContextError)
     if rows.shape == (0,):
@@ -163,13 +140,11 @@ def is_yes_or_no(config: Config | None) -> bool:
     return config is not None and getattr(config.model, "scale", None) is Scale.YES_NO
 
 
-def readings_in(table: Table, name: str, *, takes_words: bool) -> tuple[Floats, Ints]:
+def readings_in(table: Table, name: str, *, takes_words: bool, may_be_blank: bool = True) -> tuple[Floats, Ints]:
     """Toxicities and their sides, as the kernels take them: `BLQ` is below 0. A blank is NaN."""
-    values, sides = table.readings(name)
-    if not takes_words and np.isin(np.nan_to_num(values), (0, 1)).all():
-        cells, index = distinct(table._stored(name))
-        if any(words := [key(cell) in TRUTHS for cell in cells]):
-            table.refuse(name, np.array(words)[index], str(_yes_or_no("toxicity")))
+    values, sides = table.readings(name, may_be_blank=may_be_blank)
+    if not takes_words and np.isin(values[values > 0], 1).all() and any(key(c) in TRUTHS for c in table.sample(name)):
+        table.refuse(name, ~np.isnan(values), str(_yes_or_no("toxicity")))
     return np.where(np.isnan(values) & (sides != 0), 0.0, values), sides
 
 
@@ -195,14 +170,11 @@ def parse_reading(config: Config, given: object) -> tuple[float, int]:
 def parse_readings(config: Config, given: object, rows: Rows) -> tuple[Floats, Ints]:
     """`parse_column`, for toxicities and their sides."""
     if isinstance(given, str) and rows.table is not None:
-        values, sides = readings_in(rows.table, given, takes_words=takes_words(config))
-        if np.isnan(values).any():
-            rows.table.refuse(given, np.isnan(values), "the value is missing; fill it in, or remove the row")
-        return values, sides
+        return readings_in(rows.table, given, takes_words=takes_words(config), may_be_blank=False)
     try:
         return parse_column(given, "toxicity", rows), np.zeros(len(rows.contexts), np.int64)
     except OutcomeError:  # there may be limits or words among them
-        cells = np.array(given if rows.table is None else aligned(given, rows.table, "toxicity"), object)
+        cells = np.array(aligned(given, rows.table, "toxicity"), object)
         if cells.shape != (len(rows.contexts),) or np.ma.isMaskedArray(given):
             raise
     parsed = [parse_reading(config, cell) for cell in cells]
@@ -213,7 +185,7 @@ def parse_column(given: object, name: str, rows: Rows) -> Floats:
     """A number for each row: an array, one number for all, or the name of one of the table's columns."""
     if isinstance(given, str) and rows.table is not None:
         return rows.table.numbers(given)
-    given = given if rows.table is None else aligned(given, rows.table, name)
+    given = aligned(given, rows.table, name)
     is_narrow = hasattr(given, "dtype") and (array := np.asarray(given)).ndim == 1 and array.dtype.char in "ef"
     column = floats(as_column(given) if is_narrow else given, name, OutcomeError)
     if np.asarray(given).dtype == bool:
@@ -223,31 +195,24 @@ def parse_column(given: object, name: str, rows: Rows) -> Floats:
     return column if column.ndim else np.full(len(rows.contexts), parse_number(given, name))
 
 
-def _is_source(code: object) -> bool:
-    return (
-        isinstance(code, int | np.integer) and not isinstance(code, bool) and code in (Source.POLICY, Source.EXTERNAL)
-    )
-
-
 def sources_in(table: Table, name: str = "source") -> Ints:
-    """Each row's index among the `SOURCES`. A blank is the policy's."""
+    """Each row's index among the `SOURCES`. A blank is the policy's, and so is every row if there is no `source`."""
+    if name == "source" and name not in table:
+        return np.full(len(table), POLICY)
     return table.categories(name, SOURCES, blank=POLICY, remedy=OR_RENAME)
 
 
 def parse_sources(given: object, rows: Rows) -> Flags:
     """Which rows had the policy's own dose. With None, a table's `source` column says, if it has one."""
-    if given is None:
-        given = "source" if rows.table is not None and "source" in rows.table else Source.POLICY
-    if isinstance(given, Source):
-        return np.full(len(rows.contexts), given is Source.POLICY)
-    if rows.table is not None:
-        if isinstance(given, str):
-            return np.equal(sources_in(rows.table, given), POLICY)
-        given = aligned(given, rows.table, "source")
-    codes = np.array([*given] if isinstance(given, Iterable) else [], dtype=object)
-    if codes.shape != (len(rows.contexts),) or not all(map(_is_source, codes)):
+    if rows.table is not None and isinstance(given, str | None):
+        return np.equal(sources_in(rows.table, given or "source"), POLICY)
+    if isinstance(given, Source | None):
+        return np.full(len(rows.contexts), given is not Source.EXTERNAL)
+    codes = [*given] if isinstance(given := aligned(given, rows.table, "source"), Iterable) else []
+    is_integer = all(isinstance(code, int | np.integer) and type(code) is not bool for code in codes)
+    if len(codes) != len(rows.contexts) or not is_integer or not {*codes} <= {*Source}:
         raise refusal(Status.SOURCE, "for all rows, or for each")
-    return np.asarray(codes == Source.POLICY)
+    return np.equal(codes, Source.POLICY)
 
 
 def draws_from(config: Config, rng: object) -> bool:
@@ -255,8 +220,3 @@ def draws_from(config: Config, rng: object) -> bool:
     if not isinstance(rng, np.random.Generator):
         raise ConfigError(f"rng must be a numpy.random.Generator, such as default_rng(0), not {shown(rng)}")
     return config.model.is_random
-
-
-def rows_at_once(buffer: Floats) -> int:
-    """Few enough rows that a kernel returns promptly, so that Ctrl-C is heard."""
-    return math.ceil(2**22 / max(len(buffer), 256))

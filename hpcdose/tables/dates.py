@@ -1,13 +1,13 @@
 """Dates, which are only ever needed to put rows in order. One format has to read a whole column."""
 
 import datetime
-import itertools
 import re
 
 import numpy as np
 
 from ..arrays import Floats
-from .cells import BLANKS, Text, as_number, distinct, is_number, key
+from .cells import BLANKS, as_number, is_number, key
+from .columns import Text
 from .table import Table
 
 _DAY = 86_400  # seconds
@@ -29,7 +29,7 @@ def date_readings(table: Table, name: str, day_first: bool | None) -> list[Float
     iso = column.cast("timestamp[us]") if isinstance(column, Text) and column.is_even else column
     if isinstance(iso, np.ndarray) and iso.dtype.kind in "mM":
         return [np.where(np.isnat(iso), np.nan, iso.astype(f"{iso.dtype.kind}8[us]").astype(np.int64) / (1e6 * _DAY))]
-    cells, index = distinct(column)
+    cells, index = table.distinct(name)
     days, seconds, zones = zip(*map(_split, cells), strict=True) if cells else ((), (), ())
     first_zone = next((zone for zone in zones if zone is not None), None)
     if any(other := [zone not in (None, first_zone) for zone in zones]):
@@ -42,14 +42,14 @@ def date_readings(table: Table, name: str, day_first: bool | None) -> list[Float
     formats = _PLAIN + {True: _DAY_FIRST, False: _MONTH_FIRST, None: _DAY_FIRST + _MONTH_FIRST}[day_first]
     if day_first is None and not any(re.search(r"\d[/.]\d+[/.]", cell) for cell in cells):  # 26-03-31, not 26/03/31
         formats += _YEAR_FIRST
-    spellings = [*dict.fromkeys(day for day in days if day is not None)]
+    spellings = dict.fromkeys(day for day in days if day is not None)
     readings = []
     for form in formats:
         if not any(np.isnan(_midnight(day, form)) for day in spellings):
-            midnights = {None: np.nan} | {day: _midnight(day, form) for day in spellings}
-            readings.append((np.array([midnights[day] for day in days]) + times)[index] / _DAY)
+            midnights = {day: _midnight(day, form) for day in spellings}
+            readings.append((np.array([midnights.get(day or "", np.nan) for day in days]) + times)[index] / _DAY)
     if not readings:
-        best = max(formats, key=lambda form: sum(not np.isnan(_midnight(day, form)) for day in spellings[:200]))
+        best = min(formats, key=lambda form: np.isnan([_midnight(day, form) for day in [*spellings][:200]]).sum())
         unread = {day for day in spellings if np.isnan(_midnight(day, best))}
         remedy = (
             "not a date in the format of the others. One format must read the whole column, with every day, month "
@@ -60,18 +60,9 @@ def date_readings(table: Table, name: str, day_first: bool | None) -> list[Float
     return readings
 
 
-def sample_of(table: Table, name: str) -> list[str]:
-    """A few of a column's different cells, without blanks."""
-    column = table._stored(name)
-    for part in (column[:1000], column):
-        if sample := [*itertools.islice((cell for cell in distinct(part)[0] if key(cell) not in BLANKS), 20)]:
-            break
-    return sample
-
-
 def holds_dates(table: Table, name: str) -> bool:
     """Whether a column's cells are mostly dates, however well or badly they are written."""
-    sample = sample_of(table, name)
+    sample = table.sample(name)
     return table._stored(name).dtype.kind == "M" or 2 * sum(map(_is_date, sample)) >= len(sample) > 0
 
 

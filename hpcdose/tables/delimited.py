@@ -6,30 +6,24 @@ import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
+lazy import pyarrow.compute
+lazy import pyarrow.csv
 
-from ..arrays import Flags, Ints
+from ..arrays import Ints
 from ..errors import FileError, LimitError, TableError
 from ..files import CHECKSUM, PathLike, as_path, write_output
-from .cells import FORMULA_SIGNS, TEXT, Column, Text, decimal_marks, is_number, key
+from .cells import FORMULA_SIGNS, decimal_marks, is_number, key
+from .columns import TEXT, Column, Text, filled
 
 MOST_ROWS, MOST_CELLS, ROWS_SEARCHED = 20_000_000, 200_000_000, 100
 _SEPARATORS = ",;\t|"
-_PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
-# In cells that each follow a NUL: the start of one that may need an apostrophe.
-_MAY_RUN = re.compile(rf"\0(?:[\s{re.escape(FORMULA_SIGNS.replace('-', ''))}]|-(?![\d.,]+\0))")
+# The start of a cell that a spreadsheet would run as a formula. A plain number is none.
+_FORMULA = re.compile(rf"[\t\r\n]|\s*(?![-+][\d.,]+([eE][-+]?\d+)?\s*\Z)[{re.escape(FORMULA_SIGNS)}]")
 
-
-class Delimited(NamedTuple):
-    """A CSV file's table. `has_more` says that the file also holds a title, or cells under no name."""
-
-    names: tuple[str, ...]
-    columns: tuple[Column | Text, ...]
-    rows: Ints
-    separator: str
-    has_more: bool
+type Parsed = tuple[tuple[str, ...], tuple[Column | Text, ...], Ints, str, bool]
+type Row = Sequence[str | float | None]
 
 
 def check_extent(rows: int, columns: int, origin: str) -> None:
@@ -39,63 +33,54 @@ def check_extent(rows: int, columns: int, origin: str) -> None:
 
 def _merit(row: Sequence[str], wanted: set[str]) -> tuple[int, int]:
     """How like a header a row is: by the expected names that it holds or, with none, by its words."""
-    found, filled = len(wanted & set(map(key, row))), sum(bool(cell.strip()) for cell in row)
-    return found, 1 if found else min(filled, 1) if any(map(is_number, row)) else 2 * filled
+    found, size = len(wanted & set(map(key, row))), sum(bool(cell.strip()) for cell in row)
+    return found, 1 if found or any(map(is_number, row)) else 2 * size
 
 
 def find_header(head: Sequence[Sequence[str]], numbers: Sequence[int], wanted: set[str], origin: str) -> int:
     """The index of the column names among the first rows, which have these `numbers`. No patient may be above it."""
-    merits = [_merit(row, wanted) for row in head]
-    if max(merits, default=(0, 0)) == (0, 0):
+    if max(merits := [_merit(row, wanted) for row in head], default=(0, 0)) == (0, 0):
         raise TableError(f"{origin} is empty; it needs a row of column names")
-    place = merits.index(max(merits))
-    names, shapes = [*map(key, head[place])], {*map(_shape, head[place + 1 :])}
-    for number, shape in zip(numbers, map(_shape, head[:place]), strict=False):
+    shapes = ["".join("9" if is_number(c) else "a" if c.strip() else " " for c in row).rstrip() for row in head]
+    names = [*map(key, head[place := merits.index(max(merits))])]
+    for number, shape in zip(numbers, shapes[:place], strict=False):
         expected = sum(kind == "9" and name in wanted for kind, name in zip(shape, names, strict=False))
-        wide = 2 * len(shape.replace(" ", "")) >= sum(map(bool, names))
-        if expected >= 2 or (wide and shape.count("9") >= 2) or (shape in shapes and "9" in shape and len(shape) > 2):
-            raise TableError(
-                f"{origin}, row {number}: data above the column names in row {numbers[place]}, as a sort can leave "
-                "it; move the names back to the top, or remove the row"
-            )
+        is_wide = 2 * len(shape.replace(" ", "")) >= sum(map(bool, names)) and shape.count("9") >= 2
+        if expected >= 2 or is_wide or (shape in shapes[place + 1 :] and "9" in shape and len(shape) > 2):
+            remedy = "as a sort can leave it; move the names back to the top, or remove the row"
+            raise TableError(f"{origin}, row {number}: data above the column names in row {numbers[place]}, {remedy}")
     return place
 
 
-def _shape(row: Sequence[str]) -> str:
-    return "".join("9" if is_number(cell) else "a" if cell.strip() else " " for cell in row).rstrip()
+def parse_delimited(text: str, wanted: set[str], origin: str) -> Parsed:
+    """The table in this text, whose header holds the most of the `wanted` names. Every cell stays text.
 
-
-def parse_delimited(text: str, wanted: set[str], origin: str) -> Delimited:
-    """The table in this text, whose header holds the most of the `wanted` names. Every cell stays text."""
+    Returns its names, columns, row numbers and separator, and whether there was also a title or cells under no name.
+    """
     lines = list(itertools.islice(io.StringIO(text[: 2**22], newline=""), ROWS_SEARCHED))
     try:
         heads = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in _SEPARATORS}
-    except csv.Error as error:
+        separator = max(heads, key=lambda mark: _fit(heads[mark], wanted))
+        head, reader = heads[separator], csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        place = find_header(head, range(1, len(head) + 1), wanted, origin)
+        *titles, names = ([*map(str.strip, row)] for row in itertools.islice(reader, place + 1))
+        body = text[sum(map(len, lines[: reader.line_num])) :]
+        width = _width(names, [row for row in head[place + 1 :] if any(map(str.strip, row))], separator)
+        check_extent(body.count("\n") if len(body) > MOST_ROWS else 0, width, origin)
+        columns, rows = _parse_rows(body, separator, width, place + 2, origin)
+    except (csv.Error, pyarrow.ArrowInvalid) as error:
         raise TableError(f"{origin} is not a CSV table ({error}); check the file") from None
-    separator = max(heads, key=lambda mark: _fit(heads[mark], wanted))
-    head = heads[separator]
-    place = find_header(head, range(1, len(head) + 1), wanted, origin)
-    names = [cell.strip() for cell in head[place]]
-
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    titles = [*itertools.islice(reader, place + 1)][:-1]
-    body = text[sum(map(len, lines[: reader.line_num])) :]
-    width = _width(names, [row for row in head[place + 1 :] if any(map(str.strip, row))], separator)
-    check_extent(body.count("\n") if len(body) > MOST_ROWS else 0, width, origin)
-    columns, rows = _parse_rows(body, separator, width, place + 2, origin)
 
     named = [at for at, name in enumerate(names) if name]
-    strays = {at: _filled(column) for at, column in enumerate(columns) if at not in named}
-    for at, filled in strays.items():
-        if at > named[-1] and filled.any():
-            raise _ragged(origin, rows[filled.argmax()], at + 1, named[-1] + 1)
-    empty = np.flatnonzero(~_filled(columns[named[0]])) if width > 1 else rows[:0]  # alone, a blank is a missing value
+    strays = {at: cells for at, column in enumerate(columns) if at not in named and (cells := filled(column)).any()}
+    if (last := max(strays, default=0)) > named[-1]:
+        raise _ragged(origin, rows[strays[last].argmax()], last + 1, named[-1] + 1)
+    empty = np.flatnonzero(~filled(columns[named[0]])) if width > 1 else rows[:0]  # alone, a blank is a missing value
     for column in columns:
-        empty = empty[~_filled(column[empty])] if len(empty) else empty
+        empty = empty[~filled(column[empty])] if len(empty) else empty
     kept = np.delete(np.arange(len(rows)), empty) if len(empty) else slice(None)
-    has_more = any(map(str.strip, itertools.chain(*titles))) or any(filled.any() for filled in strays.values())
-    cells = tuple(columns[at][kept] for at in named)
-    return Delimited(tuple(names[at] for at in named), cells, rows[kept], separator, has_more)
+    has_more = any(map(any, titles)) or bool(strays)
+    return tuple(filter(None, names)), tuple(columns[at][kept] for at in named), rows[kept], separator, has_more
 
 
 def _fit(rows: Sequence[Sequence[str]], wanted: set[str]) -> tuple[int, int, int]:
@@ -117,47 +102,32 @@ def _width(names: Sequence[str], rows: Sequence[Sequence[str]], separator: str) 
 
 def _parse_rows(body: str, separator: str, width: int, first: int, origin: str) -> tuple[list[Column | Text], Ints]:
     """The columns, and each row's number. A row of another width is refused, since its values may have shifted."""
-    import pyarrow.csv
-
-    if '"' in body:
-        body = _checked_quotes(body, separator, first, origin)
-    skipped: list[int] = []
-    ragged: list[TableError] = []
-
-    def judge(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(f' \t"`{separator}'):  # a block copied from a page ends in backticks
-            ragged.append(_ragged(origin, first + row.number - 1, row.actual_columns, width))
-            return "error"
-        skipped.append(row.number - 1)
-        return "skip"
-
-    kinds = dict.fromkeys(map(str, range(width)), pyarrow.string())
     if not body:
         return [np.zeros(0, TEXT)] * width, np.zeros(0, np.int64)
-    try:
-        table = pyarrow.csv.read_csv(
-            pyarrow.py_buffer(body.encode(errors="replace")),
-            pyarrow.csv.ReadOptions(column_names=[*kinds], use_threads=False),  # threads lose count of the rows
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values='"' in body, ignore_empty_lines=False, invalid_row_handler=judge
-            ),
-            pyarrow.csv.ConvertOptions(column_types=kinds, check_utf8=False),
-        )
-    except pyarrow.ArrowInvalid as error:
-        raise (ragged or [TableError(f"{origin} is not a CSV table ({error}); check the file")])[0] from None
+    odd: list[pyarrow.csv.InvalidRow] = []
+    kinds, quoted = dict.fromkeys(map(str, range(width)), pyarrow.string()), '"' in body
+    parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False)
+    parsing.invalid_row_handler = lambda row: odd.append(row) or "skip"  # type: ignore[func-returns-value]
+    table = pyarrow.csv.read_csv(
+        pyarrow.py_buffer((_checked_quotes(body, separator, first, origin) if quoted else body).encode()),
+        pyarrow.csv.ReadOptions(column_names=[*kinds], use_threads=False),  # threads lose count of the rows
+        parsing,
+        pyarrow.csv.ConvertOptions(column_types=kinds, check_utf8=False),
+    )
+    for row in odd:
+        if row.text.strip(f' \t"`{separator}'):  # a block copied from a page ends in backticks
+            raise _ragged(origin, first + row.number - 1, row.actual_columns, width)
     # Arrow imports pandas for most of its work, which takes longer than NumPy needs for a short table.
     columns = [Text(each) if len(table) > 1000 else np.array(each.to_pylist(), TEXT) for each in table.columns]
-    return columns, np.delete(np.arange(first, first + len(table) + len(skipped)), skipped)
+    return columns, np.delete(np.arange(first, first + len(table) + len(odd)), [row.number - 1 for row in odd])
 
 
 def _checked_quotes(body: str, separator: str, first: int, origin: str) -> str:
     """The text without spaces around its quoted cells. Arrow would let a stray quote swallow the rows below it."""
-    import pyarrow.compute
-
     if ' "' in body or '" ' in body:
         body = re.sub(rf'(?<![^{separator}\r\n]) *("(?:[^"]|"")*") *(?![^{separator}\r\n])', r"\1", body)
     cell = rf'(?:"(?:[^"]|"")*"|[^"{separator}\r\n][^{separator}\r\n]*|)'
-    cells, whole = rf"^(?:{cell}[{separator}\r\n])*", pyarrow.scalar(body.encode(errors="replace"), "large_binary")
+    cells, whole = rf"^(?:{cell}[{separator}\r\n])*", pyarrow.scalar(body.encode(), "large_binary")
     if not pyarrow.compute.match_substring_regex(whole, f"{cells}{cell}$").as_py():
         rest = pyarrow.compute.replace_substring_regex(whole, cells, "", max_replacements=1).as_py()
         line = first + body.count("\n") - rest.count(b"\n")
@@ -165,18 +135,10 @@ def _checked_quotes(body: str, separator: str, first: int, origin: str) -> str:
     return body
 
 
-def _filled(column: Column | Text) -> Flags:
-    return np.asarray(column.filled if isinstance(column, Text) else np.strings.strip(column.astype(TEXT)) != "")
-
-
 def _ragged(origin: str, row: int, cells: int, names: int) -> TableError:
-    remedy = (
-        "from a wider table, such as that of --out, paste only this table's own columns"
-        if cells > names + 4
-        else "quote a decimal comma or text that holds the separator, and remove notes below the table"
-    )
     return TableError(
-        f"{origin}, row {row}: {cells} cells under {names} column names; give each row one cell for each name: {remedy}"
+        f"{origin}, row {row}: {cells} cells under {names} column names; quote a decimal comma or text that holds the "
+        "separator, remove notes below the table and, from a wider table, paste only this table's own columns"
     )
 
 
@@ -186,32 +148,17 @@ def check_csv_name(path: PathLike) -> None:
         raise FileError(f"the table is written as CSV; end {path} in .csv")
 
 
-def _guarded(cell: str) -> str:
-    """Keep a spreadsheet from running a cell as a formula."""
-    risky = cell.lstrip()[:1] in tuple(FORMULA_SIGNS) or cell[:1] in tuple("\t\r\n")
-    return f"'{cell}" if risky and not _PLAIN_NUMBER.fullmatch(cell.strip()) else cell
-
-
-def csv_blocks(rows: Iterable[Sequence[str | float | None]], separator: str) -> Iterator[bytes]:
-    """The rows as CSV, with a byte-order mark so that Excel reads it as UTF-8."""
-    remaining = iter(rows)
+def csv_blocks(rows: Iterable[Row], separator: str) -> Iterator[bytes]:
+    """The rows as CSV, with a byte-order mark so that Excel reads it as UTF-8, and with no formulas."""
     yield "\ufeff".encode()
-    while block := list(itertools.islice(remaining, 1000)):
-        texts = [cell for row in block for cell in row if isinstance(cell, str)]
-        if _MAY_RUN.search("\0".join(["", *texts, ""])):
-            block = [[_guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in block]
-        text = io.StringIO()
-        csv.writer(text, delimiter=separator).writerows(block)
+    for block in itertools.batched(rows, 1000, strict=False):
+        guarded = ([f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row] for row in block)
+        csv.writer(text := io.StringIO(), delimiter=separator).writerows(guarded)
         yield text.getvalue().encode(errors="backslashreplace")
 
 
 def write_csv(
-    path: PathLike,
-    rows: Iterable[Sequence[str | float | None]],
-    separator: str = ",",
-    *,
-    private: bool = True,
-    overwrite: bool = False,
+    path: PathLike, rows: Iterable[Row], separator: str = ",", *, private: bool = True, overwrite: bool = False
 ) -> None:
     """Write a header and its rows as output. The file's checksum is in a last column, in the first row."""
     ends = itertools.chain(["checksum", CHECKSUM], itertools.repeat(""))

@@ -1,22 +1,22 @@
 """The one way in for a table: from a file as people save it, or from whatever a program holds."""
 
+import contextlib
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import Protocol, cast
 
 import attrs
 import numpy as np
+lazy from pyarrow import ArrowException, parquet
 
 from ..errors import TableError, shown
 from ..files import PathLike, as_path, read_text, reading
-from .cells import BLANKS, TEXT, Column, Text, as_array, as_number, bare, distinct, key
+from .cells import BLANKS, as_number, bare, is_number, key
+from .columns import Column, as_array, as_column, distinct
 from .delimited import check_extent, parse_delimited
 from .table import Table
 from .workbooks import WORKBOOKS, read_workbook
-
-if TYPE_CHECKING:
-    import pyarrow
 
 _WITH_SHEET = re.compile(rf"(.+(?:{'|'.join(map(re.escape, WORKBOOKS))}))#(.+)", re.IGNORECASE)
 
@@ -58,14 +58,11 @@ def read_table(path: PathLike, *, expect: Collection[str] = (), sheet: str | Non
 
 def file_and_sheet(path: PathLike) -> tuple[Path, str | None]:
     """The file that a path means, and the sheet that follows its #, if any."""
-    file = as_path(path)
-    found = _WITH_SHEET.fullmatch(str(file))
+    found = _WITH_SHEET.fullmatch(str(file := as_path(path)))
     return (Path(found[1]), found[2]) if found and not file.exists() else (file, None)
 
 
 def _read_parquet(file: Path) -> Table:
-    from pyarrow import ArrowException, parquet
-
     try:
         with reading(file), parquet.ParquetFile(file) as source:
             check_extent(source.metadata.num_rows, source.metadata.num_columns, str(file))
@@ -81,41 +78,35 @@ def refuse_summaries(table: Table) -> None:
     Only arithmetic shows one, since a diagnosis may be ALL and a surname Mean. It is looked for in the last rows, and
     wherever the first column, which mostly has digits, has none.
     """
-    cells, index = distinct(table._columns[0][:2000]) if len(table) > 1 else ([], table.rows[:0])
-    worded = np.array([not any(map(str.isdigit, cell)) for cell in cells], bool)[index]
-    marked = np.flatnonzero(worded)[:5].tolist() if 0 < 2 * worded.sum() <= len(worded) else []
-    for row in sorted({*marked, *range(len(table))[-5:]} - {0}):
-        if _is_summary(table, row):
-            raise TableError(
-                f"{table.where(row)}: its numbers are the sums or means of those above, so it is a summary and not a "
-                "patient; remove the row"
-            )
+    cells, index = distinct((first := table._columns[0])[:2000])
+    worded = np.array([not re.match(r"[^(]*\d", cell) for cell in cells], bool)[index]  # as is "Total (n=3)"
+    is_numbered = 2 * worded.sum() <= len(worded)
+    for row in sorted({*np.flatnonzero(worded & is_numbered)[:5].tolist(), *range(len(table))[-5:]} - {0}):
+        label = key(as_array(first[row : row + 1])[0]).partition("(")[0]
+        has_digit = any(map(str.isdigit, label))
+        stands_out, is_id = label in BLANKS or (is_numbered and not has_digit), has_digit and not is_number(label)
+        if (stands_out or (row >= 3 and not is_id)) and _is_summary(table, row, stands_out):
+            cause = "its numbers are the sums or means of those above, so it is a summary and not a patient"
+            raise TableError(f"{table.where(row)}: {cause}; remove the row")
 
 
-def _is_summary(table: Table, row: int) -> bool:
-    # The first column's cells with their words and numbers blotted out: P17 is a9, like the other ids.
-    cells = map(key, as_array(table._columns[0][max(row - 20, 0) : row + 1]))
-    *forms, form = ("" if cell in BLANKS else re.sub(r"[\d.,]+", "9", re.sub(r"[^\W\d]+", "a", cell)) for cell in cells)
-    stands_out = form not in (*forms, "9") and (not form or all("9" in other for other in forms))
-    if not stands_out and (row < 3 or ("9" in form and form != "9")):
-        return False
+def _is_summary(table: Table, row: int, stands_out: bool) -> bool:
     sums = means = 0
     for name, column in zip(table.names, table._columns, strict=True):
         if np.isnan(value := as_number(cell := str(as_array(column[row : row + 1])[0]))):
             continue
-        try:
-            values = table.readings(name)[0][:row]
-        except TableError:
-            continue
-        above = values[~np.isnan(values)]
-        rounding = 0.5 * 10.0 ** -len(re.sub(r"^[^.,]*[.,]?", "", bare(cell))) + 1e-9 * abs(value)
-        if abs(value - above.sum()) <= min(rounding, 0.01 * abs(value)):
-            sums += bool(abs(value) > np.abs(above).max(initial=0))
-        elif len(above) and min(abs(value - above.mean()), abs(value - np.median(above))) <= rounding:
-            # A patient may well be average, but hardly to the last of many digits.
-            means += bool(np.ptp(above) > (2 if stands_out else 50) * rounding and (stands_out or value not in above))
-        elif len(above):
-            return False
+        with contextlib.suppress(TableError):
+            above = (values := table.readings(name)[0][:row])[~np.isnan(values)]
+            rounding = 0.5 * 10.0 ** -len(re.sub(r"^[^.,]*[.,]?", "", bare(cell))) + 1e-9 * abs(value)
+            if abs(value - above.sum()) <= min(rounding, 0.01 * abs(value)):
+                sums += bool(abs(value) > np.abs(above).max(initial=0))
+            elif len(above) and min(abs(value - above.mean()), abs(value - np.median(above))) <= rounding:
+                # A patient may well be average, but hardly to the last of many digits.
+                means += bool(
+                    np.ptp(above) > (2 if stands_out else 50) * rounding and (stands_out or value not in above)
+                )
+            elif len(above):
+                return False
     return bool(sums + means >= 2 or (sums and stands_out))
 
 
@@ -152,62 +143,15 @@ def _named_levels(given: object) -> dict[str, object]:
     return {name: span for name, span in spans.items() if len(span) == getattr(given, "num_rows", None)}
 
 
-def aligned(given: object, table: Table, name: str) -> object:
+def aligned(given: object, table: Table | None, name: str) -> object:
     """The argument `name`, `given` for each row. Beside a pandas frame, a Series is matched by its labels."""
     labels = _index_of(given)
-    if labels is None or table.index is None or np.array_equal(labels, table.index):
+    if labels is None or table is None or table.index is None or np.array_equal(labels, table.index):
         return given
     places = {label: place for place, label in enumerate(labels.tolist())}
     if not len(places) == len(labels) == len(table) or places.keys() != set(table.index.tolist()):
-        raise TableError(
-            f"{name} has an index that is not the frame's; reindex it, or pass an array in the frame's order"
-        )
+        raise TableError(f"{name} has an index that is not the frame's; reindex it, or pass an array in its order")
     return as_array(as_column(given))[[places[label] for label in table.index.tolist()]]
-
-
-def as_column(cells: object) -> Column | Text:
-    """A column that reads as its CSV would: a null is blank, and a float32 is the decimal that it prints as."""
-    if hasattr(cells, "to_arrow"):  # Polars
-        return _from_arrow(cells.to_arrow())
-    is_pandas_own = hasattr(cells, "array") and not isinstance(getattr(cells, "dtype", None), np.dtype)
-    if is_pandas_own or hasattr(cells, "null_count"):
-        return _from_arrow(cells)
-    if hasattr(type(cells), "filled"):  # a masked array
-        return np.where(np.ma.getmaskarray(cells), "", np.asarray(cells).astype(TEXT))  # type: ignore[call-overload]
-    column = np.asarray(cells, dtype=object if isinstance(cells, list | tuple) else None)
-    if column.dtype.kind == "f" and column.itemsize < 8:
-        return column.astype(TEXT).astype(np.float64)
-    if column.dtype.kind != "O" or column.ndim > 1:
-        return column
-    items = column.ravel().tolist()
-    kinds = set(map(type, items))
-    if kinds <= {float, np.float64}:
-        return column.astype(np.float64)
-    if type(None) in kinds:
-        return np.where(np.reshape([item is None for item in items], column.shape), "", column)
-    return column
-
-
-def _from_arrow(cells: pyarrow.Array) -> Column | Text:
-    """A column of a type that NumPy lacks. Left to convert it, NumPy loses digits and misreads nulls."""
-    import pyarrow
-    from pyarrow import types
-
-    try:
-        array = cells if hasattr(cells, "null_count") else pyarrow.array(cells)
-        array = array if hasattr(array, "chunks") else pyarrow.chunked_array([array])
-        if types.is_dictionary(kind := array.type):
-            array = pyarrow.chunked_array([chunk.dictionary_decode() for chunk in array.chunks], kind.value_type)
-        if types.is_floating(kind := array.type) or types.is_temporal(kind):
-            return as_column(array.to_numpy())
-        if (types.is_integer(kind) or types.is_boolean(kind)) and not array.null_count:
-            return np.asarray(array.to_numpy())
-        if types.is_decimal(kind) and kind.scale:
-            return np.asarray(array.cast("string").cast("float64").to_numpy())
-        return Text(array.cast("large_string").fill_null(""))
-    except pyarrow.ArrowException:  # such as lists, or categories of mixed types
-        items = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
-        return as_column(np.fromiter(items, object))
 
 
 def as_table(given: object) -> Table | None:

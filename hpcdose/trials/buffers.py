@@ -71,7 +71,7 @@ class LedgerBuffers:
         """Fill an empty ledger, and return the contexts. Outcomes arrive as `reported`, and then in dosing order."""
         log, rows = record.log, Rows(record.encoding.rescaled(record.contexts), record.table)
         settled = np.flatnonzero(log.lost | ~np.isnan(log.toxicity))
-        arrivals = settled[np.argsort(record.reported[settled], kind="stable")]
+        arrivals = settled[np.argsort(log.reported[settled], kind="stable")]
         outcomes = Outcomes(log.dose, log.decided, record.efficacy, log.toxicity, log.side)
         visits = Logged(outcomes, log.lost, record.patients, arrivals)
         self.make_room_for_patients(len(record.ids))

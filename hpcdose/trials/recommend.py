@@ -1,11 +1,14 @@
 """Doses for new patients, from the table of patients so far. The table is the only record."""
 
+import collections
 from collections.abc import Iterator
 
 import attrs
 import numpy as np
 
 from ..arrays import Flags, Floats, Ints
+from ..errors import shown
+from ..kernels.entries import Entries
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
 from ..kernels.rule import rule_of
@@ -15,10 +18,20 @@ from ..policy.decision import Decisions
 from ..policy.inputs import Rows, Tabular, is_yes_or_no
 from ..policy.state import State, settled
 from ..settings.checks import Normals, one_of
+from ..settings.covariates import Categorical, width
 from ..tables.table import listed
 from .buffers import LedgerBuffers
-from .record.read import Record, read_patients, read_record
-from .slips import Slip, changed_categories, far_values, misplaced_dates, odd_readings
+from .record.order import moved_by, successive
+from .record.read import Log, Record, read_patients, read_record
+
+# What looks like a slip is warned of, not refused: the record or the new patients, which rows, what to check, and why.
+type _Slip = tuple[Rows, Ints, str, str]
+
+_FEWEST_ROWS, _MOST_SAMPLED = 3, 20_000
+# In robust standard deviations. A long record has honest extremes of its own, so it is allowed more.
+_NEW_REACH, _RECORD_REACH = 4.0, 8.0
+# A far reading is this many robust standard deviations out on a log scale, and this many times the usual one.
+_READING_REACH, _LEAST_FACTOR = 6.0, 8.0
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -90,14 +103,13 @@ def recommend(config: Config, record: Tabular, patients: Tabular, *, seed: int =
         >>> advice.decisions.dose, advice.waiting_for
         (array([0.1]), array([1]))
     """
-    ledger = LedgerBuffers(config, fresh_buffer(one_of(config, "config", Config)), keeps=True)
-    return recommend_from(ledger, config, record, patients, seed)
+    return advice_for(one_of(config, "config", Config), record, patients, seed, compiled=True)
 
 
-def recommend_from(
-    ledger: LedgerBuffers, config: Config, record: Tabular, patients: Tabular, seed: int
-) -> Recommendation:
-    """`recommend`, in an empty ledger."""
+def advice_for(config: Config, record: Tabular, patients: Tabular, seed: int, *, compiled: bool) -> Recommendation:
+    """`recommend`, whose kernels run as Python unless they are `compiled`."""
+    ledger = LedgerBuffers(config, fresh_buffer(config), keeps=True)
+    ledger.kernels = ledger.kernels if compiled else Entries(ledger.kernels.kernel_type, compiled=False)
     so_far, normals = read_record(record, config), Normals(seed)
     seen = ledger.play_back(config, so_far)
     state = settled(config, ledger.buffer.copy())
@@ -107,44 +119,47 @@ def recommend_from(
     decisions, forecasts = ledger.advise(config, new, who, draws, np.zeros(0))
     higher = np.where(forecasts[:, 1, :1] > 0, forecasts[:, 1], np.nan)
 
-    entries, numbers = ledger.entries, so_far.table.rows
+    entries, numbers, log = ledger.entries, so_far.table.rows, so_far.log
     held = (entries["stage"] == REPORTED) & (np.arange(len(entries)) >= ledger.clock.head)
-    unlearnt = held | (entries["stage"] != REPORTED)
-    zeros = (entries["dose"] > 0) & (entries["toxicity"] == 0) & (entries["side"] == 0)
-    last = _last_rows(so_far, (so_far.log.dose > 0) | (so_far.log.toxicity != 0) | (so_far.log.side != 0))[who]
-    latest = _last_rows(so_far, np.ones(len(entries), bool))[who]
-    moved, misplaced = misplaced_dates(so_far)
-    slips = [
-        *odd_readings(config, so_far, entries["surprise"]),
-        *far_values(config, seen, new),
-        *misplaced,
-        *changed_categories(so_far, new, latest),
-    ]
-    advice = Recommendation(
+    unlearnt = numbers[(held | (entries["stage"] != REPORTED)) & (entries["overdosed"] != 0)]
+    zeros = numbers[(log.dose > 0) & (log.toxicity == 0) & (log.side == 0) & (not is_yes_or_no(config))]
+    last = _last_rows(so_far, (log.dose > 0) | (log.toxicity != 0) | (log.side != 0))[who]
+    latest, as_listed = _last_rows(so_far, np.ones(len(entries), bool))[who], np.argsort(numbers)
+    moved, doubtful = (as_listed[rows] for rows in moved_by(so_far.dates[as_listed], so_far.patients[as_listed]))
+
+    warnings, subjects = [*_warnings(ledger.buffer, seen, unlearnt, zeros)], collections.defaultdict(set)
+    for rows, found, subject, words in (
+        *_odd_readings(config, log, seen, entries["surprise"] != 0),
+        *_odd_covariates(so_far, seen, new, latest),
+        (seen, doubtful, "date", "the date moves it in the dosing order. Check the date"),
+    ):
+        warnings += [f"{rows.where(*found)}: {words}."] if len(found) else []
+        for row in found if rows is new else np.flatnonzero(np.isin(who, so_far.patients[found]) & (who != UNNAMED)):
+            subjects[row].add(subject)
+    sequence = so_far.table.readings("sequence")[0] if so_far.table.holds_numbers("sequence") else ()
+    return Recommendation(
         decisions=decisions,
         expected_toxicity=forecasts[:, 0, 1],
         upper_toxicity=forecasts[:, 0, 2],
         next_level=higher[:, 0],
         next_level_risk=higher[:, 3],
         returning=latest >= 0,
-        last_dose=np.append(entries["dose"], np.nan)[last],
-        last_toxicity=np.append(entries["toxicity"], np.nan)[last],
-        last_side=np.append(so_far.log.side, 0)[last],
-        warnings=(),
-        cautions=_cautions(slips, so_far, who),
+        last_dose=np.append(log.dose, np.nan)[last],
+        last_toxicity=np.append(log.toxicity, np.nan)[last],
+        last_side=np.append(log.side, 0)[last],
+        warnings=(*warnings, *so_far.table.notes, *getattr(new.table, "notes", ())),
+        cautions=tuple(f"check {', '.join(sorted(subjects[r]))}" if r in subjects else "" for r in range(len(who))),
         state=state,
         waiting_for=numbers[entries["stage"] == PENDING],
         held_back=numbers[held],
         lost=numbers[entries["stage"] == LOST],
-        unlearnt_overdoses=numbers[unlearnt & (entries["overdosed"] != 0)],
-        zero_readings=numbers[zeros & (not is_yes_or_no(config))],
+        unlearnt_overdoses=unlearnt,
+        zero_readings=zeros,
         surprising=numbers[entries["surprise"] != 0],
         moved=numbers[moved],
         unused_columns=tuple(so_far.unused_columns),
-        next_sequence=so_far.next_sequence,
+        next_sequence=int(np.nanmax(np.append(sequence, len(entries)))) + 1,
     )
-    notes = *so_far.table.notes, *(() if new.table is None else new.table.notes)
-    return attrs.evolve(advice, warnings=(*_warnings(advice, seen), *(slip.warning for slip in slips), *notes))
 
 
 def _last_rows(record: Record, among: Flags) -> Ints:
@@ -154,22 +169,61 @@ def _last_rows(record: Record, among: Flags) -> Ints:
     return latest
 
 
-def _cautions(slips: list[Slip], record: Record, who: Ints) -> tuple[str, ...]:
-    found: dict[int, dict[str, None]] = {}
-    for slip in slips:
-        theirs = np.isin(who, record.patients[slip.record_rows]) & (who != UNNAMED)
-        for row in np.union1d(np.flatnonzero(theirs), slip.new_rows).tolist():
-            found.setdefault(row, {})[slip.subject] = None
-    return tuple(f"check {', '.join(found[row])}" if row in found else "" for row in range(len(who)))
-
-
-def _warnings(advice: Recommendation, seen: Rows) -> Iterator[str]:
-    buffer = advice.state._buffer
-    rule = rule_of(buffer)
-    if braked(rule):
+def _warnings(buffer: Floats, seen: Rows, unlearnt: Ints, zeros: Ints) -> Iterator[str]:
+    if braked(rule := rule_of(buffer)):
         where = seen.where(rule.impossible_patient - 1) if 0 < rule.impossible_patient <= len(seen.contexts) else ""
         yield f"The brake has stopped dosing: {why_braked(buffer, where)}."
-    if len(advice.unlearnt_overdoses):
-        yield f"These doses do not yet allow for the overdoses in rows: {listed(advice.unlearnt_overdoses)}."
-    if len(advice.zero_readings):
-        yield f"A toxicity of 0 is a result, so leave it blank while pending. See rows: {listed(advice.zero_readings)}."
+    if len(unlearnt):
+        yield f"These doses do not yet allow for the overdoses in rows: {listed(unlearnt)}."
+    if len(zeros):
+        yield f"A toxicity of 0 is a result, so leave it blank while pending. See rows: {listed(zeros)}."
+
+
+def _odd_readings(config: Config, log: Log, seen: Rows, surprised: Flags) -> Iterator[_Slip]:
+    """The readings that `surprised` the model. It cannot judge its first rows, so also those far from the rest."""
+    if len(rows := np.flatnonzero(surprised)):
+        first = f"{log.toxicity[rows[0]]:g} at a dose of {log.dose[rows[0]]:g}"
+        yield seen, rows, "reading", f"the reading, {first}, is wildly far from its forecast. Check both, and the id"
+    rows = np.flatnonzero((log.dose > 0) & (log.toxicity > 0) & (log.side == 0))
+    if len(rows) < _FEWEST_ROWS or is_yes_or_no(config):
+        return
+    logs, least = np.log(log.toxicity[rows]), np.log(_LEAST_FACTOR)
+    plain, for_dose = (each - np.median(each) for each in (logs, logs - np.log(log.dose[rows])))
+    reach = max(_READING_REACH * 1.48 * np.median(np.abs(for_dose)), least)
+    # Noise that can pass zero can also come close to it.
+    low = (for_dose < -reach) & (plain < -least) & ~(log.toxicity < 0).any()
+    if len(rows := rows[(low | (for_dose > reach) & (plain > least)) & ~surprised[rows]]):
+        yield seen, rows, "reading", _far_from("toxicity", log.toxicity[rows[0]], np.exp(np.median(logs)))
+
+
+def _odd_covariates(record: Record, seen: Rows, new: Rows, latest: Ints) -> Iterator[_Slip]:
+    """Numbers far from the record's, and categories that change. `latest` is each new patient's last row, or -1."""
+    earlier, later = successive(np.arange(len(record.patients)), record.patients)
+    back = np.flatnonzero(latest >= 0)
+    for column, at in record.encoding.columns:
+        if isinstance(column, Categorical):
+            known, fresh = (rows.contexts[:, at : at + width([column])] for rows in (seen, new))
+            words = f"{shown(column.name)} is not what it was at this patient's last visit. Check that the id is theirs"
+            yield seen, later[(known[later] != known[earlier]).any(axis=1)], "id", words
+            yield new, back[(fresh[back] != known[latest[back]]).any(axis=1)], "id", words
+    for numeric, at in record.encoding.numerics if len(seen.contexts) >= _FEWEST_ROWS else ():
+        known, fresh = (rows.contexts[:, at] * numeric.scale + numeric.centre for rows in (seen, new))
+        for rows, values, reach in ((new, fresh, _NEW_REACH), (seen, known, _RECORD_REACH)):
+            if None in (numeric.low, numeric.high) and len(far := np.flatnonzero(_distances(values, known) > reach)):
+                yield rows, far, numeric.name, _far_from(numeric.name, values[far[0]], np.median(known))
+
+
+def _far_from(name: str, value: float, usual: float) -> str:
+    return f"{shown(name)} is {value:g}, far from the record's usual {usual:.4g}. Check the value and its unit"
+
+
+def _distances(values: Floats, known: Floats) -> Floats:
+    """From the median, for the values outside all but the rarest known. Within them, 0."""
+    sample = known[:: max(1, len(known) // _MOST_SAMPLED)]
+    if np.isin(sample, (0, 1)).all():
+        return np.where(np.isin(values, (0, 1)), 0.0, np.inf)
+    low, middle, high = np.quantile(sample, [0.005, 0.5, 0.995])
+    deviations = np.abs(sample - middle)
+    # A few alike patients do not show how much patients differ, so it is at least a tenth of the usual value.
+    spread = max(1.48 * np.median(deviations), 0.1 * abs(middle)) or deviations.mean()
+    return np.where((values < low) | (values > high), np.abs(values - middle) / spread, 0.0)

@@ -3,7 +3,6 @@
 import math
 import secrets
 import threading
-from collections.abc import Callable
 
 import attrs
 import numpy as np
@@ -21,6 +20,8 @@ from ..policy.decision import Decision, decision_of
 from ..policy.inputs import Context, Rows, Tabular, check_length, draws_from, parse_number, parse_raw, parse_reading
 from ..policy.state import State, settled
 from ..settings.checks import Normals, Real, one_of
+from ..settings.encoding import cells_of
+from ..tables.cells import key
 from ..tables.delimited import MOST_ROWS
 from ..tables.table import Table
 from .buffers import LedgerBuffers
@@ -28,10 +29,10 @@ from .record.ids import PatientId
 from .record.read import read_record
 from .record.write import Recorder
 
-_NAN, _RECORDED = math.nan, Reason.RECORDED
+_NAN = math.nan
 
 
-@attrs.frozen(init=False, weakref_slot=False, getstate_setstate=False)
+@attrs.frozen(weakref_slot=False)
 class Visit:
     """A decision that a `Trial` made. Hand it back with its outcome.
 
@@ -48,30 +49,10 @@ class Visit:
     patient: PatientId | None
     _trial: int = attrs.field(repr=False)
 
-    def __init__(self) -> None:
-        raise TypeError("get a Visit from Trial.decide, or from Trial.pending")
 
-    def __reduce__(self) -> tuple[Callable[..., Visit], tuple[object, ...]]:
-        return visit_of, (self.dose, self.decision, self.number, self.patient, self._trial)
-
-
-class _Draft:
-    """A mutable twin of `Visit`, for the same reason as `Decision`'s."""
-
-    __slots__ = ("_trial", "decision", "dose", "number", "patient")
-    dose: float
-    decision: Decision
-    number: int
-    patient: PatientId | None
-    _trial: int
-
-
-def visit_of(dose: float, decision: Decision, number: int, patient: PatientId | None, trial: int) -> Visit:
-    draft = _Draft()
-    draft.dose, draft.decision, draft.number = dose, decision, number
-    draft.patient, draft._trial = patient, trial
-    draft.__class__ = Visit  # type: ignore[assignment]
-    return draft  # type: ignore[return-value]
+# A mutable twin. Filling it and changing its class is far quicker than a frozen constructor.
+_Draft = attrs.make_class("_Draft", [*attrs.fields_dict(Visit)], slots=True, weakref_slot=False)
+type _Saved = tuple[Config, Table, int, dict[int, Visit], dict[int, int], dict[int, int], Ints]
 
 
 class Trial:
@@ -98,22 +79,18 @@ class Trial:
 
     def __init__(self, config: Config, record: Tabular | None = None, *, seed: int = 0) -> None:
         self._config, self._kit = one_of(config, "config", Config), config._kit
-        self._ledger, self._recorder = LedgerBuffers(config, fresh_buffer(config), keeps=True), Recorder(config)
-        self._kernels, self._normals = self._ledger.kernels, Normals(seed)
+        self._ledger, self._normals = LedgerBuffers(config, fresh_buffer(config), keeps=True), Normals(seed)
+        so_far = None if record is None else read_record(record, config)
+        self._recorder, self._kernels, self._lock = Recorder(config, so_far), self._ledger.kernels, threading.RLock()
         self._is_random, self._needs_efficacy = config.model.is_random, config.guarantee.needs_efficacy
         self._takes_arrays = self._kit.takes_any_array and self._kit.encoding.is_onto
         self._room = 0  # visits that are sure to fit
-        # The ledger alone says what is pending, so Ctrl-C cannot part the two. None is a visit that it has to describe.
-        self._waiting: dict[int, Visit | None] = {}
+        self._open: dict[int, Visit] = {}  # the ledger alone says what is pending, so Ctrl-C cannot part the two
         # A visit carries its trial's mark. A copy has a new one, and honours the old for the visits that it inherits.
         self._mark, self._inherited = secrets.randbits(60), dict[int, int]()
-        # For each visit that was given another dose, the number of the row that now stands for it.
-        self._given: dict[int, int] = {}
-        self._lock = threading.RLock()
-        if record is not None:
-            self._recorder.begin_with(so_far := read_record(record, config))
+        self._given: dict[int, int] = {}  # for each visit that got another dose, the row that now stands for it
+        if so_far is not None:
             self._ledger.play_back(config, so_far)
-            self._waiting = dict.fromkeys((np.flatnonzero(self._ledger.entries["stage"] == PENDING) + 1).tolist())
 
     @property
     def config(self) -> Config:
@@ -130,9 +107,9 @@ class Trial:
     def pending(self) -> tuple[Visit, ...]:
         """The visits that wait for an outcome, oldest first. Learning stops at the first, until it is closed."""
         with self._lock:
-            stages = self._ledger.entries["stage"]
-            numbers = [number for number in self._waiting if number <= len(stages) and stages[number - 1] == PENDING]
-            return tuple(self._waiting[number] or self._recorded(number) for number in numbers)
+            head, entries = self._ledger.clock.head, self._ledger.entries
+            numbers = np.flatnonzero(entries["stage"][head:] == PENDING) + head + 1
+            return tuple(self._open.get(number) or self._recorded(number) for number in numbers.tolist())
 
     @property
     def record(self) -> Table:
@@ -154,47 +131,42 @@ class Trial:
         try:
             self._lock.acquire()  # `with` would add a tenth to the round
             kit, recorder, ledger = self._kit, self._recorder, self._ledger
+            row, draw, who = ledger.clock.count, _NAN, UNNAMED
             if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and self._takes_arrays:
                 raw = x = context
             else:
-                raw = self._parse(context)
-                x = kit.encoding.rescaled(raw)
+                x = kit.encoding.rescaled(raw := self._parse(context))
                 if patient is None and not isinstance(context, list):
-                    patient = recorder.identify(context, ledger.clock.count)
-            row, draw = ledger.clock.count, _NAN
+                    patient = recorder.identify(context, row)
             if rng is not None:
                 draw = rng.standard_normal() if draws_from(self._config, rng) else _NAN
             elif self._is_random:
                 draw = self._normals.at(row)
             if self._room <= 0 or kit.growing is not None or not row:
                 x = self._make_room(x)
-            who = UNNAMED
             if patient is not None:
                 who = recorder.ids.numbers.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
                 if who == UNNAMED or self._config.patient is False:
                     who = self._number(patient)
 
-            self._room, self._waiting[row + 1] = self._room - 1, None
+            self._room -= 1
             recorder.contexts[row * recorder.row_size :] = raw.tobytes()
             status, dose, safe, efficacy, toxicity, reason, risk, cause = self._kernels.admit(
                 ledger.arrays, x, draw, who
             )
             if status:
-                if who != UNNAMED and who == len(recorder.ids) - 1 and not ledger.has_come(who):
-                    recorder.ids.forget_latest()
                 raise refusal_of(status, self._config, context)
             words = cause_of(self._config, ledger.buffer, cause, x, context) if cause else ""
-            visit = visit_of(
-                dose, decision_of(dose, safe, efficacy, toxicity, reason, risk, words), row + 1, patient, self._mark
-            )
+            decision = decision_of(dose, safe, efficacy, toxicity, reason, risk, words)
+            visit: Visit = _Draft(dose, decision, row + 1, patient, self._mark)
+            visit.__class__ = Visit
             if dose:
-                self._waiting[row + 1] = visit
+                self._open[row + 1] = visit
             else:
                 self._kernels.settle(ledger.arrays, row, 0.0, 0.0, 0.0, EXACT, False, False)
-                del self._waiting[row + 1]
             return visit
         except DosingError:
-            self._recorder.forget(self._ledger.clock.count)
+            self._recorder.forget_after(self._ledger.entries)
             raise
         finally:
             self._lock.release()
@@ -207,9 +179,7 @@ class Trial:
             dose: The dose that was really given. One above the dose decided is an override.
         """
         with self._lock:
-            self._check_ours(visit)
-            ledger, dose = self._ledger, parse_number(dose, "dose")
-            number, before = self._standing(visit)
+            (number, before), dose, ledger = self._standing(visit), parse_number(dose, "dose"), self._ledger
             self._given[visit.number] = number
             if before:
                 self._recorder.replaced_doses.add(before)
@@ -219,12 +189,12 @@ class Trial:
             if status:
                 raise refusal(status, f"dose {dose:g}")
             if dose:
-                self._given[visit.number] = self._given[number] = number = number if before else ledger.clock.count
+                self._given[number] = self._given[visit.number] = number = number if before else ledger.clock.count
                 given = ledger.entries["dose"].item(number - 1)
-                self._waiting[number] = visit_of(given, visit.decision, number, visit.patient, self._mark)
+                self._open[number] = Visit(given, visit.decision, number, visit.patient, self._mark)
             elif before:
                 self._kernels.settle(ledger.arrays, number - 1, 0.0, 0.0, 0.0, EXACT, False, False)
-                self._waiting.pop(number, None)
+                self._open.pop(number, None)
 
     def report(
         self, visit: Visit, *, toxicity: Real | str, efficacy: Real | None = None, dose: Real | None = None
@@ -240,15 +210,14 @@ class Trial:
         """
         try:
             self._lock.acquire()
-            if type(visit) is not Visit or visit._trial != self._mark:
-                self._check_ours(visit)
+            if type(visit) is Visit and visit._trial == self._mark and not self._given:
+                number, before = visit.number, visit.dose
+            else:
+                number, before = self._standing(visit)
             reading, side = (toxicity, EXACT) if isinstance(toxicity, float) else parse_reading(self._config, toxicity)
             measured = efficacy is not None
             if not isinstance(efficacy, float):
                 efficacy = parse_number(efficacy, "efficacy") if measured else 0.0
-            number, before = visit.number, visit.dose
-            if self._given:
-                number, before = self._standing(visit)
             dose = before if dose is None else parse_number(dose, "dose")
 
             if self._needs_efficacy and dose and not measured:
@@ -256,14 +225,14 @@ class Trial:
             elif dose and not before:
                 status = self._override(number, (dose, _NAN, efficacy, reading, side, measured), is_known=True)
             else:
-                status = self._kernels.settle(
-                    self._ledger.arrays, number - 1, dose, efficacy, reading, side, measured, False
-                )
+                arrays = self._ledger.arrays
+                status = self._kernels.settle(arrays, number - 1, dose, efficacy, reading, side, measured, False)
             if status:
                 raise refusal_of(status, self._config, None, (dose, efficacy, reading))
-            if side or dose != before:
-                number = self._note_report(number, before, dose, str(toxicity) if side else "")
-            self._waiting.pop(number, None)
+            if before and dose != before:
+                self._recorder.replaced_doses.add(before)
+                self._ledger.entries["answered"][number - 1] = not dose
+            self._open.pop(number, None)
         finally:
             self._lock.release()
 
@@ -274,12 +243,11 @@ class Trial:
             visit: What `decide` returned, or one of `pending`.
         """
         with self._lock:
-            self._check_ours(visit)
             number, dose = self._standing(visit)
             reading = _NAN if dose else 0.0
             if status := self._kernels.settle(self._ledger.arrays, number - 1, dose, 0.0, reading, EXACT, False, True):
                 raise refusal(status)
-            self._waiting.pop(number, None)
+            self._open.pop(number, None)
 
     def forecast(self, context: Context, patient: PatientId | None = None) -> Table:
         """What each dose would do to a patient now. It opens no visit.
@@ -293,8 +261,9 @@ class Trial:
         """
         with self._lock:
             config, x = self._config, self._kit.encoding.rescaled(self._parse(context))
-            patient = self._recorder.identify(context, None) if patient is None else patient
-            who = np.array([UNNAMED if patient is None else self._recorder.ids.find(patient)])
+            if patient is None and config.patient:
+                patient = self._recorder.identify(context, self._ledger.clock.count)
+            who = np.array([UNNAMED if patient is None else self._recorder.ids.number(patient, joins=False)])
             doses = np.array(config.doses.levels or np.linspace(0, config.doses.maximum, 101)[1:], np.float64)
             forecasts = self._ledger.advise(config, Rows(x[None], None), who, np.zeros(1), doses)[1][0]
         names = "dose", "expected_toxicity", "upper_toxicity", "risk"
@@ -304,26 +273,30 @@ class Trial:
         model = type(self._config.model).__name__
         return f"Trial({model}, visits={self._ledger.clock.count}, pending={len(self.pending)})"
 
-    def __reduce__(self) -> tuple[Callable[..., Trial], tuple[object, ...]]:
+    def __getstate__(self) -> _Saved:
+        """The record, and the little that it does not hold. So a pickle does not depend on the ledger's layout."""
         with self._lock:
             inherited = self._inherited | {self._mark: self._ledger.clock.count}
-            visits = self.pending, self._ledger.entries["answered"].copy(), inherited, dict(self._given)
-            return _copy, (self._config, self.record, self._normals.seed, *visits)
+            visits = self._open.copy(), inherited, self._given.copy(), self._ledger.entries["answered"].copy()
+            return self._config, self.record, self._normals.seed, *visits
+
+    def __setstate__(self, saved: _Saved) -> None:
+        Trial.__init__(self, saved[0], saved[1], seed=saved[2])
+        self._open, self._inherited, self._given, self._ledger.entries["answered"] = saved[3:]
 
     def _parse(self, context: Context) -> Floats:
         raw, encoding = parse_raw(self._config, context, True), self._kit.encoding
         if not (encoding.is_onto or isinstance(context, dict) or encoding.encodes(raw)):
-            raise ContextError(
-                "the context's intercept or categories are not as the config encodes them; pass a named row"
-            )
-        if encoding.labels:
-            self._recorder.note_labels(raw, context)
+            raise ContextError("the context does not encode its intercept or categories rightly; pass a named row")
+        if encoding.labels and (cells := cells_of(context)):
+            for label, at in encoding.labels:
+                self._recorder.labels.setdefault(raw.item(at), "" if (c := cells[key(label.name)]) is None else str(c))
         return raw
 
     def _number(self, patient: PatientId) -> int:
         ids = self._recorder.ids
         self._ledger.make_room_for_patients(len(ids) + 1)
-        who = ids.add(patient)
+        who = ids.number(patient)
         if self._config.patient is False and who != UNNAMED and self._ledger.has_come(who):
             raise ContextError(f"patient {shown(patient)} has come back; remove patient = false from the design")
         return who
@@ -346,14 +319,12 @@ class Trial:
             self._room = min(ledger.make_room(1 + 1024 // (len(x) + 1), len(x)), MOST_ROWS - ledger.clock.count)
         return x
 
-    def _check_ours(self, visit: Visit) -> None:
+    def _standing(self, visit: Visit) -> tuple[int, float]:
+        """The number of the row that stands for one of this trial's visits, and its dose."""
         if type(visit) is not Visit:
             raise OutcomeError(f"expected the Visit that decide returned, not {shown(visit)}")
         if visit._trial != self._mark and visit.number > self._inherited.get(visit._trial, 0):
             raise OutcomeError(f"visit {visit.number} belongs to another trial; after resuming, take it from `pending`")
-
-    def _standing(self, visit: Visit) -> tuple[int, float]:
-        """The number of the row that stands for a visit, and its dose."""
         number = visit.number
         while self._given.get(number, number) != number:
             number = self._given[number]
@@ -364,40 +335,12 @@ class Trial:
         ledger, recorder = self._ledger, self._recorder
         raw = recorder.contexts[(number - 1) * recorder.row_size : number * recorder.row_size]
         x = self._make_room(self._kit.encoding.rescaled(np.frombuffer(raw)))
-        self._room, self._waiting[ledger.clock.count + 1] = self._room - 1, None
+        self._room -= 1
         recorder.contexts[ledger.clock.count * recorder.row_size :] = raw
         return self._kernels.override(ledger.arrays, x, number - 1, outcome, is_known)
 
-    def _note_report(self, number: int, before: float, dose: float, limit: str) -> int:
-        """Keep what the ledger does not, of a report with a limit or another dose. Returns its row's number."""
-        if dose and not before:
-            number = self._ledger.clock.count
-        elif dose != before:
-            self._recorder.replaced_doses.add(before)
-            self._ledger.entries["answered"][number - 1] = not dose
-        if limit:
-            self._recorder.note_limit(number - 1, limit)
-        return number
-
     def _recorded(self, number: int) -> Visit:
         dose, who = self._ledger.entries[["dose", "patient"]].item(number - 1)
-        patient = None if who == UNNAMED else self._recorder.ids.given[who]
-        visit = self._waiting[number] = visit_of(
-            dose, decision_of(dose, dose, _NAN, _NAN, _RECORDED, _NAN, ""), number, patient, self._mark
-        )
-        return visit
-
-
-def _copy(
-    config: Config,
-    record: Table,
-    seed: int,
-    pending: tuple[Visit, ...],
-    answered: Ints,
-    inherited: dict[int, int],
-    given: dict[int, int],
-) -> Trial:
-    trial = Trial(config, record, seed=seed)
-    trial._waiting, trial._inherited, trial._given = {visit.number: visit for visit in pending}, inherited, given
-    trial._ledger.entries["answered"] = answered
-    return trial
+        decision = decision_of(dose, dose, _NAN, _NAN, Reason.RECORDED, _NAN, "")
+        visit = Visit(dose, decision, number, None if who == UNNAMED else self._recorder.ids.given[who], self._mark)
+        return self._open.setdefault(number, visit)

@@ -11,7 +11,8 @@ import pytest
 from helpers import MODELS, config, linear
 
 import hpcdose as hd
-from hpcdose.cli import main, uncompiled
+from hpcdose.cli import main
+from hpcdose.trials.recommend import advice_for
 
 LINEAR = "--threshold 0.5 --delta 0.05 --noise 0.1 --norm-bound 1"
 FILES = {
@@ -160,7 +161,7 @@ def test_a_small_record_gives_the_same_doses_uncompiled(model):
     design, rng = config(MODELS[model], covariates=["a", "b", "c"]), np.random.default_rng(0)
     new = dict(zip("abc", rng.uniform(0, 0.5, (3, 20)), strict=True))
     record = new | {"dose": np.full(20, 0.1), "efficacy": np.full(20, 0.05), "toxicity": rng.uniform(0.02, 0.04, 20)}
-    doses = uncompiled.as_python(design, record, new, 0).decisions.dose
+    doses = advice_for(design, record, new, 0, compiled=False).decisions.dose
     assert doses.all()
     np.testing.assert_allclose(doses, hd.recommend(design, record, new).decisions.dose, rtol=1e-10)
 

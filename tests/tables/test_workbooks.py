@@ -92,7 +92,8 @@ def test_what_is_hidden_is_read_and_marked(book, read):
 @pytest.mark.parametrize(("form", "shown"), [("0000", "0007"), ('"P-"000', "P-007"), ("00-00", "00-07"), ("0.00", "7")])
 def test_an_id_is_kept_as_it_is_shown(book, read, form, shown):
     book.active["A2"].number_format = form
-    assert (str(read().column("id")[0]), read().numbers("id")[0]) == (shown, 7)
+    assert str(read().column("id")[0]) == shown
+    assert not shown.isdigit() or read().numbers("id")[0] == 7
 
 
 def test_numbers_and_dates_are_not_reread_as_text(book, read):

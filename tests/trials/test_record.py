@@ -41,8 +41,8 @@ def test_what_is_in_doubt_is_refused(columns, message):
 
 
 def test_the_next_number_follows_the_highest_and_the_count():
-    numbers = [read_record(RECORD | {"sequence": s}, DESIGN).next_sequence for s in ([""] * 3, [1, 2, 40], ["", "", 1])]
-    assert numbers == [4, 41, 4]
+    for sequence, expected in (([""] * 3, 4), ([1, 2, 40], 41), (["", "", 1], 4)):
+        assert hd.recommend(DESIGN, RECORD | {"sequence": sequence}, {"age": [60]}).next_sequence == expected
 
 
 def test_readings_below_a_limit():

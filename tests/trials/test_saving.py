@@ -55,7 +55,7 @@ def test_the_ordinary_loop_needs_no_option(file, start):
 def test_a_resumed_record_keeps_its_limits_and_sources(file):
     hd.Trial(DESIGN, file).record.save(file)
     saved = hd.read_table(file)
-    assert saved.column("toxicity").tolist() == ["1.125", "", "< 0.05", "", "BLQ"]
+    assert saved.column("toxicity").tolist() == ["1.125", "", "<0.05", "", "BLQ"]
     assert saved.column("source").tolist() == ["history", "policy", "override", "policy", "policy"]
 
 

@@ -244,7 +244,7 @@ def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Ro
         return rows, None
     if rows.table is None:
         raise ConfigError("the design's `patient` names a column, so it needs a table; for arrays, pass it to Replay")
-    patient = patients_in(rows.table, name := id_columns.pop()).index
+    patient = patients_in(rows.table, name := id_columns.pop())[1]
     if (patient < 0).any():
         rows.table.refuse(name, patient < 0, "the patient is missing; fill it in, or remove the row")
     return rows, patient
@@ -261,7 +261,7 @@ def _order(configs: list[Config], rows: Rows, patient: Ints | None) -> Ints:
             f'the dates in {shown(dates[0])} could order the visits; put order = "{dates[0]}" in the '
             'design (or pass --order), or order = "rows" if the rows are in order'
         )
-    return dosing_order(table, config, np.full(len(table), UNNAMED) if patient is None else patient).rows
+    return dosing_order(table, config, np.full(len(table), UNNAMED) if patient is None else patient)[0]
 
 
 def _extras(config: Config) -> tuple[tuple[str, bool], ...]:

@@ -6,22 +6,18 @@ import numpy as np
 
 from ...arrays import Flags, Floats, Ints
 from ...errors import ConfigError, TableError, shown
-from ...policy.config import Config, cuts_of
-from ...policy.inputs import Tabular, is_yes_or_no, opened
+from ...policy.config import Config, cuts_of, named_covariates
+from ...policy.inputs import Tabular, is_yes_or_no
 from ...settings.checks import number, one_of, positive, probability
-from ...settings.covariates import Categorical, Covariate, Numeric, parse_covariates
+from ...settings.covariates import Categorical, Covariate, Numeric, column_names, parse_covariates
 from ...settings.encoding import Encoding
 from ...settings.groups import MOST_GROUPS, By, named_groups, parse_groups
 from ...tables.cells import key
 from ...tables.table import Table
 from ..record.ids import patients_in, refuse_copies, repeated
 from ..record.order import ROWS, dosing_order
-from ..record.read import Log, baselines_in, id_column, read_log, refuse_flags, returning_column, table_of
-from .findings import Audit as Audit
-from .findings import Finding as Finding
-from .findings import Verdict as Verdict
-from .findings import finding
-from .proportionality import Proportionality, proportionality, unknown
+from ..record.read import ONE_ROW, Log, id_column, is_own, read_log, refuse_flags, table_of
+from .findings import Audit, finding, no_slope, proportionality
 
 
 def audit(
@@ -74,19 +70,18 @@ def audit(
     threshold, delta = (positive if baseline is None else number)(threshold, "threshold"), probability(delta, "delta")
     false_alarm, named = probability(false_alarm, "false_alarm"), parse_covariates(covariates or (), "covariates")
 
-    table = table_of(opened(log, config, (dose, toxicity)), "the log")
-    rows = read_log(table, config, threshold, baseline, takes_words=0 < threshold < 1, columns=(dose, toxicity))
-    baselines = baselines_in(table, baseline)
+    table = table_of(log, "the log", config, dose, toxicity)
+    rows = read_log(table, config, threshold, baseline, dose, toxicity, words=0 < threshold < 1)
     # As in a trial, most patients say whether high or low is bad.
-    worse = 1 if np.sign(threshold - baselines).sum() >= 0 else -1
+    worse = 1 if np.sign(threshold - rows.baseline).sum() >= 0 else -1
     past = _past_threshold(table, toxicity, rows, threshold, worse)
     if threshold >= 1 and not is_yes_or_no(config):
         remedy = f"so none can pass the threshold of {threshold:g}; to count each 1, audit with a threshold of 0.5"
         refuse_flags(table, toxicity, rows, threshold, remedy)
     patients = _patients(table, config, rows.dose)
-    if config is not None:
-        groups = {name: () for name in _categories(table, config) if key(name) not in map(key, groups)} | groups
-    included = rows.own | (rows.dose == 0) | ~rows.own.any()
+    names = column_names([each for each in (named_covariates(config) if config else ()) if _is_grouping(table, each)])
+    groups = {name: () for name in names if key(name) not in map(key, groups)} | groups
+    included = (own := is_own(rows.dose, rows.decided)) | (rows.dose == 0) | ~own.any()
     dosed, overdosed, missing = included & (rows.dose > 0), past & (rows.dose > 0), np.isnan(rows.toxicity)
     undosed_readings = (rows.dose == 0) & ((rows.toxicity != 0) | (rows.side != 0))
 
@@ -95,19 +90,19 @@ def audit(
         return zip(names, *(np.bincount(part, minlength=len(names)).tolist() for part in among), strict=True)
 
     [whole] = counts(["all dosed patients"], np.zeros(dosed.sum(), np.int64))
-    bands = [
-        c for c in counts(*_dose_bands(rows.dose[dosed], () if config is None else tuple(config.doses.levels))) if c[1]
-    ]
+    bands = [c for c in counts(*_dose_bands(rows.dose[dosed], config)) if c[1]]
     parts = [c for names, index in named_groups(table, groups) for c in counts(names, index[dosed]) if c[1]]
     # Half the false alarms go to the whole log. Groups appear as a log grows, and the m-th to appear is
     # never tested with a share above 1/(m(m+1)) of the rest, so the shares sum to 1 over all looks.
     size = len(bands) + len(parts)
     needed = 2 * size * (size + 1) / false_alarm
     contexts = Encoding(named).table(table) if named else np.empty((len(table), 0))
-    all_covariates = bool(named) or (config is not None and config.model.dim == 0)
-    amounts = np.where(rows.side == 0, worse * (rows.toxicity - baselines), 0.0)
-    if baseline is not None:
-        amounts /= np.abs(threshold - baselines).clip(1e-100)
+    amounts = (rows.side == 0) * worse * (rows.toxicity - rows.baseline) / abs(threshold - rows.baseline).clip(1e-100)
+    is_all = bool(named or (config and config.model.dim == 0))
+    try:
+        slope = proportionality(_first_doses(table, config, rows.dose, patients), amounts, contexts, is_all)
+    except TableError as error:
+        slope = no_slope(str(error))
     return Audit(
         threshold=threshold,
         low_is_bad=worse < 0,
@@ -115,7 +110,7 @@ def audit(
         overall=finding(*whole, delta=delta, needed=2 / false_alarm),
         by_dose=tuple(finding(*count, delta=delta, needed=needed) for count in bands),
         subgroups=tuple(finding(*count, delta=delta, needed=needed) for count in parts),
-        proportionality=_among_first_doses(table, config, rows.dose, amounts, patients, contexts, all_covariates),
+        proportionality=no_slope("the outcomes are yes or no") if is_yes_or_no(config) else slope,
         undosed=int((rows.dose == 0).sum()),
         undosed_readings=int(undosed_readings.sum()),
         undosed_past_threshold=int((undosed_readings & past).sum()),
@@ -136,67 +131,42 @@ def _past_threshold(table: Table, name: str, rows: Log, threshold: float, worse:
     return np.asarray(past)
 
 
-def _categories(table: Table, config: Config) -> Iterator[str]:
-    """The design's categorical and 0/1 covariates that the log has. Each of their values is a protected group."""
-    for covariate in config.covariates:
-        if isinstance(covariate, Categorical) and covariate.name in table:
-            if len(covariate.categories) <= MOST_GROUPS:
-                yield covariate.name
-        elif isinstance(covariate, Numeric) and covariate.name in table:
-            values = table.numbers(covariate.name, may_be_blank=True)
-            if ((values == 0) | (values == 1) | np.isnan(values)).all():
-                yield covariate.name
+def _is_grouping(table: Table, covariate: object) -> bool:
+    """Whether the log has this covariate, as categories or as 0 and 1. Each of their values is a protected group."""
+    if isinstance(covariate, Numeric) and covariate.name in table:
+        return bool(np.isin(np.nan_to_num(table.numbers(covariate.name, may_be_blank=True)), (0, 1)).all())
+    return isinstance(covariate, Categorical) and covariate.name in table and len(covariate.categories) <= MOST_GROUPS
 
 
 def _patients(table: Table, config: Config | None, dose: Floats) -> Ints:
     """Each row's patient, or -1. Counting needs no ids, so a log may go without."""
-    if (name := id_column(table, config)) is None or name not in table:
+    name, may_return = id_column(table, config)
+    if name is None or name not in table:
         return np.full(len(table), -1)
-    index = patients_in(table, name).index
+    index, doses = patients_in(table, name)[1], np.zeros(len(table) + 1)
     if config is None or key(config.order) != ROWS:
         refuse_copies(table, index)
-    if returning_column(table, config):
-        return index
-    doses = np.zeros(len(table) + 1)
     doses[index] = dose
-    if "time" in table and table.holds_numbers("time") and repeated(index).all() and (doses[index] == dose).all():
-        raise TableError(
-            f"{table.origin} seems to list samples, at several times after each patient's one dose, but one row for "
-            f"each dose is needed; keep each dose's peak or trough or, if these are visits, use a design with "
-            f"patient = {shown(name)}"
-        )
+    if not may_return and table.holds_numbers("time") and repeated(index).all() and (doses[index] == dose).all():
+        visits = f"If these are visits, use a design with patient = {shown(name)}"
+        raise TableError(f"{table.origin} seems to list several samples after each dose, {ONE_ROW}. {visits}")
     return index
 
 
-def _among_first_doses(
-    table: Table,
-    config: Config | None,
-    dose: Floats,
-    amounts: Floats,
-    patients: Ints,
-    contexts: Floats,
-    all_covariates: bool,
-) -> Proportionality:
-    """A later dose follows the patient's own past, which no covariate captures, and is no new patient either."""
-    if is_yes_or_no(config):
-        return unknown("the outcomes are yes or no")
-    first: Flags = np.ones(len(table), bool)
-    try:
-        if (per := None if config is None else getattr(config.model, "per", None)) is not None:
-            dose = dose / table.numbers(per).clip(1e-100)
-        if repeated(patients).any():
-            order = dosing_order(table, config, patients).rows
-            order = order[dose[order] > 0]
-            first = patients < 0
-            first[order[np.unique(patients[order], return_index=True)[1]]] = True
-    except TableError as error:
-        return unknown(str(error))
-    return proportionality(dose[first], amounts[first], contexts[first], all_covariates=all_covariates)
+def _first_doses(table: Table, config: Config | None, dose: Floats, patients: Ints) -> Floats:
+    """Each patient's first dose, per unit, and 0 for the rest: those follow their past, which no covariate captures."""
+    if repeated(patients).any():
+        order, first = dosing_order(table, config, patients)[0], patients < 0
+        order = order[dose[order] > 0]
+        first[order[np.unique(patients[order], return_index=True)[1]]] = True
+        dose = dose * first
+    per = getattr(config and config.model, "per", None)
+    return dose if per is None else dose / table.numbers(per).clip(1e-100)
 
 
-def _dose_bands(doses: Floats, levels: Sequence[float]) -> tuple[list[str], Ints]:
+def _dose_bands(doses: Floats, config: Config | None) -> tuple[list[str], Ints]:
     """Bands that the data do not choose: the dose levels if all doses are among them, or else doublings."""
-    if np.isin(doses, levels).all():
+    if np.isin(doses, levels := tuple(config.doses.levels) if config else ()).all():
         return [f"dose {level:g}" for level in levels], np.searchsorted(levels, doses)
     exponents, index = np.unique(np.frexp(doses)[1], return_inverse=True)
     return [f"dose {2.0 ** (int(e) - 1):.3g} to under {2 * 2.0 ** (int(e) - 1):.3g}" for e in exponents], index

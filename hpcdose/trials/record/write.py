@@ -1,6 +1,6 @@
 """Writing a trial's record: what its ledger holds, with who each patient is, and their covariates as given."""
 
-import collections
+import contextlib
 from typing import cast
 
 import attrs
@@ -12,12 +12,13 @@ from ...errors import ConfigError, ContextError, TableError, shown
 from ...kernels.ledger import LOST, UNNAMED
 from ...policy.config import Config, context_columns
 from ...policy.inputs import NAMELESS, POLICY, SOURCES, sources_in
-from ...settings.doses import Doses
-from ...tables.cells import TEXT, UNKNOWNS, Column, as_text, key
-from ...tables.reading import as_row
+from ...settings.encoding import cells_of
+from ...tables.cells import UNKNOWNS, key, limit_text
+from ...tables.columns import TEXT, Column, as_text
 from ...tables.table import Table
-from .ids import NEEDS_ID, PatientId, PatientIds, id_text, unexpected_return
-from .read import TRIAL_COLUMNS, Record, lost_in, not_used, recommended_in, record_encoding, who_is_who
+from .ids import NEEDS_ID, RETURNED, PatientId, PatientIds, id_text
+from .order import dosing_order
+from .read import TRIAL_COLUMNS, WHO_IS_WHO, Record, lost_in, not_used, record_encoding
 
 _DECIDED = "recommended_dose"
 
@@ -26,149 +27,124 @@ _DECIDED = "recommended_dose"
 class TrialTable(Table):
     """A trial's record. It knows what a later version of itself may change, and so what it may be saved over."""
 
-    _doses: Doses
+    _config: Config
     _replaced: frozenset[float]  # the doses of pending visits, for which others were given
 
+    def _arranged(self, old: Table) -> Table:
+        return old.take(dosing_order(old, self._config, np.full(len(old), UNNAMED))[0])
+
     def _compared(self, old: Table, name: str) -> tuple[Floats, Floats]:
-        both: tuple[Table, Table] = old, self
+        """What may change in the `old` record is NaN, as a blank is."""
+        before, after = super()._compared(old, name)
+        snapped, (toxicity, side) = self._config.doses.snapped, old.readings("toxicity")
+        dose, is_unread = snapped(old.numbers("dose")), (np.nan_to_num(toxicity) == 0) & (side == 0)
+        replaced = is_unread & np.isnan(toxicity) & np.isin(dose, [*self._replaced])
         match key(name):
             case "sequence" | "reported" if old.holds_numbers(name):  # a resumed trial numbers them afresh
-                before, after = np.full(len(old), np.nan), np.zeros(len(self))
-            case "source":  # the default is as good as a blank
-                before, after = (np.where((codes := sources_in(t)) == POLICY, np.nan, codes) for t in both)
+                return np.full(len(old), np.nan), after
+            case "source":
+                old_sources = sources_in(old)
+                return np.where((old_sources == POLICY) | replaced, np.nan, old_sources), sources_in(self).astype(float)
             case "lost":
-                before, after = (np.where(lost_in(table), 1.0, np.nan) for table in both)
-            case _:
-                before, after = super()._compared(old, name)
-        if "dose" not in old or "toxicity" not in old:
-            return before, after
-        dose, (toxicity, side) = old.numbers("dose", may_be_blank=True), old.readings("toxicity")
-        if key(name) in ("dose", "recommended_dose"):  # a dose as printed is saved as its level
-            before, after = self._doses.snapped(before), self._doses.snapped(after)
-        if key(name) in ("dose", "source"):
-            replaced = np.isnan(toxicity) & (side == 0) & np.isin(self._doses.snapped(dose), [*self._replaced])
-            before = np.where(replaced, np.nan, before)
-        elif key(name) in ("efficacy", "toxicity"):  # a zero dose's reading may come later
-            before = np.where((dose == 0) & ~(np.abs(toxicity) > 0) & (side == 0), np.nan, before)
+                return np.where(lost_in(old), 1.0, np.nan), lost_in(self).astype(float)
+            case "dose":  # a dose as printed is saved as its level
+                return np.where(replaced, np.nan, dose), after
+            case "efficacy" | "toxicity":  # a zero dose's reading may come later
+                return np.where((dose == 0) & is_unread, np.nan, before), after
         return before, after
 
 
 class Recorder:
-    """What a trial keeps for its record, beside its ledger."""
+    """What a trial keeps for its record, beside its ledger and the `record` that it began with."""
 
-    def __init__(self, config: Config) -> None:
-        self._config, self.id_column = config, config.patient or "patient"
+    def __init__(self, config: Config, record: Record | None) -> None:
+        self._config, self.id_column = config, (record and record.id_column) or config.patient or "patient"
         if taken := {key(name) for name in (*context_columns(config), self.id_column)} & {*TRIAL_COLUMNS}:
-            raise ConfigError(
-                f"a trial's record has its own column named {shown(min(taken))}; rename yours, in the design and in "
-                "your tables"
-            )
-        self.ids = PatientIds()
-        self.contexts = bytearray()  # before rescaling
+            raise ConfigError(f"a trial's record has its own column named {shown(min(taken))}; rename yours")
+        self.ids, self.contexts = PatientIds(), bytearray()  # the contexts are not rescaled
         self.row_size = 8 * (config._kit.length or 0)  # in bytes
         self.replaced_doses: set[float] = set()
-        # By column and row, the cells that say more than the ledger keeps, such as "<0.05".
-        self.as_written: dict[str, dict[int, str]] = collections.defaultdict(dict)
-        self._labels: dict[float, str] = {}
-        self._checked_names: dict[str, int] = {}
-        self._carried: dict[str, Column] = {}  # the other columns of the record that it began with
+        self.labels: dict[float, str] = {}  # the text of each group
+        self.unused_ids: dict[int, str] = {}  # by row, where nobody returns
+        self._checked_names: set[str] = set()
+        self._carried: dict[str, Column] = {}
+        if record is not None:
+            table, self.ids, self.contexts = record.table, record.ids, bytearray(record.contexts.tobytes())
+            self.labels = record.encoding.label_texts(table)
+            self.row_size = 8 * record.contexts.shape[1] if len(table) else self.row_size
+            self.replaced_doses = set(getattr(table, "_replaced", ()))
+            ours = (*record.encoding.names, *TRIAL_COLUMNS, record.id_column, *table.hidden_names)
+            read = {*map(key, filter(None, ours))}
+            self._carried = {n: as_text(c) for n, c in zip(table, table._columns, strict=True) if key(n) not in read}
+            self._carried["source"] = np.array(["", *SOURCES[1:]], TEXT)[record.log.source]
 
-    def begin_with(self, record: Record) -> None:
-        table, log = record.table, record.log
-        self.ids, self.id_column = record.ids, record.id_column or self.id_column
-        self.contexts, self._labels = bytearray(record.contexts.tobytes()), record.encoding.label_texts(table)
-        self.row_size = 8 * record.contexts.shape[1] if len(table) else self.row_size
-        self.replaced_doses = set(table._replaced) if isinstance(table, TrialTable) else set()
-        for row in np.flatnonzero(log.side).tolist():
-            self.note_limit(row, str(table["toxicity"][row]))
-        for row in np.flatnonzero(log.source > SOURCES.index("external")).tolist():
-            self.as_written["source"][row] = SOURCES[log.source[row]]
-        if _DECIDED in table and _DECIDED not in map(key, table.hidden_names):  # keep any remark in place of a dose
-            cells, numbers = as_text(table._stored(_DECIDED)), recommended_in(table, _DECIDED)
-            odd = np.flatnonzero((cells != "") & np.isnan(numbers + log.decided)).tolist()
-            self.as_written[_DECIDED] = {row: str(cells[row]) for row in odd}
-        ours = (*record.encoding.names, *TRIAL_COLUMNS, _DECIDED, record.id_column, *table.hidden_names)
-        read = {*map(key, filter(None, ours))}
-        self._carried = {n: as_text(c) for n, c in zip(table, table._columns, strict=True) if key(n) not in read}
-
-    def identify(self, context: object, row: int | None) -> PatientId | None:
-        """Who a named context is about, by the rules for a record's rows. It is to be this `row`, if any."""
-        config = self._config
-        places, cells = config._kit.encoding.named_cells(context)
-        name = key(self.id_column) if config.patient or (self.ids and key(self.id_column) in places) else "id"
-        if config.patient and places and name not in places:
+    def identify(self, context: object, row: int) -> PatientId | None:
+        """Who a named context is about, by the rules for a record's rows. It is to be this `row`."""
+        config, cells = self._config, cells_of(context) or {}
+        name = key(self.id_column) if config.patient or (self.ids and key(self.id_column) in cells) else "id"
+        if config.patient is None and cells.keys() != self._checked_names:
+            if unused := not_used(cells, config, name, "date", config.order):
+                raise TableError(WHO_IS_WHO.format("the context", ", ".join(map(shown, unused[:10]))))
+            self._checked_names = set(cells)
+        if config.patient and cells and name not in cells:
             raise ContextError(f"the context has no {shown(config.patient)}; add it, or pass patient=")
-        if config.patient is None and places is not self._checked_names:
-            if unused := not_used(places, config, name, "date", config.order):
-                raise who_is_who("the context", ", ".join(map(shown, unused[:10])))
-            self._checked_names = places
-        if name not in places or not (config.patient or not_used([name], config)):
-            return None
-        if (cell := cells[places[name]]) is None or key(cell) in UNKNOWNS:
-            if config.patient:
+        if (cell := cells.get(name)) is None or key(cell) in UNKNOWNS:
+            if config.patient and cells:
                 raise ContextError(f"the context's {shown(config.patient)} is {shown(cell)}: {NEEDS_ID}")
             return None
         patient = cast(PatientId, cell) if type(cell) in (str, int) else id_text(cell)
-        if config.patient is False:  # the id says nothing about the dose, but the record keeps it
-            self.as_written[name] |= {} if row is None else {row: str(patient)}
+        if config.patient or not not_used([name], config):
+            return patient if config.patient else None
+        if config.patient is False:
+            self.unused_ids[row] = str(patient)
             return None
-        if config.patient is None and id_text(patient) in self.ids.numbers:
-            raise TableError(f"the context's {shown(name)} is {shown(cell)}: {unexpected_return(name)}")
-        if config.patient is None and not self.ids and row is not None:
-            self.id_column = name
+        if id_text(patient) in self.ids.numbers:
+            raise TableError(f"the context's {shown(name)} is {shown(cell)}: {RETURNED.format(name)}")
+        self.id_column = self.id_column if self.ids else name
         return patient
 
-    def note_limit(self, row: int, cell: str) -> None:
-        """Keep a reading such as "<0.05" as it was written, but for a decimal comma."""
-        has_comma = cell.rfind(",") > cell.rfind(".")
-        self.as_written["toxicity"][row] = cell.replace(".", "").replace(",", ".") if has_comma else cell
-
-    def forget(self, row: int) -> None:
-        """Drop what was noted for a row that was then refused."""
-        for cells in self.as_written.values():
-            cells.pop(row, None)
-
-    def note_labels(self, raw: Floats, context: object) -> None:
-        """Keep the text of a group that has not been seen before."""
-        kit = self._config._kit
-        if any(raw.item(kit.offset + at) not in self._labels for at in kit.encoding.labels):
-            row = as_row(context)
-            self._labels = ({} if row is None else kit.encoding.label_texts(row)) | self._labels
+    def forget_after(self, entries: NDArray[np.void]) -> None:
+        """Drop what was noted for a visit that was then refused."""
+        self.ids.keep(entries["patient"].max(initial=UNNAMED) + 1)
+        self.unused_ids.pop(len(entries), None)
 
     def table(self, entries: NDArray[np.void]) -> Table:
         """The record of a ledger's `entries`."""
-        count, width = len(entries), self.row_size // 8
+        config, count, width = self._config, len(entries), self.row_size // 8
         columns: dict[str, Column] = {}
-        if self._config.patient or (entries["patient"] != UNNAMED).any():
-            nobody = NAMELESS if self._config.patient else ""
-            columns[self.id_column] = np.array([*map(str, self.ids.given), nobody], TEXT)[entries["patient"]]
+        if config.patient or (entries["patient"] != UNNAMED).any():
+            names = [*map(str, self.ids.given), NAMELESS if config.patient else ""]
+            columns[self.id_column] = np.array(names, TEXT)[entries["patient"]]
         columns["sequence"] = np.arange(1, count + 1)
         raw = np.frombuffer(self.contexts[: count * self.row_size]).reshape(count, width)
-        columns |= record_encoding(self._config, None, width).decoded(raw, self._labels)
+        columns |= record_encoding(config, None, width).decoded(raw, self.labels)
         columns |= {name: entries[name].copy() for name in ("dose", "efficacy", "toxicity")}
+        if config.baseline is not None:  # where a zero dose's 0 would pass for a reading
+            columns["toxicity"][(entries["dose"] == 0) & (entries["toxicity"] == 0)] = np.nan
+        if len(limits := np.flatnonzero(entries["side"])):
+            columns["toxicity"] = np.where(np.isnan(columns["toxicity"]), "", columns["toxicity"].astype(object))
+            columns["toxicity"][limits] = [
+                limit_text(str(n), side) for n, side in entries[["toxicity", "side"]][limits]
+            ]
         columns["source"] = np.array(["external", "policy"], TEXT)[entries["own"]]
         columns["lost"] = np.array(["", "yes"], TEXT)[(entries["stage"] == LOST).astype(np.intp)]
         columns["reported"] = np.where(entries["arrival"] > 0, entries["arrival"], np.nan)
-        if self._config.baseline is not None:  # where a zero dose's 0 would pass for a reading
-            columns["toxicity"][(entries["dose"] == 0) & (entries["toxicity"] == 0)] = np.nan
-        if self.replaced_doses or _DECIDED in self.as_written or (abs(entries["decided"] - entries["dose"]) > 0).any():
+        if self.replaced_doses or (abs(entries["decided"] - entries["dose"]) > 0).any():
             columns[_DECIDED] = entries["decided"].copy()
+        if self.unused_ids:
+            columns["id"] = np.array([self.unused_ids.get(row, "") for row in range(count)], TEXT)
         spellings = {key(name): name for name in columns}
         for name, cells in self._carried.items():
             carried = np.concatenate([cells, np.full(count - len(cells), "", TEXT)])
             name = spellings.setdefault(key(name), name)
-            columns[name] = np.where(carried == "", columns.get(name, carried), carried)
-        for name, written in self.as_written.items():
-            if written := {row: cell for row, cell in written.items() if row < count}:
-                column = columns.get(name := spellings.get(name, name), np.full(count, "", TEXT))
-                is_numeric = column.dtype.kind == "f"
-                columns[name] = np.where(np.isnan(column), "", column.astype(object)) if is_numeric else column
-                columns[name][[*written]] = [*written.values()]
+            columns[name] = np.where(carried == "", as_text(columns.get(name, carried)), carried)
+        with contextlib.suppress(KeyError, ValueError):  # a user's may hold remarks
+            columns[_DECIDED] = np.where((text := as_text(columns[_DECIDED])) == "", "nan", text).astype(np.float64)
         return TrialTable(
             names=tuple(columns),
             columns=tuple(columns.values()),
             rows=np.arange(count),
             origin="the trial's record",
-            doses=self._config.doses,
+            config=config,
             replaced=frozenset(self.replaced_doses),
         )
