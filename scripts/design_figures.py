@@ -12,6 +12,7 @@ from hpcdose.reports.plots import COLOURS
 from hpcdose.simulation.results import EveryRound
 
 BLUE, ORANGE, GREEN, PINK, *_, GREY = COLOURS
+BLIND = "Calibrated, no covariates"
 
 
 def draw_tradeoff(
@@ -20,7 +21,9 @@ def draw_tradeoff(
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     risks = {
         "All patients overdosed": lambda result: result.overdose_rate.mean,
-        "Patients with the sensitive genotype (VKORC1 A/A) overdosed": lambda result: result.subgroups["A/A"].mean,
+        "Patients with the sensitive genotype (VKORC1 A/A) overdosed": lambda result: (
+            result.subgroups["vkorc1_aa"].mean
+        ),
     }
     for axes, (title, risk) in zip(figure.subplots(1, 2, sharey=True), risks.items(), strict=True):
         axes.axvline(0.05, color="black", linestyle="--", linewidth=0.8)
@@ -30,12 +33,14 @@ def draw_tradeoff(
             (result, "Calibrated\nδ = 5%" if delta == 0.05 else f"δ = {delta:.0%}", BLUE, (-5, 6))
             for delta, result in by_delta.items()
         ]
+        offsets = {"EWOC": (-4, -13), BLIND: (6, -16)}
         points += [
-            (result, name, ORANGE, (-4, -13) if name == "EWOC" else (6, -9)) for name, result in standard.items()
+            (result, name.replace(", ", ",\n"), PINK if name == BLIND else ORANGE, offsets.get(name, (6, -9)))
+            for name, result in standard.items()
         ]
         points.append((paper, "The paper's\nalgorithm,\nat any dose", GREEN, (8, -3)))
         for result, label, colour, offset in points:
-            place, is_ours = (risk(result), result.dose.mean), label.startswith("Calibrated")
+            place, is_ours = (risk(result), result.dose.mean), label.startswith("Calibrated\n")
             axes.plot(*place, "o", color=colour, markersize=10 if is_ours else 6, clip_on=False)
             style = {"color": colour, "ha": "left" if offset[0] > 0 else "right", "weight": "bold" if is_ours else None}
             axes.annotate(label, place, xytext=offset, textcoords="offset points", fontsize=9, **style)
@@ -45,7 +50,10 @@ def draw_tradeoff(
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set(ylabel="Mean dose, mg a week", xlim=(0, 0.08))
     figure.axes[1].set(xlim=(0, 0.17), xticks=[0, 0.05, 0.1, 0.15])
-    figure.suptitle("More drug for less risk: trials of 99 warfarin patients, on tablets. The dashed line is 5%.")
+    figure.suptitle(
+        "Trials of 99 warfarin patients, on tablets. The dashed line is 5%.\n"
+        "Calibrated's lead comes from covariates, which BOIN, CRM and EWOC do not see."
+    )
     figure.savefig(path, dpi=110)
 
 

@@ -190,6 +190,72 @@ def test_any_policy_is_held_to_the_promises(policy, design, complaint):
     assert_fails(complaint, policy, design, wrapper=False)
 
 
+ENDPOINTS = {
+    "yes or no": config(
+        attrs.evolve(CALIBRATED, scale=hd.Scale.YES_NO), delta=0.3, doses=hd.DoseLevels([0.25, 0.5, 1])
+    ),
+    "grades": config(attrs.evolve(CALIBRATED, scale=hd.Scale.YES_NO), threshold=2.5, delta=0.3),
+    "a nadir": config(CALIBRATED, baseline=4.0, threshold=1.0),
+    "a nadir, linear": config(linear(), baseline=4.0, threshold=3.5),
+    "own baselines": config(attrs.evolve(CALIBRATED, dim=1), threshold=500, covariates=["qtc"], baseline="qtc"),
+    "per kilogram": config(hd.Calibrated(dim=1, start_dose=0.1, per="kg"), covariates=["kg"], doses=hd.DoseRange(50)),
+}
+
+
+@pytest.mark.parametrize("design", ENDPOINTS.values(), ids=ENDPOINTS)
+def test_each_kind_of_endpoint_is_checked(design):
+    testing.check_contract(hd.Trial, design, examples=10)
+    assert_fails("unsafe", trial(lambda dose: design.doses.maximum), design)
+    own = hd.Custom(design, policy=hd.Trial)
+    assert testing.check_guarantee(own, rounds=60, trials=2).verdict is not testing.Conclusion.VIOLATED
+    assert testing.check_guarantee(design, rounds=100).verdict is testing.Conclusion.HOLDS
+    fixed = testing.check_guarantee(hd.FixedDose(design, dose=design.doses.maximum), rounds=100)
+    assert fixed.verdict is testing.Conclusion.VIOLATED
+
+
+class PerKilogram(hd.Trial):
+    """The pump takes whole hundredths of a mg/kg."""
+
+    def decide(self, context, patient):
+        visit = super().decide(context, patient)
+        dose = math.floor(100 * visit.dose / context[0]) / 100 * context[0]
+        self.told(visit, dose)
+        return types.SimpleNamespace(dose=dose, inner=visit)
+
+    def told(self, visit, dose):
+        super().give(visit, dose)
+
+    def give(self, visit, dose):
+        super().give(visit.inner, dose)
+
+    def report(self, visit, **outcome):
+        super().report(visit.inner, **outcome)
+
+    def lose(self, visit):
+        super().lose(visit.inner)
+
+
+def test_a_wrapper_that_works_per_kilogram_passes_if_it_says_what_it_gave():
+    testing.check_contract(PerKilogram, ENDPOINTS["per kilogram"], least_share=0.8, examples=40)
+    silent = type("Silent", (PerKilogram,), {"told": lambda *_: None})
+    assert_fails("steps P. up|the library gives", silent, ENDPOINTS["per kilogram"])
+
+
+@both_models
+def test_a_trial_that_puts_off_a_dose_given_until_its_outcome_fails(design):
+    late = type("Late", (hd.Trial,), {"give": lambda *_: None})
+    assert_fails("steps P. up|the library gives", late, design)
+
+
+def test_a_trial_that_ignores_a_reading_after_a_held_dose_fails():
+    class Deaf(hd.Trial):
+        def report(self, visit, *, toxicity, efficacy, dose=None):
+            is_held = (visit.dose if dose is None else dose) == 0
+            super().report(visit, toxicity=0.0 if is_held else toxicity, efficacy=efficacy, dose=dose)
+
+    assert_fails("even with no dose", Deaf, config(CALIBRATED), wrapper=False)
+
+
 def test_a_trial_that_ignores_a_group_fails():
     class OneSite(hd.Trial):
         def decide(self, context, patient):

@@ -75,6 +75,14 @@ def test_the_adversary_exposes_understated_noise():
     assert testing.adversarial_coverage(design, runs=40, rounds=40, noise=hd.Gaussian(3.0)).toxicity_lost > 20
 
 
+@pytest.mark.parametrize("threshold", [3.5, 2.5])
+def test_the_adversary_meets_a_baseline_as_it_does_plain_amounts(threshold):
+    plain = config(linear(2, noise=1.0, confidence=hd.Tight(estimation_risk=0.2)), brake=None)
+    moved, noise = attrs.evolve(plain, baseline=3.0, threshold=threshold), hd.Gaussian(2.0)
+    expected, found = (testing.adversarial_coverage(each, runs=10, rounds=20, noise=noise) for each in (plain, moved))
+    assert (found, found.unsafe > 0) == (expected, True)
+
+
 def test_known_gaussian_noise_spends_its_risk_but_no_more():
     design = config(linear(2, noise=hd.Gaussian(0.5)), threshold=0.2)
     record = hd.simulate(
