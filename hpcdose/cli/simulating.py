@@ -1,97 +1,98 @@
 """`hpcdose simulate` and `hpcdose replay`."""
 
 import bisect
-import contextlib
 import re
-from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Literal, cast
 
-import attrs
 import numpy as np
 import typer
+lazy from distributed import Client
 
-from ..errors import ConfigError
+import hpcdose as hd
+
 from ..extras import needs
-from ..files import check_output
-from ..policy.config import Config, baselines_of, covariate_columns
-from ..policy.design_files import design_from, read_design, read_toml
-from ..reports import plots
-from ..reports.report import check_folder, write_report
-from ..settings.assumptions import Gaussian
-from ..settings.doses import Power, Proportional
-from ..simulation.designs import Design, FixedDose, InExpectation, Oracle
-from ..simulation.scenarios.patients import Response, Scenario, stated_dose
-from ..simulation.scenarios.synthetic import Bump, LogNormal, Risks, Sphere
-from ..simulation.scenarios.tables import replay_scenario
-from ..simulation.scenarios.visits import Visits
+from ..policy.config import baselines_of, covariate_columns
+from ..policy.design_files import design_from, read_toml
+from ..reports.plots import check_figure
+from ..reports.report import check_folder
 from ..simulation.simulating import Options
-from ..simulation.simulating import simulate as run_trials
-from ..simulation.studies import Study, run_study, study_from
+from ..simulation.studies import study_from
 from ..tables.cells import key
-from ..tables.reading import file_and_sheet, read_table
-from ..tables.table import Table
+from ..tables.reading import file_and_sheet
 from ..trials.record.read import ADVICE_COLUMNS, TRIAL_COLUMNS
 from . import options as o
 from .printing import print_json, print_results, progress_bar, say, warn
 
-_OF_VISITS = ("visits", "apart", "variation", "drift", "carry_over")
 _ENOUGH = 100_000  # patients, to find the best fixed dose
+_IN_THE_FILE = "{} cannot be used with a file; set it in the file"
+_TRIALS: o.Table = {
+    "rounds": (int, "Patients, or visits, in each trial."),
+    "trials": (int, "How many trials to run."),
+    "seed": (int, "The same seed gives the same result; 0 by default."),
+    "cohort": (int, "Patients dosed together; 1 by default."),
+    "delay": (int, "An outcome arrives after this many more patients; 0 by default."),
+}
+_SCENARIO: o.Table = {
+    "scenario": (Literal["sphere", "bump", "log_normal", "superlinear"], "sphere, or log_normal for calibrated."),
+    "true_noise": (float, "The scenario's noise, if not what the design states."),
+    "assay_noise": (float, "The deviation of noise in a toxicity reading at any dose. A design of options states it."),
+}
+_VISITS: o.Table = {
+    "visits": (int, "How many times each patient comes."),
+    "apart": (int, "New patients who start between one patient's visits; 0 by default."),
+    "variation": (float, "The deviation of log toxicity from visit to visit."),
+    "drift": (float, "The deviation of its lasting step before each return."),
+    "carry_over": (float, "The share of an exposure that lasts to the next reading."),
+}
+_OUTPUT: o.Table = {
+    "baselines": (bool, "Add the oracle, and the best safe fixed dose or the policy that is safe only in expectation."),
+    "fixed_dose": (float, "Add a comparator that gives everyone this dose."),
+    "workers": (int, "Threads; all cores by default."),
+    "plot": (Path, "Save a figure: .png, .svg or .pdf."),
+    "overwrite": o.Overwrite,
+    "as_json": o.Json,
+}
 
 
-@o.with_trial_options
+@o.taking({**o.DESIGN, **_SCENARIO, **_VISITS, **_TRIALS, **_OUTPUT})
 def simulate(
     context: typer.Context,
     file: Annotated[Path | None, typer.Argument(help="A study's TOML file, or a design's.", show_default=False)] = None,
-    scenario: Annotated[o.ScenarioName | None, o.option("sphere by default; log_normal for calibrated.")] = None,
     dim: Annotated[int | None, o.option("Covariates for each patient; 10 by default.")] = None,
-    true_noise: Annotated[float | None, o.option("The scenario's noise, if not what the design states.")] = None,
-    risks: Annotated[
-        str | None, o.option("A yes/no scenario: the risk at each of --levels, such as 0.1,0.3,0.5.")
-    ] = None,
-    visits: Annotated[int | None, o.option("How many times each patient comes.")] = None,
-    variation: Annotated[float | None, o.option("The deviation of log toxicity from visit to visit.")] = None,
-    drift: Annotated[float | None, o.option("The deviation of its lasting step before each return.")] = None,
-    carry_over: Annotated[float | None, o.option("The share of an exposure that lasts to the next reading.")] = None,
+    risks: Annotated[str | None, o.option("A yes/no scenario: the risk at each level, such as 0.1,0.3,0.5.")] = None,
     scheduler: Annotated[str | None, o.option("Run on the Dask cluster at this address.")] = None,
     out: Annotated[Path | None, o.option("A study's folder; by default, its name and '-results'.")] = None,
+    **_: object,
 ) -> None:
     """Run simulated trials (by default 100, of 1,000 patients), or a whole design study with its report."""
     if file is None:
-        implied = {"scale": "yes_no"} if risks else {}
-        config = o.config_from(
-            implied | o.given(context, {*o.DESIGN, "assay_noise"}), (0 if risks else 10) if dim is None else dim
-        )
+        design = ({"scale": "yes_no"} if risks else {}) | o.given(context, *o.DESIGN, "assay_noise")
+        config = o.config_from(design, (0 if risks else 10) if dim is None else dim)
     else:
-        o.refuse_beside(o.given(context, {*o.DESIGN, "dim"}), file)
-        data = read_toml(file)
-        if "designs" in data or "scenarios" in data:
-            stated = ("scenario", "risks", "true_noise", "assay_noise", "baselines", "fixed_dose", *_OF_VISITS)
-            o.refuse_beside(o.given(context, stated), file)
-            study = study_from(data | o.given(context, o.TRIALS), file.parent)
+        o.refuse(o.given(context, *o.DESIGN, "dim"), _IN_THE_FILE)
+        if {"designs", "scenarios"} & {*(data := read_toml(file))}:
+            o.refuse(o.given(context, *_SCENARIO, *_VISITS, "risks", "baselines", "fixed_dose"), _IN_THE_FILE)
+            study = study_from(data | o.given(context, *_TRIALS), file.parent)
             return _run_study(context, study, out or Path(f"{file.stem}-results"), scheduler)
         config = design_from(data, "")
-    if out is not None:
-        raise ConfigError("--out is for a study file; here, use --json or --plot")
-    _check_plot(context, [file])
-    assay_noise = o.given(context, ["assay_noise"]).get("assay_noise", config.guarantee.assay_noise)
-    response = _response_from(config, context.params["max_dose"], cast(float, assay_noise))
+    o.refuse(o.given(context, "out"), "{} is for a study file; here, use --json or --plot")
     if risks is None:
-        patients = _scenario_from(scenario, config, true_noise, response)
-    elif not config.doses.levels or o.given(context, ["scenario", "true_noise", "assay_noise"]):
-        raise ConfigError("--risks needs a design with levels, and takes no other scenario or noise")
+        patients = _scenario(context, config)
     else:
-        patients = Risks(doses=[*config.doses.levels], risks=o.numbers(risks, "--risks"))
-    if returning := o.given(context, _OF_VISITS):
-        if visits is None:
-            raise ConfigError(f"{o.flags(returning)} is for patients who return; add --visits")
-        patients = Visits(patients, **returning)  # type: ignore[arg-type]
-    with _cluster(scheduler) as executor:
-        return _run(context, config, patients, {"rounds": 1000, "trials": 100, "executor": executor})
+        o.refuse(o.given(context, *_SCENARIO), "--risks states the whole scenario; remove {}")
+        o.refuse(() if config.doses.levels else ["levels"], "--risks needs a design with levels; add {}")
+        patients = hd.Risks(doses=[*config.doses.levels], risks=o.numbers(risks, "--risks"))
+    if returning := o.given(context, *_VISITS):
+        o.refuse(() if "visits" in returning else returning, "{} is for patients who return; add --visits")
+        patients = hd.Visits(patients, **returning)  # type: ignore[arg-type]
+    return _run(
+        context, config, patients, {"rounds": 1000, "trials": 100, "executor": _cluster(context, scheduler)}, file
+    )
 
 
-@o.with_trial_options
+@o.taking({**o.DESIGN, "assay_noise": _SCENARIO["assay_noise"], "apart": _VISITS["apart"], **_TRIALS, **_OUTPUT})
 def replay(
     context: typer.Context,
     table: Annotated[Path, typer.Argument(help="Patients' covariates and outcomes.")],
@@ -99,174 +100,130 @@ def replay(
     covariate: o.Covariates = None,
     patient: Annotated[str | None, o.option("The column that says whose visit each row is.")] = None,
     order: Annotated[str | None, o.option("The column that gives the dosing order, or 'rows'.")] = None,
-    toxicity: Annotated[
-        str, typer.Option(help="The toxicity column, or a pattern such as 'drop_{dose}' for patients' own curves.")
-    ] = "toxicity",
+    toxicity: Annotated[str, o.option("Its column, if not 'toxicity'; or several, as in 'drop_{dose}'.")] = "toxicity",
     efficacy: Annotated[str | None, o.option("The same for efficacy, if not 'efficacy'.")] = None,
     dose: Annotated[str | None, o.option("The column of doses at which each row's outcomes were seen.")] = None,
     full_dose: Annotated[float | None, o.option("The one dose of all the outcomes, if not the maximum.")] = None,
     shuffle: Annotated[bool, o.option("Shuffle the patients in each trial.", "--shuffle")] = False,
     by: o.By = None,
+    **_: object,
 ) -> None:
     """Dose the patients of a real table. Unless you name the covariates, they are its other numeric columns."""
-    _check_plot(context, [table, design])
     typed, outcomes = context.params, [toxicity, efficacy or "efficacy", *filter(None, [dose])]
     if design is not None:
-        o.refuse_beside(o.given(context, {*o.DESIGN, "covariate", "patient", "order"}), design)
-        config = read_design(design)
-        patients = read_table(table, expect=[*outcomes, *covariate_columns(config)])
+        o.refuse(o.given(context, *o.DESIGN, "covariate", "patient", "order"), _IN_THE_FILE)
+        patients = hd.read_table(table, expect=[*outcomes, *covariate_columns(config := hd.read_design(design))])
     else:
-        patients = read_table(table, expect=[*outcomes, *(covariate or ())])
+        patients = hd.read_table(table, expect=[*outcomes, *(covariate or ())])
         if "{dose}" not in toxicity:
             patients.column(toxicity)
-        names = covariate or _other_numbers(patients, [*outcomes, *filter(None, [patient, order])])
-        config = o.config_from(o.given(context, {*o.DESIGN, "assay_noise", "patient", "order"}), len(names), names)
+        names = covariate or _other_numbers(patients, *outcomes, *filter(None, [patient, order]))
+        config = o.config_from(o.given(context, *o.DESIGN, "assay_noise", "patient", "order"), len(names), names)
     if (typed["trials"] or 1) > 1 and not (shuffle or typed["assay_noise"] or config.model.is_random):
-        raise ConfigError("without --shuffle every trial is the same one; add it, or drop --trials")
-    full_dose = typed["max_dose"] if full_dose is None and typed["levels"] else full_dose
-    response = _response_from(config, full_dose, typed["assay_noise"])
-    own = [name for name, column in (("toxicity", toxicity), ("efficacy", efficacy)) if "{dose}" in (column or "")]
-    scenario = replay_scenario(
-        config,
-        patients,
-        toxicity=toxicity,
-        efficacy=efficacy,
-        dose=dose,
-        shuffle=shuffle,
-        apart=typed["apart"] or 0,
-        by=o.subgroups(by),
-        # The design's curve stands in only where the patients have none of their own.
-        response=attrs.evolve(response, **dict.fromkeys(own, Proportional())),  # type: ignore[arg-type]
+        raise hd.ConfigError("without --shuffle every trial is the same one; add it, or drop --trials")
+    # The design's curve stands in only where the patients have none of their own.
+    benefit, harm = (
+        hd.Proportional() if "{dose}" in str(name) else config.stated_curve for name in (efficacy, toxicity)
     )
+    full_dose = typed["max_dose"] if full_dose is None and typed["levels"] else full_dose
+    response = hd.Response(full_dose=full_dose, efficacy=benefit, toxicity=harm, assay_noise=typed["assay_noise"])
+    options = o.given(context, "toxicity", "efficacy", "dose", "shuffle", "apart")
+    scenario = hd.replay_scenario(config, patients, by=o.subgroups(by), response=response, **options)  # type: ignore[arg-type]
     if not typed["as_json"]:
         say(f"Covariates: {', '.join(covariate_columns(config)) or 'none'}.")
         if dose is None and not scenario.response.doses:
-            full_dose = stated_dose(scenario.response) or config.doses.maximum
-            say(f"The table's outcomes are taken to be at a dose of {full_dose:g}.")
+            say(f"The table's outcomes are taken to be at a dose of {full_dose or config.doses.maximum:g}.")
     for note in patients.notes:
         warn(note)
-    _run(context, config, scenario, {})
+    _run(context, config, scenario, {}, table, design)
 
 
-def _with_baselines(
-    config: Config, scenario: Scenario, options: Options, *, baselines: bool, fixed_dose: float | None
-) -> dict[str, Design]:
-    designs: dict[str, Design] = {type(config.model).__name__.lower(): config}
-    if baselines and config.guarantee.margin is not None:
-        designs["in expectation"] = InExpectation(config)
-    elif baselines and fixed_dose is None:
-        designs["best fixed dose"] = _best_fixed_dose(config, scenario, options)
-    if baselines:
-        designs["oracle"] = Oracle(config)
-    if fixed_dose is not None:
-        designs["fixed dose"] = FixedDose(config, dose=fixed_dose)
-    return designs
+def _scenario(context: typer.Context, config: hd.Config) -> hd.Scenario:
+    """Patients whose outcomes grow as the design says, or else in proportion to the dose."""
+    typed, dim, assumed, curve = context.params, config.model.dim or 0, config.guarantee, config.stated_curve
+    name, noise = typed["scenario"] or ("log_normal" if assumed.margin is None else "sphere"), typed["true_noise"]
+    assay_noise = assumed.assay_noise if typed["assay_noise"] is None else typed["assay_noise"]
+    harm = hd.Power(2) if name == "superlinear" else curve
+    response = hd.Response(full_dose=typed["max_dose"], efficacy=curve, toxicity=harm, assay_noise=assay_noise)
+    if name in ("log_normal", "superlinear"):
+        median = 2 * abs(config.threshold - baselines_of(config, np.zeros((1, dim))).item())
+        return hd.LogNormal(dim=dim, median=median, spread=0.3 if noise is None else noise, response=response)
+    if noise is None and assumed.margin is None:
+        raise hd.ConfigError(f"the {name} scenario needs --true-noise, since this design states no noise")
+    law = hd.Gaussian(assumed.toxicity_noise if noise is None else noise)  # type: ignore[union-attr]
+    return (hd.Sphere if name == "sphere" else hd.Bump)(dim=dim, noise=law, response=response)
 
 
-def _best_fixed_dose(config: Config, scenario: Scenario, options: Options) -> FixedDose:
+def _other_numbers(table: hd.Table, *taken: str) -> list[str]:
+    """The columns of numbers that are not outcomes, and do not say who a patient is or when they came."""
+    known = *taken, "id", "date", *TRIAL_COLUMNS, *ADVICE_COLUMNS, *table.hidden_names
+    pattern = "|".join(re.escape(key(name)).replace(re.escape("{dose}"), r"[\d.]+") for name in known)
+    others = sorted((name for name in table.names if not re.fullmatch(pattern, key(name))), key=key)
+    if left_out := [name for name in others if not table.holds_numbers(name)]:
+        warn(f"Left out, as they hold no numbers: {', '.join(left_out)}. For categories, use --design.")
+    return [name for name in others if name not in left_out]
+
+
+def _best_fixed_dose(config: hd.Config, scenario: hd.Scenario, options: Options) -> hd.FixedDose:
     """The highest dose for everyone that, in hindsight, overdoses at most delta of them. Else the lowest dose."""
-    grid = np.geomspace(config.doses.maximum / 1e4, config.doses.maximum, 2000).tolist()
+    grid, brief = np.geomspace(config.doses.maximum / 1e4, config.doses.maximum, 2000).tolist(), options.copy()
     doses = config.doses.levels or sorted({min(float(f"{dose:.2g}"), grid[-1]) for dose in grid})
-    brief = options.copy()
-    if (rounds := options.get("rounds") or 0) > 0:
-        brief["rounds"] = min(rounds, _ENOUGH)
-        brief["trials"] = min(options.get("trials", 1), max(_ENOUGH // rounds, 1))
+    if (rounds := min(options.get("rounds") or 0, _ENOUGH)) > 0:
+        brief.update({"rounds": rounds, "trials": min(options.get("trials", 1), _ENOUGH // rounds)})
 
     def overdose_rate(dose: float) -> float:
-        return run_trials(FixedDose(config, dose=dose), scenario, **brief).overdose_rate.mean
+        return hd.simulate(hd.FixedDose(config, dose=dose), scenario, **brief).overdose_rate.mean
 
-    return FixedDose(config, dose=doses[max(bisect.bisect(doses, config.delta, key=overdose_rate) - 1, 0)])
-
-
-def _response_from(config: Config, full_dose: float | None, assay_noise: float | None) -> Response:
-    """Outcomes that grow as the design says, or else in proportion to the dose."""
-    curve = config.stated_curve
-    return Response(full_dose=full_dose, efficacy=curve, toxicity=curve, assay_noise=assay_noise or None)
+    return hd.FixedDose(config, dose=doses[max(bisect.bisect(doses, config.delta, key=overdose_rate) - 1, 0)])
 
 
-def _scenario_from(
-    name: o.ScenarioName | None, config: Config, true_noise: float | None, response: Response
-) -> Scenario:
-    dim, assumed = config.model.dim or 0, config.guarantee
-    name = name or (o.ScenarioName.SPHERE if assumed.margin is not None else o.ScenarioName.LOG_NORMAL)
-    if name in (o.ScenarioName.LOG_NORMAL, o.ScenarioName.SUPERLINEAR):
-        response = attrs.evolve(response, toxicity=Power(2)) if name is o.ScenarioName.SUPERLINEAR else response
-        spread = 0.3 if true_noise is None else true_noise
-        usual = baselines_of(config, np.zeros((1, dim))).item()
-        return LogNormal(dim=dim, median=2 * abs(config.threshold - usual), spread=spread, response=response)
-    if true_noise is None:
-        if assumed.margin is None:
-            raise ConfigError(f"the {name} scenario needs --true-noise, since this design states no noise")
-        true_noise = assumed.toxicity_noise
-    return (Sphere if name is o.ScenarioName.SPHERE else Bump)(dim=dim, noise=Gaussian(true_noise), response=response)
-
-
-def _other_numbers(table: Table, taken: Sequence[str]) -> list[str]:
-    """The columns of numbers that are not outcomes, and do not say who a patient is or when they came."""
-    keeping = ["id", "date", *TRIAL_COLUMNS, *ADVICE_COLUMNS, *table.hidden_names]
-    patterns = [re.escape(key(name)).replace(re.escape("{dose}"), r"[\d.]+") for name in (*taken, *keeping)]
-    others = sorted((name for name in table.names if not re.fullmatch("|".join(patterns), key(name))), key=key)
-    names = [name for name in others if table.holds_numbers(name)]
-    if left_out := [name for name in others if name not in names]:
-        warn(f"Left out, as they hold no numbers: {', '.join(left_out)}. For categories, use --design.")
-    return names
-
-
-def _check_plot(context: typer.Context, inputs: Sequence[Path | None]) -> None:
-    """Fail before the work, not after it."""
-    if (plot := context.params["plot"]) is not None:
-        plots.image_format(plot)
-        files = [file_and_sheet(given)[0] for given in inputs if given is not None]
-        check_output(plot, inputs=files, overwrite=bool(context.params["overwrite"]))
-        with needs("plot"):
-            import matplotlib  # noqa: F401
-
-
-def _run(context: typer.Context, config: Config, scenario: Scenario, defaults: Options) -> None:
-    typed, options = context.params, cast(Options, defaults | o.given(context, {*o.TRIALS, "workers"}))
+def _run(
+    context: typer.Context, config: hd.Config, scenario: hd.Scenario, usual: Options, *inputs: Path | None
+) -> None:
+    typed, options = context.params, cast(Options, usual | o.given(context, *_TRIALS, "workers"))
+    if typed["plot"]:  # fail before the work, not after it
+        check_figure(typed["plot"], [file_and_sheet(each)[0] for each in inputs if each], bool(typed["overwrite"]))
+    designs: dict[str, hd.Design] = {type(config.model).__name__.lower(): config}
     with progress_bar() as progress:
-        designs = _with_baselines(
-            config, scenario, options, baselines=bool(typed["baselines"]), fixed_dose=typed["fixed_dose"]
-        )
-        results = run_trials(designs, scenario, **options | {"progress": progress})
+        if typed["baselines"] and config.guarantee.margin is not None:
+            designs["in expectation"] = hd.InExpectation(config)
+        elif typed["baselines"] and typed["fixed_dose"] is None:
+            designs["best fixed dose"] = _best_fixed_dose(config, scenario, options)
+        designs |= {"oracle": hd.Oracle(config)} if typed["baselines"] else {}
+        designs |= {} if (dose := typed["fixed_dose"]) is None else {"fixed dose": hd.FixedDose(config, dose=dose)}
+        results = hd.simulate(designs, scenario, **options | {"progress": progress})
     if typed["as_json"]:
         print_json({name: result.as_dict() for name, result in results.items()})
     else:
         print_results(results)
-    if typed["plot"] is not None:
-        plots.plot(results, typed["plot"], overwrite=bool(typed["overwrite"]))
+    if typed["plot"]:
+        hd.plot(results, typed["plot"], overwrite=bool(typed["overwrite"]))
 
 
-@contextlib.contextmanager
-def _cluster(address: str | None) -> Iterator[Executor | None]:
+@needs("cluster")
+def _cluster(context: typer.Context, address: str | None) -> Executor | None:
     if address is None:
-        yield None
-        return
-    with needs("cluster"):
-        from distributed import Client
+        return None
     try:
-        client = Client(address, set_as_default=False, timeout=10)
+        client = context.with_resource(Client(address, set_as_default=False, timeout=10))
     except (OSError, ValueError) as error:
-        raise ConfigError(f"cannot reach a Dask scheduler at {address} ({error}); check the address") from None
-    with client:
-        yield client.get_executor(pure=False)
+        raise hd.ConfigError(f"cannot reach a Dask scheduler at {address} ({error}); check the address") from None
+    return cast(Executor, client.get_executor(pure=False))
 
 
-def _run_study(context: typer.Context, study: Study, folder: Path, scheduler: str | None) -> None:
-    typed = context.params
-    if typed["plot"] is not None:
-        raise ConfigError("a study's figures are in its report; remove --plot")
-    check_folder(study, folder, overwrite=bool(typed["overwrite"]))
-    with _cluster(scheduler) as executor, progress_bar() as progress:
-        done = run_study(
-            study, checkpoints=folder / "checkpoints", workers=typed["workers"], executor=executor, progress=progress
+def _run_study(context: typer.Context, study: hd.Study, folder: Path, scheduler: str | None) -> None:
+    o.refuse(o.given(context, "plot"), "a study's figures are in its report; remove {}")
+    check_folder(study, folder, overwrite=(overwrite := bool(context.params["overwrite"])))
+    with progress_bar() as progress:
+        workers, pool = context.params["workers"], _cluster(context, scheduler)
+        done = hd.run_study(
+            study, checkpoints=folder / "checkpoints", workers=workers, executor=pool, progress=progress
         )
-    write_report(done, folder, overwrite=bool(typed["overwrite"]))
-    if typed["as_json"]:
-        print_json({name: {n: r.as_dict() for n, r in results.items()} for name, results in done.results.items()})
-        return
+    hd.write_report(done, folder, overwrite=overwrite)
+    if context.params["as_json"]:
+        return print_json({name: {n: r.as_dict() for n, r in row.items()} for name, row in done.results.items()})
     for name, results in done.results.items():
         say(f"Scenario: {name}")
         print_results(results)
         say("")
-    say(f"Wrote {folder / 'report.html'} and {folder / 'results.csv'}.")
+    return say(f"Wrote {folder / 'report.html'} and {folder / 'results.csv'}.")

@@ -5,10 +5,10 @@ import contextlib
 import math
 from collections.abc import Iterator
 from importlib import resources
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
+lazy import jinja2
+lazy from scipy.special import betainc
 
 from ..arrays import Floats, Ints
 from ..extras import needs
@@ -25,19 +25,8 @@ from ..simulation.scenarios.visits import beneath
 from ..simulation.studies import Study, StudyResults
 from ..tables.delimited import write_csv
 from ..version import __version__
+from . import wording
 from .plots import image_of, plot
-from .wording import (
-    DISCLAIMER,
-    Units,
-    count_note,
-    design_rows,
-    has_one_order,
-    order_note,
-    printable,
-    promise,
-    scenario_rows,
-    timing,
-)
 
 _HEADER = "scenario,design,metric,subgroup,value,standard_error,trials,rounds,seed,version"
 _FILES = ("results.csv", "report.html")
@@ -60,17 +49,11 @@ def write_report(done: StudyResults, folder: PathLike, *, overwrite: bool = Fals
     """
     check_folder(one_of(done, "the study's results", StudyResults).study, folder, overwrite=overwrite)
     page, target, private = _page(done), make_folder(folder), bool(done.too_few)
-    for name in _FILES if private else ():
-        _make_private(target / name)
+    for name in _FILES if private else ():  # a file that is replaced would keep its permissions
+        with contextlib.suppress(OSError):
+            (target / name).chmod(0o600)
     write_csv(target / "results.csv", _tidy_rows(done), private=private, overwrite=overwrite)
     write_output(target / "report.html", page.encode(), private=private, overwrite=overwrite)
-
-
-def _make_private(file: Path) -> None:
-    """A file that is replaced would keep its permissions."""
-    if file.is_file() and file.stat().st_mode & 0o077:
-        with contextlib.suppress(OSError):  # a file system without permissions
-            file.chmod(0o600)
 
 
 def _tidy_rows(done: StudyResults) -> Iterator[list[str | float | None]]:
@@ -81,7 +64,7 @@ def _tidy_rows(done: StudyResults) -> Iterator[list[str | float | None]]:
             run = done.study.trials, int(result.so_far.rounds[-1]), done.study.seed, __version__
             for metric, group, *numbers in _figures(result):
                 if result.efficacy_stated or not is_real or metric not in ("efficacy", "regret"):
-                    names = map(printable, (scenario, design, metric, group))
+                    names = map(wording.printable, (scenario, design, metric, group))
                     yield [*names, *(None if math.isnan(number) else number for number in numbers), *run]
 
 
@@ -101,97 +84,58 @@ def _figures(result: Result) -> Iterator[tuple[str, str, float, float]]:
             yield from ((metric, where, getattr(level, metric), math.nan) for metric in ("patients", "overdoses"))
 
 
-class Judged(NamedTuple):
-    """A rate, and whether it is above delta by more than chance explains."""
+def _is_high(
+    result: Result, rate: Floats | float, error: Floats | float, patients: Ints | float, among: int = 1
+) -> bool:
+    """Whether a rate, or any of several, is above delta by more than chance explains. `patients` is one trial's.
 
-    rate: Estimate
-    high: bool
-
-
-def _samples(result: Result) -> int:
-    return 1 if has_one_order(result) else int(str(result.settings["trials"]))
-
-
-def _chance_of(rate: Floats | float, patients: Ints | float, delta: float) -> Floats:
-    """That of this rate or more, among independent patients whose risk is delta."""
-    from scipy.special import betainc
-
-    overdoses = np.multiply(rate, patients)
-    return np.where(overdoses > 0, betainc(np.maximum(overdoses, 1e-9), patients - overdoses + 1, delta), 1.0)
-
-
-def _judged(rate: Estimate, result: Result, patients: float) -> Judged:
-    """Errors across trials miss the chance in who came when, if that is the same in all. `patients` is one trial's."""
-    delta, error = config_of(result.design).delta, 0.0 if math.isnan(rate.error) else rate.error
-    high = rate.mean - 2 * error > delta
-    # A baseline's rate on a table is the same in any order.
-    if _samples(result) > 1 or (has_one_order(result) and isinstance(result.design, FixedDose | Oracle)):
-        return Judged(rate, high)
-    return Judged(rate, high and bool(_chance_of(rate.mean, patients, delta) < _CHANCE))
-
-
-def _worst_cohort(result: Result) -> Judged:
-    """The largest of many estimates reads high, so it must pass delta by more errors, and by a binomial's too."""
-    delta, rates = config_of(result.design).delta, result.by_round.overdose_rate
-    chance = _CHANCE / len(rates.mean)
-    unlikely = _chance_of(rates.mean, np.diff(result.by_round.rounds, prepend=0) * _samples(result), delta) < chance
-    beyond = rates.mean - normal_quantile(chance) * np.nan_to_num(rates.error) > delta
-    return Judged(result.worst_cohort, bool((unlikely & beyond).any()))
+    It must be so by its error across trials, and by a binomial's. The highest `among` many reads high, so needs more.
+    """
+    delta, chance, has_one_order = config_of(result.design).delta, _CHANCE / among, wording.has_one_order(result)
+    size = patients * (1 if has_one_order else int(str(result.settings["trials"])))
+    is_unlikely = betainc(np.maximum(rate * size, 1e-9), size - rate * size + 1, delta) < chance
+    # A comparator's overall rate on a table is the same in any order, so there is no chance in it.
+    is_exact = has_one_order and among == 1 and isinstance(result.design, FixedDose | Oracle)
+    return bool(np.any((rate - normal_quantile(chance) * np.nan_to_num(error) > delta) & (is_unlikely | is_exact)))
 
 
 def _marks(result: Result) -> dict[str, object]:
-    """Every rate that the page may mark. The worst group is the highest of those marked or, if none is, of all."""
-    rounds, delta = result.so_far.rounds[-1], config_of(result.design).delta
-    groups = {name: _judged(rate, result, result.subgroup_sizes[name]) for name, rate in result.subgroups.items()}
+    """Every rate that the page may mark, and whether to. The worst group is the highest of those marked, or of all."""
+
+    def judged(rate: Estimate, patients: float) -> tuple[Estimate, bool]:
+        return rate, _is_high(result, rate.mean, rate.error, patients)
+
+    ends, cohorts, bands = result.by_round.rounds, result.by_round.overdose_rate, result.by_dose
+    groups = {name: judged(rate, result.subgroup_sizes[name]) for name, rate in result.subgroups.items()}
     known = [name for name, (rate, _) in groups.items() if not math.isnan(rate.mean)]
-    # One of many bands may read high by chance, so each must be that much less likely.
-    chances = (_chance_of(band.overdose_rate, band.share * rounds * _samples(result), delta) for band in result.by_dose)
+    has_bad_cohort = _is_high(result, cohorts.mean, cohorts.error, np.diff(ends, prepend=0), len(ends))
     return {
-        "overall": _judged(result.overdose_rate, result, rounds),
-        "among_dosed": _judged(result.overdose_rate_dosed, result, rounds * result.dosed_rate.mean),
-        "worst_cohort": _worst_cohort(result),
+        "overall": judged(result.overdose_rate, ends[-1]),
+        "among_dosed": judged(result.overdose_rate_dosed, ends[-1] * result.dosed_rate.mean),
+        "worst_cohort": (result.worst_cohort, has_bad_cohort),
+        "stretch": np.diff(ends, prepend=0).max(),
         "groups": groups,
-        "worst_group": max(known, key=lambda name: (groups[name].high, groups[name].rate.mean), default=None),
-        "bands": [chance < _CHANCE / len(result.by_dose) for chance in chances],
+        "worst_group": max(known, key=lambda name: (groups[name][1], groups[name][0].mean), default=None),
+        "bands": [_is_high(result, band.overdose_rate, 0.0, band.share * ends[-1], len(bands)) for band in bands],
     }
 
 
+@needs("report")
 def _page(done: StudyResults) -> str:
-    with needs("report"):
-        import jinja2
-
     study, sources = done.study, {name: beneath(scenario) for name, scenario in done.study.scenarios.items()}
-    units = Units(*(f" {unit}" if unit else "" for unit in (study.dose_unit, study.toxicity_unit)))
-    pages = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda shown: printable(shown) if type(shown) is str else shown,
-    )
-    template = pages.from_string(resources.files("hpcdose.reports").joinpath("report.html").read_text(encoding="utf-8"))
+    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    pages.finalize = lambda shown: wording.printable(shown) if type(shown) is str else shown
     figures = {name: image_of(plot(row, dose_unit=study.dose_unit), "png") for name, row in done.results.items()}
-    return template.render(
-        study=study,
-        results=done.results,
-        order_note=order_note,
-        too_few=done.too_few,
-        any_efficacy=any(result.efficacy_stated for row in done.results.values() for result in row.values()),
+    return pages.from_string(resources.read_text("hpcdose.reports", "report.html")).render(
+        done=done,
         version=__version__,
-        disclaimer=DISCLAIMER,
-        units=units,
-        timing=timing(study.cohort, parse_delay(study.delay, "delay"), units),
+        units=tuple(f" {unit}" if unit else "" for unit in (study.dose_unit, study.toxicity_unit)),
+        delay=parse_delay(study.delay, "delay"),
         figures={name: base64.b64encode(image).decode() for name, image in figures.items()},
         marks={name: {design: _marks(each) for design, each in row.items()} for name, row in done.results.items()},
-        promise=promise,
-        count_note=count_note,
-        config_of=config_of,
-        design_rows=design_rows,
-        scenario_rows=scenario_rows,
-        visit_rows=visit_rows,
         tables={name for name, source in sources.items() if isinstance(source, Replay)},
         risks={name: source for name, source in sources.items() if isinstance(source, Risks)},
-        stretch=lambda result: int(np.diff(result.by_round.rounds, prepend=0).max()),
-        rest=lambda share: Estimate(mean=1 - share.mean, error=share.error),
-        isnan=math.isnan,
+        wording=wording,
+        config_of=config_of,
+        visit_rows=visit_rows,
     )

@@ -105,7 +105,7 @@ def test_a_bad_first_cohort_is_marked_and_so_is_its_dose(tmp_path):
         "Under-dosed Given nothing Mean dose",
         "Starting dose 10 mg",
         "reading past 1.2 ng/mL",
-        "1, 2, 4, 10, 70 mg",
+        "1 mg, 2 mg, 4 mg, 10 mg, 70 mg",
         r"bold\x00",
     ):
         assert words in text
