@@ -26,7 +26,7 @@ CURVES = {
     "2e³/(1 + e³)": lambda e: 2 * e**3 / (1 + e**3),
     "0.3 + 0.7e³": lambda e: 0.3 + 0.7 * e**3,
 }
-RIDGES = 0.1, 0.3, 1, 3, 10, 30, 100, 300
+RIDGES = 0.01, 0.1, 0.3, 1, 3, 10, 100, 10_000, 1_000_000
 LARGE_GROUP, RAREST = 200, "cyp2c9_33"
 SUMMARY = "Mean dose", "Overdosed", "Worst group", "Given nothing"
 
