@@ -29,16 +29,23 @@ def warn(text: str) -> None:
     Console(soft_wrap=True, stderr=True).print(Text(printable(text)))
 
 
-def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]], *, whole: str = "") -> None:
-    """A table that fits the terminal, where the column named `whole` is never broken across lines."""
-    grid = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for place, name in enumerate(header):
-        justify = "right" if place else "left"
-        grid.add_column(Text(printable(name)), justify=justify, overflow="fold", no_wrap=name == whole)  # type: ignore[arg-type]
-    for row in rows:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console()
-    (console if console.is_terminal else Console(width=400)).print(grid)
+def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 1) -> None:
+    """No cell is broken across lines. A table that is too wide comes in parts, each with the first `labels` columns."""
+    console = Console() if Console().is_terminal else Console(width=400)
+    columns = [[*map(printable, column)] for column in zip(header, *rows, strict=True)]
+    widths = [2 + max(map(len, [*name.split(), *cells, ""])) for name, *cells in columns]
+    parts = [[*range(labels)]]
+    for at in range(labels, len(columns)):
+        is_full = len(parts[-1]) > labels and sum(widths[place] for place in (*parts[-1], at)) > console.width
+        parts[-1:] = [parts[-1], [*range(labels), at]] if is_full else [[*parts[-1], at]]
+    for part in parts:
+        grid = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for at in part:
+            width = widths[at] - 2 if console.is_terminal else None
+            grid.add_column(Text(columns[at][0]), justify="right" if at else "left", width=width, overflow="fold")
+        for row in zip(*(columns[at][1:] for at in part), strict=True):
+            grid.add_row(*map(Text, row))
+        console.print(grid)
 
 
 def print_json(data: object) -> None:

@@ -163,7 +163,7 @@ def _print_advice(advice: Recommendation, record: Table, new: Table, labels: Col
     columns |= {name: labels[name] for name in sorted(labels, key=lambda name: key(name) != key(config.patient))[:4]}
     columns |= {"dose": figures.pop("recommended_dose"), "reason": figures.pop("recommendation_reason")}
     columns |= {name.replace("_", " "): cells for name, cells in figures.items() if any(cells)}
-    print_grid([*columns], itertools.islice(zip(*columns.values(), strict=True), MOST_PRINTED), whole="dose")
+    print_grid([*columns], itertools.islice(zip(*columns.values(), strict=True), MOST_PRINTED), labels=1 + bool(labels))
     if len(new) > MOST_PRINTED:
         say(f"These are the first {MOST_PRINTED} of {len(new):,} patients; for all, use --out or --json.")
     say(*sorted({f"{decision.reason}: {decision.explanation}" for decision in advice.decisions}))

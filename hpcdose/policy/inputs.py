@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -174,11 +174,11 @@ def parse_readings(config: Config, given: object, rows: Rows) -> tuple[Floats, I
     try:
         return parse_column(given, "toxicity", rows), np.zeros(len(rows.contexts), np.int64)
     except OutcomeError:  # there may be limits or words among them
-        cells = np.array(aligned(given, rows.table, "toxicity"), object)
-        if cells.shape != (len(rows.contexts),) or np.ma.isMaskedArray(given):
-            raise
-    parsed = [parse_reading(config, cell) for cell in cells]
-    return np.array([value for value, _ in parsed]), np.array([side for _, side in parsed], np.int64)
+        if np.shape(np.array(given, object)) == (len(rows.contexts),):
+            table = cast(Table, as_table({"toxicity": aligned(given, rows.table, "toxicity")}))
+            if any(key(cell) in TRUTHS or split_limit(cell)[1] for cell in table.distinct("toxicity")[0]):
+                return parse_readings(config, "toxicity", Rows(rows.contexts, table))
+        raise
 
 
 def parse_column(given: object, name: str, rows: Rows) -> Floats:

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from ..arrays import Floats
-from .cells import BLANKS, as_number, is_number, key
+from .cells import BLANKS, as_number, key
 from .columns import Text
 from .table import Table
 
@@ -19,8 +19,8 @@ _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th
 _PLAIN = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y", "%Y%m%d")
 _DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y", "%d%m%Y", "%d%m%y"), ("%m %d %Y", "%m %d %y", "%m%d%Y", "%m%d%y")
 _YEAR_FIRST = ("%y %m %d", "%y%m%d")
-# The years 2000 to 2049 as a spreadsheet counts days, as digits run together, and as a computer counts seconds.
-_COUNTED = ((36_526, 54_789), (20_000_101, 20_491_231), (946_684_800, 2_524_608_000))
+# The years 2000 to 2049 as a spreadsheet counts days, and as a computer counts seconds.
+_COUNTED = ((36_526, 54_789), (946_684_800, 2_524_608_000))
 
 
 def date_readings(table: Table, name: str, day_first: bool | None) -> list[Floats]:
@@ -67,15 +67,14 @@ def holds_dates(table: Table, name: str) -> bool:
 
 
 def _is_date(cell: str) -> bool:
-    if is_number(cell):
-        return any(low <= as_number(cell) <= high for low, high in _COUNTED)
     day = _split(cell)[0] or ""
-    return " " in day and any(not np.isnan(_midnight(day, form)) for form in _PLAIN + _DAY_FIRST + _MONTH_FIRST)
+    is_spelt = len(cell) >= 6 and any(not np.isnan(_midnight(day, form)) for form in _PLAIN + _DAY_FIRST + _MONTH_FIRST)
+    return is_spelt or any(low <= as_number(cell) <= high for low, high in _COUNTED)
 
 
 def _split(cell: str) -> tuple[str | None, float, str | None]:
     """A date's words, or None for a blank; the seconds since its midnight; and its zone, or None if it has no time."""
-    text, seconds, zone = key(cell), 0.0, None
+    text, seconds, zone = key(cell).replace(".m.", "m"), 0.0, None
     if text in BLANKS:
         return None, seconds, zone
     if clock := _CLOCK.search(text):

@@ -182,8 +182,13 @@ def _warnings(buffer: Floats, seen: Rows, unlearnt: Ints, zeros: Ints) -> Iterat
 def _odd_readings(config: Config, log: Log, seen: Rows, surprised: Flags) -> Iterator[_Slip]:
     """The readings that `surprised` the model. It cannot judge its first rows, so also those far from the rest."""
     if len(rows := np.flatnonzero(surprised)):
-        first = f"{log.toxicity[rows[0]]:g} at a dose of {log.dose[rows[0]]:g}"
-        yield seen, rows, "reading", f"the reading, {first}, is wildly far from its forecast. Check both, and the id"
+        first = f"{log.toxicity[rows[0]]:g} at a dose of {log.dose[rows[0]]:g}" + ", and so on" * (len(rows) > 1)
+        yield (
+            seen,
+            rows,
+            "reading",
+            f"the reading is wildly far from its forecast ({first}). Check it, the dose and the id",
+        )
     rows = np.flatnonzero((log.dose > 0) & (log.toxicity > 0) & (log.side == 0))
     if len(rows) < _FEWEST_ROWS or is_yes_or_no(config):
         return

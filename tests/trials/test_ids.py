@@ -25,7 +25,9 @@ def every_way(known, new, design=DESIGN):
     )
 
 
-@pytest.mark.parametrize("blank", ["", None, np.nan, "NA", '"', "〃", "-", "ditto", "Same as above", "?"])
+@pytest.mark.parametrize(
+    "blank", ["", None, np.nan, "NA", '"', "〃", "-", "ditto", "Same as above", "?", "1.23457E+11"]
+)
 def test_a_blank_or_ditto_id_is_refused(blank):
     for call in every_way("P31", blank):
         with pytest.raises(hd.DosingError, match="fill it in, or write 'unnamed'"):

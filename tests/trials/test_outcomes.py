@@ -4,6 +4,7 @@ import copy
 
 import attrs
 import numpy as np
+import pandas as pd
 import pytest
 
 import hpcdose as hd
@@ -34,7 +35,7 @@ def columns(trial):
     return {name: trial.record[name].tolist() for name in ("id", "weight", "dose", "toxicity")}
 
 
-def test_a_limit_is_learnt_alike_by_every_route_and_kept_as_written(tmp_path):
+def test_a_limit_is_learnt_alike_by_every_route_and_kept_as_a_limit(tmp_path):
     readings, trial, state = [3.1, "<0.5", 2.9, "BLQ", 3.4, ">30"], hd.Trial(DESIGN), hd.init(DESIGN)
     for reading in readings:
         visit = trial.decide([70])
@@ -43,7 +44,7 @@ def test_a_limit_is_learnt_alike_by_every_route_and_kept_as_written(tmp_path):
     trial.record.save(tmp_path / "record.csv")
     assert trial.record["toxicity"].tolist() == readings
     assert state == trial.state == hd.Trial(DESIGN, tmp_path / "record.csv").state
-    for toxicity in ("toxicity", readings):
+    for toxicity in ("toxicity", readings, pd.read_csv(tmp_path / "record.csv").toxicity):
         assert hd.update_many(hd.init(DESIGN), tmp_path / "record.csv", dose="dose", toxicity=toxicity) == state
     assert state.counts.overdoses == hd.audit(trial.record, DESIGN).overall.overdoses == 1
 

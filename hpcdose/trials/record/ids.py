@@ -20,12 +20,13 @@ from ...tables.table import Table
 
 PatientId = str | int | np.integer
 
-NEEDS_ID = f"each visit needs its patient's id; fill it in, or write {NAMELESS!r} for someone who will not return"
+NEEDS_ID = f"each visit needs its id in full; fill it in, or write {NAMELESS!r} for someone who will not return"
 RETURNED = (
     'the patient appears more than once; for repeat visits, put patient = "{0}" in the design '
     '(in Python, Config(patient="{0}")), and if nobody returns, put patient = false'
 )
-_PLACEHOLDER = re.compile(r"[\W_]*(ditto|do\.|idem|same|(same )?as above|unknown|none|tb[cd])?[\W_]*")
+# Ditto marks and the like, and what a spreadsheet leaves of a long number.
+_PLACEHOLDER = re.compile(r"[\W_]*(ditto|do\.|idem|same|(same )?as above|unknown|none|tb[cd]|\d[.,]?\d*e\+\d+)?[\W_]*")
 _ZEROS = re.compile(r"0(?<!\d0)(?<!\d\.0)0*(?=\d)|(?<=\d)\.0$")  # but 1.01 is not 1.1
 _MARKS = re.compile(rf"[{re.escape(string.punctuation)}\u2010-\u2027\u2212]+")
 _LOOSE = re.compile(r"-(?:(?<!\d-)|(?!\d))")

@@ -75,8 +75,8 @@ def dosing_order(table: Table, config: Config | None, patients: Ints) -> tuple[I
         if not known.all():
             table.refuse(name, rest[~known], _UNPLACED)
         rest = rest[np.lexsort((numbers[rest], places[rest]))]
-    elif (known := known | ~np.isnan(numbers[rest])).any() and not known[-1]:  # a sort leaves its blanks at the end
-        table.refuse(name, rest[np.flatnonzero(known)[-1] + 1 :], _UNPLACED)
+    elif names and not (known := known | ~np.isnan(numbers[rest]))[-1:].all():  # a sort leaves its blanks at the end
+        table.refuse(name, rest[np.flatnonzero(known).max(initial=-1) + 1 :], _UNPLACED)
     if stated is None and len(pair := first_fall(numbers, rest)):
         table.refuse(name, pair, _OPPOSED)
 
@@ -93,9 +93,9 @@ def _places(table: Table, name: str, day_first: bool | None, numbers: Floats) ->
     """Numbers that sort as a column does, and whether they are dates. The sequence `numbers` may settle a doubt."""
     sample, kind, dated = table.sample(name), table._stored(name).dtype.kind, holds_dates(table, name)
     if kind not in "mM" and all(map(is_number, sample)):
-        # A count of days or seconds sorts as it is. 31032026 does not, and nor does 31.3 for the end of March.
-        values = table.numbers(name, may_be_blank=True)
-        if not ((values >= 1e5) & (values < 1e8) | (values < 32) & (values % 1 > 0) & ("date" in key(name))).any():
+        # A count sorts as it is. The date 31032026 does not, and nor does 31.3 for the end of March.
+        values, dated = table.numbers(name, may_be_blank=True), dated or "date" in key(name)
+        if not (dated and ((values >= 1e5) & (values < 1e8) | (values < 32) & (values % 1 > 0)).any()):
             return values, dated
     elif kind not in "mM" and not dated and _NUMBERED.fullmatch(sample[0]):  # such as Week 2, if all are worded alike
         (cells, index), wording = table.distinct(name), re.split(r" ?\d+", key(sample[0]))

@@ -123,7 +123,7 @@ def read_record(record: Tabular, config: Config) -> Record:
     contexts, patients = encoding.raw_table(table), _numbered(table, name, config, ids, log.source != POLICY)
     if name and not may_return and (twice := repeated(patients)).any():
         table.refuse(name, patients == patients[twice.argmax()], RETURNED.format(name))
-    unused = not_used(table, config, name, *encoding.names, *order_columns(table, config.order))
+    unused = not_used(table, config, name, "date", *encoding.names, *order_columns(table, config.order))
     if "sequence" in table and table.sample("sequence") and not table.holds_numbers("sequence"):
         unused.append("sequence")
     _refuse_guessing(table, config, unused, may_return, bool(repeated(patients).any()))
@@ -206,7 +206,9 @@ def read_log(
     reported = table.numbers("reported", may_be_blank=True) if is_a_trials(table) else np.full(len(table), np.nan)
     baselines = table.numbers(baseline) if isinstance(baseline, str) else np.full(len(table), baseline or 0.0)
     if (codes := _missing_codes(readings, config, threshold, baselines) & np.isnan(reported)).any():
-        remedy = "this looks like a code for a missing reading; leave it blank or, if it is real, state a baseline"
+        remedy = (
+            "this looks like a code for a missing reading; leave it blank or, if it is real, state the right baseline"
+        )
         table.refuse(names[1], codes, remedy)
 
     source = sources_in(table)
