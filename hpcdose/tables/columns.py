@@ -44,10 +44,12 @@ class Text:
         """Whether all the cells that are not empty have one length."""
         return len({*compute.unique(compute.binary_length(self.array)).to_pylist()} - {0}) <= 1
 
-    def cast(self, kind: str) -> Column | None:
-        """The column as this Arrow type, or None unless every cell is empty or plainly of that type."""
+    def cast(self, kind: str, mark: str = ".") -> Column | None:
+        """The column as this Arrow type, or None unless every cell is empty or plainly of it, with this decimal mark."""
         empty = compute.equal(self.array, "")
         cells = compute.if_else(empty, None, self.array) if compute.any(empty).as_py() else self.array
+        if mark == ",":  # beside which a point is in doubt
+            cells = compute.replace_substring(compute.replace_substring(cells, ".", "?"), ",", ".")
         try:
             cells[:100].cast(kind)  # failing is slow, so fail early
             return np.asarray(cells.cast(kind).to_numpy())

@@ -151,7 +151,7 @@ class Table:
         if column.dtype.kind in "mMScV":
             raise TableError(f"{self.origin}, column {shown(name)} holds {column.dtype}; convert it to plain numbers")
         if isinstance(column, Text):
-            plain = column.cast("float64") if self.decimal_mark == "." else None
+            plain = column.cast("float64", self.decimal_mark) if self.decimal_mark else None
         else:
             plain = column if column.dtype.kind in "biuf" else None
         values, sides = self._parse_text(name, limits) if plain is None else (plain.astype(np.float64), sides)
