@@ -46,8 +46,7 @@ from .simulation.simulating import replay, simulate
 from .simulation.studies import Study, StudyResults, read_study, run_study
 from .tables.reading import read_table
 from .tables.table import Table
-from .trials.audit import audit
-from .trials.audit.findings import Audit, Finding, Verdict
+from .trials.audit import Audit, Finding, Verdict, audit
 from .trials.recommend import Recommendation, recommend
 from .trials.trial import Trial, Visit
 from .version import __version__

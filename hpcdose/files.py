@@ -101,10 +101,8 @@ def _edits(file: Path) -> str | None:
 
 def _refuse_loss(file: Path, loss: Loss) -> None:
     if file.is_file() and file.stat().st_size and (lost := loss(file)):
-        raise FileError(
-            f"writing {file} would lose {lost}; choose another place or, to replace it all the same, pass "
-            "--overwrite (in Python, overwrite=True)"
-        )
+        remedy = "choose another place or, to replace it all the same, pass --overwrite (in Python, overwrite=True)"
+        raise FileError(f"writing {file} would lose {lost}; {remedy}")
 
 
 @contextlib.contextmanager
@@ -165,9 +163,8 @@ def _copy_permissions(target: Path, draft: Path) -> None:
 
 
 def make_folder(path: PathLike) -> Path:
-    folder = as_path(path)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder := as_path(path)).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"cannot make the folder {folder}: {error.strerror}; choose another") from None
     return folder

@@ -80,12 +80,9 @@ def progress_bar() -> Iterator[Callable[[int, int], None]]:
 
 def print_results(results: Mapping[str, Result]) -> None:
     """What patients got, the risk that they ran, and where trials ended."""
-    first = next(iter(results.values()))
-    settings = first.settings
+    settings = (first := next(iter(results.values()))).settings
     size = f"{settings['trials']:,} × {settings['rounds']:,} {'patients' if first.by_visit is None else 'visits'}"
-    say(f"{size}, seed {settings['seed']}, hpcdose {settings['version']}")
-    if note := order_note(results):
-        say(note)
+    say(f"{size}, seed {settings['seed']}, hpcdose {settings['version']}", *filter(None, [order_note(results)]))
     columns = [dict(_figures(result)) for result in results.values()]
     print_grid(["", *results], ([label, *(column.get(label, "") for column in columns)] for label in columns[0]))
     for name, result in results.items():
@@ -97,10 +94,7 @@ def print_results(results: Mapping[str, Result]) -> None:
             }
             header = [f"{name}, {group}", *(f"{dose:g}" if dose else "none" for dose in levels)]
             print_grid(header, ([label, *cells] for label, cells in rows.items()))
-    for line in dict.fromkeys(
-        promise(r.design) + count_note(r) for r in results.values() if isinstance(r.design, Config)
-    ):
-        say(line)
+    say(*dict.fromkeys(promise(r.design) + count_note(r) for r in results.values() if isinstance(r.design, Config)))
 
 
 def _figures(result: Result) -> Iterator[tuple[str, str]]:

@@ -23,8 +23,8 @@ from ..tables.columns import as_text
 from ..tables.delimited import check_csv_name, write_csv
 from ..tables.reading import file_and_sheet
 from ..tables.table import Table, listed
+from ..trials.audit import Audit, Verdict
 from ..trials.audit import audit as audit_log
-from ..trials.audit.findings import Audit, Verdict
 from ..trials.recommend import Recommendation, advice_for
 from ..trials.record.read import ADVICE_COLUMNS, table_of
 from . import options as o

@@ -8,8 +8,7 @@ from ..kernels.rule import rule_of
 from ..settings.covariates import Categorical, Numeric, width
 from ..settings.encoding import Label
 from ..tables.cells import key
-from ..tables.reading import as_row
-from ..tables.table import Table
+from ..tables.table import Table, as_row
 from .config import Config, cuts_of
 
 _GROUPS = {

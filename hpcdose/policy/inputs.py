@@ -17,8 +17,8 @@ from ..settings.checks import floats
 from ..settings.encoding import cells_of
 from ..tables.cells import GROUPED, TRUTHS, as_number, key, split_limit
 from ..tables.columns import as_column
-from ..tables.reading import Frame, aligned, as_row, as_table, read_table
-from ..tables.table import Table, listed
+from ..tables.reading import read_table
+from ..tables.table import Frame, Table, aligned, as_row, as_table, listed
 from .config import NEEDS_INTERCEPT, Config, context_columns
 
 type Context = ArrayLike | Mapping[str, object]

@@ -13,8 +13,7 @@ from ..arrays import Floats
 from ..errors import TableError
 from ..tables.cells import UNKNOWNS, category_key, key
 from ..tables.columns import TEXT, Column
-from ..tables.reading import as_row, names_in
-from ..tables.table import Table
+from ..tables.table import Table, as_row, names_in
 from .covariates import Categorical, Covariate, Intercept, Numeric, width
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.int64})

@@ -45,7 +45,7 @@ class Text:
         return len({*compute.unique(compute.binary_length(self.array)).to_pylist()} - {0}) <= 1
 
     def cast(self, kind: str, mark: str = ".") -> Column | None:
-        """The column as this Arrow type, or None unless every cell is empty or plainly of it, with this decimal mark."""
+        """The column as this Arrow type, or None unless every cell is empty or plainly of it. `mark` is decimal."""
         empty = compute.equal(self.array, "")
         cells = compute.if_else(empty, None, self.array) if compute.any(empty).as_py() else self.array
         if mark == ",":  # beside which a point is in doubt
@@ -90,11 +90,9 @@ def distinct(column: Column | Text) -> tuple[list[str], Ints]:
 
 def as_column(cells: object) -> Column | Text:
     """A null is blank, and a float32 is the decimal that it prints as."""
-    if hasattr(cells, "to_arrow"):  # Polars
-        return _from_arrow(cells.to_arrow())
     is_pandas_own = hasattr(cells, "array") and not isinstance(getattr(cells, "dtype", None), np.dtype)
-    if is_pandas_own or hasattr(cells, "null_count"):
-        return _from_arrow(cells)
+    if is_pandas_own or hasattr(cells, "null_count"):  # or Arrow's, or that of Polars
+        return _from_arrow(cells.to_arrow() if hasattr(cells, "to_arrow") else cells)
     if hasattr(type(cells), "filled"):  # a masked array
         return np.where(np.ma.getmaskarray(cells), "", np.asarray(cells).astype(TEXT))  # type: ignore[call-overload]
     column = np.asarray(cells, dtype=object if isinstance(cells, list | tuple) else None)
@@ -113,8 +111,7 @@ def _from_arrow(cells: pyarrow.Array) -> Column | Text:
     try:
         array = cells if hasattr(cells, "null_count") else pyarrow.array(cells)
         array = array if hasattr(array, "chunks") else pyarrow.chunked_array([array])
-        if types.is_dictionary(kind := array.type):
-            array = pyarrow.chunked_array([chunk.dictionary_decode() for chunk in array.chunks], kind.value_type)
+        array = compute.dictionary_decode(array)
         if types.is_floating(kind := array.type) or types.is_temporal(kind):
             return as_column(array.to_numpy())
         if (types.is_integer(kind) or types.is_boolean(kind)) and not array.null_count:
@@ -123,5 +120,4 @@ def _from_arrow(cells: pyarrow.Array) -> Column | Text:
             return np.asarray(array.cast("string").cast("float64").to_numpy())
         return Text(array.cast("large_string").fill_null(""))
     except pyarrow.ArrowException:  # such as lists, or categories of mixed types
-        items = cells.to_pylist() if hasattr(cells, "to_pylist") else cells
-        return as_column(np.fromiter(items, object))
+        return as_column(np.fromiter(cells.to_pylist() if hasattr(cells, "to_pylist") else cells, object))

@@ -1,6 +1,7 @@
 """Dates, which are only ever needed to put rows in order. One format has to read a whole column."""
 
 import datetime
+import functools
 import re
 
 import numpy as np
@@ -42,22 +43,17 @@ def date_readings(table: Table, name: str, day_first: bool | None) -> list[Float
     formats = _PLAIN + {True: _DAY_FIRST, False: _MONTH_FIRST, None: _DAY_FIRST + _MONTH_FIRST}[day_first]
     if day_first is None and not any(re.search(r"\d[/.]\d+[/.]", cell) for cell in cells):  # 26-03-31, not 26/03/31
         formats += _YEAR_FIRST
-    spellings = dict.fromkeys(day for day in days if day is not None)
-    readings = []
-    for form in formats:
-        if not any(np.isnan(_midnight(day, form)) for day in spellings):
-            midnights = {day: _midnight(day, form) for day in spellings}
-            readings.append((np.array([midnights.get(day or "", np.nan) for day in days]) + times)[index] / _DAY)
-    if not readings:
-        best = min(formats, key=lambda form: np.isnan([_midnight(day, form) for day in [*spellings][:200]]).sum())
-        unread = {day for day in spellings if np.isnan(_midnight(day, best))}
+    spellings, midnight = dict.fromkeys(day for day in days if day is not None), functools.cache(_midnight)
+    fitting = [form for form in formats if not any(np.isnan(midnight(day, form)) for day in spellings)]
+    if not fitting:
+        best = min(formats, key=lambda form: np.isnan([midnight(day, form) for day in [*spellings][:200]]).sum())
         remedy = (
             "not a date in the format of the others. One format must read the whole column, with every day, month "
             "and year. Check that no spreadsheet has swapped day and month, and write all the dates as 2026-03-31"
         )
-        stated = "" if day_first is None else ", or correct day_first in the design"
-        table.refuse(name, np.array([day in unread for day in days])[index], remedy + stated)
-    return readings
+        unread = np.array([day is not None and np.isnan(midnight(day, best)) for day in days])[index]
+        table.refuse(name, unread, remedy + ", or correct day_first in the design" * (day_first is not None))
+    return [(np.array([midnight(day or "", form) for day in days]) + times)[index] / _DAY for form in fitting]
 
 
 def holds_dates(table: Table, name: str) -> bool:

@@ -1,32 +1,38 @@
-"""The one way in for a table: from a file as people save it, or from whatever a program holds."""
+"""Tables in files, read as their owners see them."""
 
+import bisect
 import contextlib
+import datetime
+import functools
+import itertools
 import re
-from collections.abc import Collection, Iterable, Mapping
+import warnings
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol, cast
+from typing import cast
+from xml.etree.ElementTree import Element
 
 import attrs
 import numpy as np
-lazy from pyarrow import ArrowException, parquet
+lazy import openpyxl
+lazy from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+lazy from pyarrow import parquet
 
-from ..errors import TableError, shown
-from ..files import PathLike, as_path, read_text, reading
+from ..arrays import Floats, Ints
+from ..errors import DosingError, TableError, shown, suggestion
+from ..extras import needs
+from ..files import PathLike, as_path, check_size, read_text, reading
 from .cells import BLANKS, as_number, bare, is_number, key
-from .columns import Column, as_array, as_column, distinct
-from .delimited import check_extent, parse_delimited
-from .table import Table
-from .workbooks import WORKBOOKS, read_workbook
+from .columns import Column, as_array, distinct
+from .delimited import ROWS_SEARCHED, check_extent, find_header, parse_delimited
+from .table import Table, as_table
 
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+LARGEST_WORKBOOK, LARGEST_UNZIPPED = 2**29, 2**30
+_UNIT = re.compile(r"[(\[].*")
+_PADDED = re.compile(r'(?=.*00)(0|[- ]|\\.|"[^"0]*")+')
 _WITH_SHEET = re.compile(rf"(.+(?:{'|'.join(map(re.escape, WORKBOOKS))}))#(.+)", re.IGNORECASE)
-
-
-class Frame(Protocol):
-    """A pandas or Polars data frame, or anything else with named columns."""
-
-    @property
-    def columns(self) -> Iterable[object]: ...
-    def __getitem__(self, name: str, /) -> object: ...
 
 
 def read_table(path: PathLike, *, expect: Collection[str] = (), sheet: str | None = None) -> Table:
@@ -44,11 +50,14 @@ def read_table(path: PathLike, *, expect: Collection[str] = (), sheet: str | Non
     file, named = file_and_sheet(path)
     wanted, sheet = {key(name) for name in ([expect] if isinstance(expect, str) else expect)}, sheet or named
     if file.suffix.lower() in WORKBOOKS:
-        table = read_workbook(file, wanted, sheet)
+        table = _read_workbook(file, wanted, sheet)
     elif sheet is not None:
         raise TableError(f"{file} is not a workbook, so it has no sheet {shown(sheet)}; leave the sheet out")
     elif file.suffix.lower() in (".parquet", ".pq"):
-        table = _read_parquet(file)
+        with reading(file), _damage_refused(file, "Parquet file"), parquet.ParquetFile(file) as source:
+            check_extent(source.metadata.num_rows, source.metadata.num_columns, str(file))
+            table = cast(Table, as_table(source.read()))
+        table = attrs.evolve(table, rows=table.rows + 2, origin=str(file))  # as its CSV would be numbered
     else:
         names, columns, rows, separator, _ = parse_delimited(read_text(file), wanted, str(file))
         table = Table(names=names, columns=columns, rows=rows, origin=str(file), separator=separator)
@@ -62,16 +71,6 @@ def file_and_sheet(path: PathLike) -> tuple[Path, str | None]:
     return (Path(found[1]), found[2]) if found and not file.exists() else (file, None)
 
 
-def _read_parquet(file: Path) -> Table:
-    try:
-        with reading(file), parquet.ParquetFile(file) as source:
-            check_extent(source.metadata.num_rows, source.metadata.num_columns, str(file))
-            table = cast(Table, as_table(source.read()))
-    except ArrowException as error:
-        raise TableError(f"{file} is not a Parquet file that can be read ({error}); save it again") from None
-    return attrs.evolve(table, rows=table.rows + 2, origin=str(file))  # as its CSV would be numbered
-
-
 def refuse_summaries(table: Table) -> None:
     """A row of totals would be learnt as a patient who tolerated everyone's doses at once.
 
@@ -80,111 +79,152 @@ def refuse_summaries(table: Table) -> None:
     """
     cells, index = distinct((first := table._columns[0])[:2000])
     worded = np.array([not re.match(r"[^(]*\d", cell) for cell in cells], bool)[index]  # as is "Total (n=3)"
-    is_numbered = 2 * worded.sum() <= len(worded)
+    is_numbered, readings = 2 * worded.sum() <= len(worded), functools.cache(table.readings)
     for row in sorted({*np.flatnonzero(worded & is_numbered)[:5].tolist(), *range(len(table))[-5:]} - {0}):
         label = key(as_array(first[row : row + 1])[0]).partition("(")[0]
         has_digit = any(map(str.isdigit, label))
         stands_out, is_id = label in BLANKS or (is_numbered and not has_digit), has_digit and not is_number(label)
-        if (stands_out or (row >= 3 and not is_id)) and _is_summary(table, row, stands_out):
+        if (stands_out or (row >= 3 and not is_id)) and _is_summary(table, readings, row, stands_out):
             cause = "its numbers are the sums or means of those above, so it is a summary and not a patient"
             raise TableError(f"{table.where(row)}: {cause}; remove the row")
 
 
-def _is_summary(table: Table, row: int, stands_out: bool) -> bool:
+def _is_summary(table: Table, readings: Callable[[str], tuple[Floats, Ints]], row: int, stands_out: bool) -> bool:
     sums = means = 0
     for name, column in zip(table.names, table._columns, strict=True):
         if np.isnan(value := as_number(cell := str(as_array(column[row : row + 1])[0]))):
             continue
         with contextlib.suppress(TableError):
-            above = (values := table.readings(name)[0][:row])[~np.isnan(values)]
+            above = (values := readings(name)[0][:row])[~np.isnan(values)]
             rounding = 0.5 * 10.0 ** -len(re.sub(r"^[^.,]*[.,]?", "", bare(cell))) + 1e-9 * abs(value)
             if abs(value - above.sum()) <= min(rounding, 0.01 * abs(value)):
-                sums += bool(abs(value) > np.abs(above).max(initial=0))
+                sums += abs(value) > np.abs(above).max(initial=0)
             elif len(above) and min(abs(value - above.mean()), abs(value - np.median(above))) <= rounding:
                 # A patient may well be average, but hardly to the last of many digits.
-                means += bool(
-                    np.ptp(above) > (2 if stands_out else 50) * rounding and (stands_out or value not in above)
-                )
+                means += np.ptp(above) > (2 if stands_out else 50) * rounding and (stands_out or value not in above)
             elif len(above):
                 return False
     return bool(sums + means >= 2 or (sums and stands_out))
 
 
-def names_in(given: object) -> list[object] | None:
-    """The names of a mapping, data frame, pandas row, named tuple or record array. None if it has none."""
-    if isinstance(given, (np.ndarray, np.void)):
-        return list(given.dtype.names) if given.dtype.names else None
-    if isinstance(given, Mapping | Table):
-        return list(given)
-    for attribute in ("column_names", "columns", "_fields"):
-        if hasattr(type(given), attribute):
-            return list(getattr(given, attribute))
-    labels = list(given.keys()) if hasattr(given, "keys") else []
-    return labels if any(isinstance(label, str) for label in labels) else None
+class _Sheet:
+    """A sheet's filled cells, by row and column, both counted from 1. It reads the first `count` rows, or all.
+
+    Only the parser beneath openpyxl's sheets gives formulas with their results, and what is hidden or merged.
+    """
+
+    def __init__(self, book: openpyxl.Workbook, is_calculated: bool, name: str, count: int | None = None) -> None:
+        def parse_cell(element: Element) -> dict[str, object]:
+            cell = WorkSheetParser.parse_cell(parser, element)
+            value, style = cell["value"], cell["style_id"]
+            absent = (value is None and element.get("t") != "str") or (value == 0 and not is_calculated)
+            if absent and element.find(FORMULA_TAG) is not None:
+                cell["value"] = "#UNCALCULATED"  # which is refused wherever it is used
+            elif type(value) in (int, float) and abs(value) < 1e15 and value.is_integer():
+                if style not in forms:
+                    forms[style] = openpyxl.cell.ReadOnlyCell(source, **cell).number_format
+                cell["value"] = _as_shown(int(value), forms[style])
+            return cell
+
+        source, forms = book[name], dict[int, str]()
+        with source._get_source() as xml:  # type: ignore[attr-defined]
+            parser = WorkSheetParser(xml, source._shared_strings, True, book.epoch, book._date_formats)  # type: ignore[attr-defined]
+            parser.parse_cell = parse_cell  # type: ignore[method-assign]
+            rows = (
+                (number, {c["column"]: c["value"] for c in cells if c["value"] is not None and str(c["value"]).strip()})
+                for number, cells in parser.parse()
+            )
+            self.rows = dict(itertools.islice((row for row in rows if row[1]), count))
+        numbers = list(self.rows)
+        for merged in getattr(parser.merged_cells, "mergeCell", ()):
+            if (value := self.rows.get(merged.min_row, {}).get(merged.min_col)) is not None:
+                for number in numbers[bisect.bisect(numbers, merged.min_row) : bisect.bisect(numbers, merged.max_row)]:
+                    self.rows[number][merged.min_col] = value
+        self.hidden_rows = {int(row) for row, form in parser.row_dimensions.items() if _is_hidden(form, "ht")}
+        spans = [form for form in parser.column_dimensions.values() if _is_hidden(form, "width")]
+        self.hidden_columns = {n for form in spans for n in range(int(form["min"]), min(int(form["max"]), 2**14) + 1)}
+        head = itertools.islice(self.rows.values(), ROWS_SEARCHED)
+        self.head = [[str(row.get(column, "")) for column in range(1, max(row) + 1)] for row in head]
 
 
-def _cell(given: object, name: object) -> object:
-    return getattr(given, str(name)) if isinstance(given, tuple) else cast(Frame, given)[cast(str, name)]
+def _as_shown(number: int, form: str) -> int | str:
+    """A whole number that is shown padded, as an id such as 0007 or P-007 is, becomes that text."""
+    if number < 0 or not _PADDED.fullmatch(form):
+        return number
+    first, *parts = re.sub(r'["\\]', "", form).split("0")
+    digits = str(number).zfill(len(parts))
+    spare = len(digits) - len(parts)
+    return first + digits[:spare] + "".join(digit + part for digit, part in zip(digits[spare:], parts, strict=True))
 
 
-def _index_of(given: object) -> Column | None:
-    """The labels of a pandas frame's or Series's rows."""
-    return np.asarray(given.index) if hasattr(given, "iloc") and hasattr(given, "index") else None
+def _is_hidden(form: Mapping[str, str], size: str) -> bool:
+    return key(form.get("hidden")) in ("1", "true") or float(form.get(size, 1)) == 0
 
 
-def _named_levels(given: object) -> dict[str, object]:
-    """A pandas frame's index, where it has a name, is a column. Arrow keeps a range of numbers apart from the data."""
-    if hasattr(given, "iloc") and hasattr(given, "columns") and hasattr(given, "index"):
-        levels = enumerate(given.index.names)
-        return {name: given.index.get_level_values(level) for level, name in levels if isinstance(name, str)}
-    stored = getattr(getattr(given, "schema", None), "pandas_metadata", None) or {}
-    ranges = [each for each in stored.get("index_columns", ()) if isinstance(each, dict) and each.get("name")]
-    spans = {str(each["name"]): range(each["start"], each["stop"], each["step"]) for each in ranges}
-    return {name: span for name, span in spans.items() if len(span) == getattr(given, "num_rows", None)}
+def _read_workbook(file: Path, wanted: set[str], name: str | None) -> Table:
+    """The table in the named sheet, or else in the one visible sheet that has the `wanted` columns."""
+    if file.suffix.lower() not in WORKBOOKS[:2]:
+        raise TableError(f"the rows and columns that {file} hides cannot be told from the rest; save it as .xlsx")
+    with reading(file, LARGEST_WORKBOOK), _damage_refused(file, "workbook"), needs("excel"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="openpyxl")  # of features that it would drop on saving
+        load = functools.partial(openpyxl.load_workbook, read_only=True, keep_links=False)
+        with zipfile.ZipFile(file) as archive:
+            check_size(file, sum(part.file_size for part in archive.infolist()), LARGEST_UNZIPPED)
+            settings = b"".join(archive.read(part) for part in archive.namelist() if part.endswith("/workbook.xml"))
+        with contextlib.closing(load(file)) as book:
+            # A program that cannot calculate stores 0 for each formula, and asks for that to be done on opening.
+            read = functools.partial(_Sheet, book, not re.search(rb'fullCalcOnLoad="(1|true)"', settings))
+            visible = [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            name = name or _choose(file, {each: read(each, ROWS_SEARCHED).head for each in visible}, wanted)
+            if name not in book:
+                raise TableError(f"{file} has no sheet {shown(name)}; {suggestion(name, visible)}")
+            sheet = read(name)
+    origin, numbers = f"{file}, sheet {shown(name)}" if len(book.worksheets) > 1 else str(file), list(sheet.rows)
+    place = find_header(sheet.head, numbers, wanted, origin)
+    names = {column: str(name).strip() for column, name in sorted(sheet.rows[numbers[place]].items())}
+    # A remark beside the table is no row of it.
+    body = {n: sheet.rows[n] for n in numbers[place + 1 :] if not names.keys().isdisjoint(sheet.rows[n])}
+    check_extent(len(body), len(names), origin)
+    return Table(
+        names=tuple(names.values()),
+        columns=tuple(_column([row.get(column, "") for row in body.values()]) for column in names),
+        rows=np.array(list(body), dtype=np.int64),
+        origin=origin,
+        hidden_rows=tuple(sorted(sheet.hidden_rows & body.keys())),
+        hidden_names=tuple(name for column, name in names.items() if column in sheet.hidden_columns),
+    )
 
 
-def aligned(given: object, table: Table | None, name: str) -> object:
-    """The argument `name`, `given` for each row. Beside a pandas frame, a Series is matched by its labels."""
-    labels = _index_of(given)
-    if labels is None or table is None or table.index is None or np.array_equal(labels, table.index):
-        return given
-    places = {label: place for place, label in enumerate(labels.tolist())}
-    if not len(places) == len(labels) == len(table) or places.keys() != set(table.index.tolist()):
-        raise TableError(f"{name} has an index that is not the frame's; reindex it, or pass an array in its order")
-    return as_array(as_column(given))[[places[label] for label in table.index.tolist()]]
+@contextlib.contextmanager
+def _damage_refused(file: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except DosingError, MemoryError, PermissionError:
+        raise
+    except Exception as error:  # the readers raise whatever their parsers do
+        raise TableError(f"{file} is not a {kind} that can be read ({error}); save it again, or as CSV") from None
 
 
-def as_table(given: object) -> Table | None:
-    """Named columns, or a list of named rows, as a table whose rows count from 0. None if there are no names."""
-    if isinstance(given, Table):
-        return given
-    if hasattr(type(given), "collect"):  # a Polars LazyFrame
-        given = given.collect()  # type: ignore[attr-defined]
-    if isinstance(given, list) and given and names_in(given[0]) is not None:
-        rows = [{name: _cell(row, name) for name in names_in(row) or ()} for row in given]
-        given = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
-    if (names := names_in(given)) is None:
-        return None
-    if len(set(names)) < len(names):
-        raise TableError("the table has two columns with one name; rename one of them")
-    parts = [(name, cells) for name, cells in _named_levels(given).items() if key(name) not in map(key, names)]
-    parts += [(str(name), _cell(given, name)) for name in names if not str(name).startswith("__index_level_")]
-    columns = tuple(as_column(cells) for _, cells in parts)
-    if any(getattr(column, "ndim", 1) != 1 for column in columns) or len({*map(len, columns)}) != 1:
-        raise TableError("a table needs columns of equal length, each with one value for each patient")
-    check_extent(len(columns[0]), 1, "the table")
-    index = next((labels for _, cells in parts if (labels := _index_of(cells)) is not None), None)
-    table = Table(names=tuple(name for name, _ in parts), columns=columns, rows=np.arange(len(columns[0])), index=index)
-    if isinstance(given, Mapping) and index is not None:  # whose Series may each have their own order
-        return attrs.evolve(table, columns=tuple(as_column(aligned(c, table, shown(name))) for name, c in parts))
-    return table
+def _choose(file: Path, heads: Mapping[str, list[list[str]]], wanted: set[str]) -> str:
+    def merit(head: list[list[str]]) -> int:
+        if not wanted:  # a sheet of notes has no numbers
+            return any(map(is_number, itertools.chain(*head)))
+        # A unit after a name must not let an old copy of the sheet win.
+        return max(len(wanted & {*map(key, row), *(key(_UNIT.sub("", cell)) for cell in row)}) for row in head)
+
+    merits = {name: merit(head) for name, head in heads.items() if head}
+    if not merits:
+        raise TableError(f"{file} is empty, or its sheets are hidden; it needs a row of column names")
+    if len(names := [name for name, found in merits.items() if found == max(merits.values())]) > 1:
+        raise TableError(
+            f"{file} has several sheets that could be the table ({', '.join(map(shown, names))}); name one, "
+            "as in 'trial.xlsx#record' or read_table(path, sheet=...)"
+        )
+    return names[0]
 
 
-def as_row(given: object) -> Table | None:
-    """One named row as a table. None if there are no names."""
-    if (names := names_in(given)) is None:
-        return None
-    columns = tuple(np.ravel(as_array(as_column(_cell(given, name)))) for name in names)
-    if any(len(column) != 1 for column in columns):
-        raise TableError("one patient's context needs one value for each name; for many, use the batch calls")
-    return Table(names=tuple(map(str, names)), columns=columns, rows=np.zeros(1, np.int64), origin="the context")
+def _column(cells: list[object]) -> Column:
+    """Dates become text. A workbook gives each a time, which is left out if all are midnight."""
+    timed = any(isinstance(cell, datetime.datetime) and cell.time() != datetime.time() for cell in cells)
+    midnight, dates = "" if timed else " 00:00:00", datetime.date | datetime.time | datetime.timedelta
+    return np.array([str(cell).removesuffix(midnight) if isinstance(cell, dates) else cell for cell in cells], object)

@@ -1,10 +1,10 @@
-"""Named columns, and the one place where a column becomes numbers, readings or categories."""
+"""Named columns, from whatever a program holds, and the one place where they become numbers or categories."""
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import NoReturn, Protocol, Self, cast
 
 import attrs
 import numpy as np
@@ -12,9 +12,9 @@ import numpy as np
 from ..arrays import Flags, Floats, Ints
 from ..errors import DosingError, TableError, shown, suggestion
 from ..files import PathLike, read_text, replacing
-from .cells import BLANKS, UNKNOWNS, as_number, category_key, decimal_marks, is_number, key, parse_numbers, split_limit
-from .columns import TEXT, Column, Text, as_array, distinct
-from .delimited import check_csv_name, csv_blocks, parse_delimited
+from .cells import BLANKS, UNKNOWNS, category_key, decimal_marks, is_number, key, parse_numbers, split_limit
+from .columns import TEXT, Column, Text, as_array, as_column, distinct
+from .delimited import check_csv_name, check_extent, csv_blocks, parse_delimited
 
 _MOST_PRINTED = 100
 _SAS_ZERO = 2.0**-260  # what pandas makes of a zero in a SAS transport file
@@ -131,7 +131,7 @@ class Table:
     @property
     def notes(self) -> tuple[str, ...]:
         """What someone who looks at the file would not see."""
-        kept = np.isin(self.hidden_rows, self.rows).any()
+        kept = self.hidden_rows and np.isin(self.hidden_rows, self.rows).any()
         treated = "were read" if kept else "were left out; unhide them to use them"
         return (f"Hidden rows of {self.origin} ({listed(self.hidden_rows)}) {treated}.",) * bool(self.hidden_rows)
 
@@ -188,9 +188,8 @@ class Table:
         return name in self and any(map(is_number, self.sample(name)))
 
     def _parse_text(self, name: str, limits: bool) -> tuple[Floats, Ints]:
-        column = self._stored(name)
-        if isinstance(column, np.ndarray) and column.dtype.kind == "O":  # with an exponent, 1.234 is in no doubt
-            column = np.array([f"{c:.16e}" if isinstance(c, float) else c for c in column], object)
+        if (column := self._stored(name)).dtype.kind == "O":  # with an exponent, 1.234 is in no doubt
+            column = np.array([f"{c:.16e}" if isinstance(c, float) else c for c in as_array(column)], object)
         cells, index = distinct(column)
         parts = [split_limit(cell) if limits else (cell, 0) for cell in cells]
         values, faults = parse_numbers([cell for cell, _ in parts], self.decimal_mark)
@@ -223,9 +222,7 @@ class Table:
     def _loss(self, file: Path) -> str | None:
         """Something in the file that the table lacks. Rows may be added, and blanks filled in."""
         try:
-            if not (text := read_text(file)).strip():
-                return None
-            names, columns, rows, separator, has_more = parse_delimited(text, set(self._keys), str(file))
+            names, columns, rows, separator, has_more = parse_delimited(read_text(file), set(self._keys), str(file))
             old = Table(names=names, columns=columns, rows=rows, separator=separator)
             if has_more:
                 return "its title, or a column that has no name"
@@ -233,8 +230,7 @@ class Table:
                 return f"its column {shown(gone[0])}"
             if len(old) > len(self):
                 return f"its row {old.rows[-1]}"
-            old = self._arranged(old)
-            for name in names:
+            for name in (old := self._arranged(old)):
                 before, after = self._compared(old, name)
                 for row in np.flatnonzero((before != after[: len(old)]) & ~np.isnan(before))[:1]:
                     return f"{shown(str(old[name][row]))} under {shown(name)} in its row {old.rows[row]}"
@@ -248,19 +244,104 @@ class Table:
 
     def _compared(self, old: Table, name: str) -> tuple[Floats, Floats]:
         """A column of the `old` table and of this one, as numbers that are equal where the cells mean the same."""
-        try:
-            return old.numbers(name, may_be_blank=True), self.numbers(name, may_be_blank=True)
+        try:  # a limit stands for the next number beyond it
+            parts = (table.readings(name) for table in (old, self))
+            before, after = (np.where(side, np.nextafter(np.nan_to_num(n), side * 1e308), n) for n, side in parts)
         except TableError:
-            codes: dict[object, float] = {(blank, 0): np.nan for blank in UNKNOWNS}
-
-        def coded(cells: list[str], index: Ints) -> Floats:
-            parts = (split_limit(category_key(cell)) for cell in cells)
-            meanings = ((as_number(cell) if is_number(cell) else cell, side) for cell, side in parts)
-            return np.array([codes.setdefault(meaning, len(codes)) for meaning in meanings], np.float64)[index]
-
-        return coded(*old.distinct(name)), coded(*self.distinct(name))
+            texts = np.concatenate([table.mapped(name, category_key).astype(str) for table in (old, self)])
+            codes = np.where(np.isin(texts, [*UNKNOWNS]), np.nan, np.unique(texts, return_inverse=True)[1])
+            before, after = np.split(codes, [len(old)])
+        return before, after
 
 
 def listed(rows: Sequence[int] | Ints) -> str:
     """Row numbers, for a message."""
     return ", ".join(map(str, rows[:20])) + (f" and {len(rows) - 20:,} more" if len(rows) > 20 else "")
+
+
+class Frame(Protocol):
+    """A pandas or Polars data frame, or anything else with named columns."""
+
+    @property
+    def columns(self) -> Iterable[object]: ...
+    def __getitem__(self, name: str, /) -> object: ...
+
+
+def names_in(given: object) -> list[object] | None:
+    """The names of a mapping, data frame, pandas row, named tuple or record array. None if it has none."""
+    if isinstance(given, (np.ndarray, np.void)):
+        return list(given.dtype.names) if given.dtype.names else None
+    if isinstance(given, Mapping | Table):
+        return list(given)
+    for attribute in ("column_names", "columns", "_fields"):
+        if hasattr(type(given), attribute):
+            return list(getattr(given, attribute))
+    labels = list(given.keys()) if hasattr(given, "keys") else []
+    return labels if any(isinstance(label, str) for label in labels) else None
+
+
+def _cell(given: object, name: object) -> object:
+    return getattr(given, str(name)) if isinstance(given, tuple) else cast(Frame, given)[cast(str, name)]
+
+
+def _index_of(given: object) -> Column | None:
+    """The labels of a pandas frame's or Series's rows."""
+    return np.asarray(given.index) if hasattr(given, "iloc") and hasattr(given, "index") else None
+
+
+def _named_levels(given: object) -> dict[str, object]:
+    """A pandas frame's index, where it has a name, is a column. Arrow keeps a range of numbers apart from the data."""
+    if hasattr(given, "iloc") and hasattr(given, "columns") and hasattr(given, "index"):
+        levels = enumerate(given.index.names)
+        return {name: given.index.get_level_values(level) for level, name in levels if isinstance(name, str)}
+    stored = getattr(getattr(given, "schema", None), "pandas_metadata", None) or {}
+    ranges = [each for each in stored.get("index_columns", ()) if isinstance(each, dict) and each.get("name")]
+    spans = {str(each["name"]): range(each["start"], each["stop"], each["step"]) for each in ranges}
+    return {name: span for name, span in spans.items() if len(span) == getattr(given, "num_rows", None)}
+
+
+def aligned(given: object, table: Table | None, name: str) -> object:
+    """The argument `name`, `given` for each row. Beside a pandas frame, a Series is matched by its labels."""
+    labels = _index_of(given)
+    if labels is None or table is None or table.index is None or np.array_equal(labels, table.index):
+        return given
+    places = {label: place for place, label in enumerate(labels.tolist())}
+    if not len(places) == len(labels) == len(table) or places.keys() != set(table.index.tolist()):
+        raise TableError(f"{name} has an index that is not the frame's; reindex it, or pass an array in its order")
+    return as_array(as_column(given))[[places[label] for label in table.index.tolist()]]
+
+
+def as_table(given: object) -> Table | None:
+    """Named columns, or a list of named rows, as a table whose rows count from 0. None if there are no names."""
+    if isinstance(given, Table):
+        return given
+    if hasattr(type(given), "collect"):  # a Polars LazyFrame
+        given = given.collect()  # type: ignore[attr-defined]
+    if isinstance(given, list) and given and names_in(given[0]) is not None:
+        rows = [{name: _cell(row, name) for name in names_in(row) or ()} for row in given]
+        given = {name: [row.get(name) for row in rows] for name in dict.fromkeys(n for row in rows for n in row)}
+    if (names := names_in(given)) is None:
+        return None
+    if len(set(names)) < len(names):
+        raise TableError("the table has two columns with one name; rename one of them")
+    parts = [(name, cells) for name, cells in _named_levels(given).items() if key(name) not in map(key, names)]
+    parts += [(str(name), _cell(given, name)) for name in names if not str(name).startswith("__index_level_")]
+    columns = tuple(as_column(cells) for _, cells in parts)
+    if any(getattr(column, "ndim", 1) != 1 for column in columns) or len({*map(len, columns)}) != 1:
+        raise TableError("a table needs columns of equal length, each with one value for each patient")
+    check_extent(len(columns[0]), 1, "the table")
+    index = next((labels for _, cells in parts if (labels := _index_of(cells)) is not None), None)
+    table = Table(names=tuple(name for name, _ in parts), columns=columns, rows=np.arange(len(columns[0])), index=index)
+    if isinstance(given, Mapping) and index is not None:  # whose Series may each have their own order
+        return attrs.evolve(table, columns=tuple(as_column(aligned(c, table, shown(name))) for name, c in parts))
+    return table
+
+
+def as_row(given: object) -> Table | None:
+    """One named row as a table. None if there are no names."""
+    if (names := names_in(given)) is None:
+        return None
+    columns = tuple(np.ravel(as_array(as_column(_cell(given, name)))) for name in names)
+    if any(len(column) != 1 for column in columns):
+        raise TableError("one patient's context needs one value for each name; for many, use the batch calls")
+    return Table(names=tuple(map(str, names)), columns=columns, rows=np.zeros(1, np.int64), origin="the context")

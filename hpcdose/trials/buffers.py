@@ -7,7 +7,7 @@ from ..arrays import Floats, Ints
 from ..errors import refusal
 from ..kernels.backend.records import dtype_of
 from ..kernels.entries import Arrays, Logged, Outcomes
-from ..kernels.guards import LIMITS_SIZE, limits_of
+from ..kernels.guards import LIMITS_SIZE
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of
 from ..kernels.rule import rule_of
 from ..policy.batch import decisions_of, empty_choices, owned, part_of, pieces, sized
@@ -54,10 +54,6 @@ class LedgerBuffers:
         self.arrays = buffer, scratch, clock_array, entries, contexts, histories
         clock.width, clock.entry_mask, clock.context_mask = width, entry_mask, context_mask
         return min(oldest + clock.entry_mask, clock.head + clock.context_mask) + 1 - clock.count
-
-    def has_come(self, patient: int) -> bool:
-        history = self.arrays[5][patient * self._history_size :]
-        return len(history) > 0 and limits_of(history).visits > 0
 
     def make_room_for_patients(self, patients: int) -> None:
         """Make room for the histories of this many patients in all."""

@@ -294,10 +294,8 @@ class Trial:
         return raw
 
     def _number(self, patient: PatientId) -> int:
-        ids = self._recorder.ids
-        self._ledger.make_room_for_patients(len(ids) + 1)
-        who = ids.number(patient)
-        if self._config.patient is False and who != UNNAMED and self._ledger.has_come(who):
+        self._ledger.make_room_for_patients((known := len(self._recorder.ids)) + 1)
+        if 0 <= (who := self._recorder.ids.number(patient)) < known and self._config.patient is False:
             raise ContextError(f"patient {shown(patient)} has come back; remove patient = false from the design")
         return who
 

@@ -15,7 +15,7 @@ from helpers import config, linear
 import hpcdose as hd
 from hpcdose import files
 from hpcdose.tables.delimited import csv_blocks
-from hpcdose.tables.reading import aligned, as_table
+from hpcdose.tables.table import aligned, as_table
 
 COVARIATES = [hd.Numeric("Weight", centre=70, scale=10), hd.Categorical("gene", ["GG", "AG", "AA"]), hd.Intercept()]
 DESIGN = config(linear(4), covariates=COVARIATES)

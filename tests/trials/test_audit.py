@@ -3,7 +3,7 @@ import pytest
 from helpers import config, linear
 
 import hpcdose as hd
-from hpcdose.trials.audit.findings import evidence_against
+from hpcdose.trials.audit import evidence_against
 
 TERMS = {"threshold": 1.0, "delta": 0.05}
 

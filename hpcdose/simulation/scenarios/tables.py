@@ -25,8 +25,8 @@ from ...settings.groups import By, named_groups
 from ...settings.groups import parse_groups as parse_by
 from ...tables.cells import key
 from ...tables.dates import holds_dates
-from ...tables.reading import aligned, refuse_summaries
-from ...tables.table import Table
+from ...tables.reading import refuse_summaries
+from ...tables.table import Table, aligned
 from ...trials.record.ids import patients_in
 from ...trials.record.order import dosing_order, order_columns
 from ..designs import Design, config_of, is_yes_no, parse_designs

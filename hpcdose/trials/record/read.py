@@ -18,8 +18,8 @@ from ...settings.covariates import Numeric
 from ...settings.encoding import Encoding
 from ...tables.cells import as_number, key
 from ...tables.dates import holds_dates
-from ...tables.reading import as_table, refuse_summaries
-from ...tables.table import Table
+from ...tables.reading import refuse_summaries
+from ...tables.table import Table, as_table
 from .ids import NEEDS_ID, RETURNED, PatientIds, refuse_copies, repeated
 from .order import ROWS, dosing_order, is_a_trials, is_in_order, order_columns
 
