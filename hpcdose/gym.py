@@ -1,5 +1,6 @@
 """Any scenario as a Gymnasium environment, `hpcdose/Dosing-v0`."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -67,10 +68,8 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         if config and (max_dose, threshold) != (None, None):
             raise ConfigError("the config already gives max_dose and threshold; pass it, or them")
         self.threshold = config and config.threshold if threshold is None else positive(threshold, "threshold")
-        first, max_dose = (
-            next(self._blocks(0, -(-_SAMPLE // self.rounds))).patients,
-            config.doses.maximum if config else max_dose,
-        )
+        first = next(self._blocks(0, math.ceil(_SAMPLE / self.rounds))).patients
+        max_dose = config.doses.maximum if config else max_dose
         self.max_dose = (1.0, *first.response.doses)[-1] if max_dose is None else positive(max_dose, "max_dose")
         first.truth(self.max_dose)  # refuses a dose past the patients' own curves
 
@@ -78,9 +77,8 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         limits = [floats(each, "bounds", ConfigError) for each in pair] if isinstance(pair, tuple | list) else []
         if len(limits) != 2 or any(each.shape not in ((), (dim,)) for each in limits) or not np.less(*limits).all():
             raise ConfigError(f"bounds must be a lower and a higher bound, each a number or {dim} of them")
-        self.observation_space = gymnasium.spaces.Box(
-            np.full(dim, limits[0]), np.full(dim, limits[1]), dtype=np.float64
-        )
+        low, high = (np.full(dim, each) for each in limits)
+        self.observation_space = gymnasium.spaces.Box(low, high, dtype=np.float64)
         self.action_space = gymnasium.spaces.Box(0.0, self.max_dose, (1,), np.float64)
         self._seed, self._played, self._exposures = 0, self.rounds, np.zeros(self.rounds if first.carry_over else 0)
         self._cursor: tuple[Iterator[_Row], _Row] | None = None

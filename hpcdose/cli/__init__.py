@@ -1,6 +1,7 @@
 """The command line."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -17,13 +18,11 @@ lazy from .simulating import replay, simulate
 
 def main() -> None:
     """Bad input, or output that cannot be written, exits with 2 and one message."""
+    gc.set_threshold(200_000)  # collecting more often adds a tenth to the time that Numba takes to compile
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        try:
-            _app()(prog_name="hpcdose")
-        finally:
-            print(end="", flush=True)
+        _app()(prog_name="hpcdose")
     except DosingError as error:
         message = str(error)
     except OSError as error:  # files raise typed errors, so this is the output itself

@@ -1,6 +1,7 @@
 """The commands' options, and the design that they describe."""
 
 import contextlib
+import functools
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -71,7 +72,7 @@ def taking(options: Table) -> Callable[[Callable[..., None]], Callable[..., None
     def give(command: Callable[..., None]) -> Callable[..., None]:
         *parameters, _ = inspect.signature(command).parameters.values()
         for name, kind in options.items():
-            stated = Annotated[kind[0] | None, option(kind[1])] if isinstance(kind, tuple) else kind  # type: ignore[valid-type]
+            stated = Annotated[kind[0] | None, option(kind[1])] if isinstance(kind, tuple) else kind
             parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=stated))
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         return command
@@ -107,18 +108,15 @@ def subgroups(by: Sequence[str] | None) -> dict[str, list[float] | None]:
     return groups
 
 
-def config_from(options: dict[str, object], dim: int, covariates: Sequence[str] = ()) -> Config:
+def config_from(context: typer.Context, dim: int, covariates: Sequence[str] = ()) -> Config:
     """The design that the options describe, built as if it were a design file."""
+    among, options = functools.partial(given, context), given(context, *DESIGN)
     kind = str(options.get("model", "calibrated" if "start_dose" in options else "linear"))
     (taken, needed), model = _MODELS[kind], dict[str, object](kind=kind, dim=dim)
     refuse({"threshold", "delta", *needed} - {*options}, f"a {kind} design needs {{}}; safety has no defaults")
     refuse({*options} & {*_OF_MODELS} - {*taken}, f"a {kind} design does not use {{}}; remove it, or change --model")
-
-    def among(*names: str) -> dict[str, object]:
-        return {name: options[name] for name in names if name in options}
-
     if kind == "calibrated":
-        model |= among(*taken)
+        model |= ({"scale": "yes_no"} if among("risks") else {}) | among(*taken)
     else:
         benefit = {name: options.get(f"efficacy_{name}", options[name]) for name in ("noise", "norm_bound")}
         sets = {"kind": options.get("confidence", "paper" if "context_bound" in options else "tight")}

@@ -20,7 +20,6 @@ from ..reports.report import check_folder
 from ..simulation.simulating import Options
 from ..simulation.studies import study_from
 from ..tables.cells import key
-from ..tables.reading import file_and_sheet
 from ..trials.record.read import ADVICE_COLUMNS, TRIAL_COLUMNS
 from . import options as o
 from .printing import print_json, print_results, progress_bar, say, warn
@@ -56,40 +55,31 @@ _OUTPUT: o.Table = {
 }
 
 
-@o.taking({**o.DESIGN, **_SCENARIO, **_VISITS, **_TRIALS, **_OUTPUT})
+@o.taking({**o.DESIGN, **_SCENARIO, **_VISITS, **_TRIALS, **_OUTPUT, "scheduler": (str, "A Dask cluster's address.")})
 def simulate(
     context: typer.Context,
     file: Annotated[Path | None, typer.Argument(help="A study's TOML file, or a design's.", show_default=False)] = None,
     dim: Annotated[int | None, o.option("Covariates for each patient; 10 by default.")] = None,
     risks: Annotated[str | None, o.option("A yes/no scenario: the risk at each level, such as 0.1,0.3,0.5.")] = None,
-    scheduler: Annotated[str | None, o.option("Run on the Dask cluster at this address.")] = None,
     out: Annotated[Path | None, o.option("A study's folder; by default, its name and '-results'.")] = None,
     **_: object,
 ) -> None:
     """Run simulated trials (by default 100, of 1,000 patients), or a whole design study with its report."""
     if file is None:
-        design = ({"scale": "yes_no"} if risks else {}) | o.given(context, *o.DESIGN, "assay_noise")
-        config = o.config_from(design, (0 if risks else 10) if dim is None else dim)
+        config = o.config_from(context, (0 if risks else 10) if dim is None else dim)
     else:
         o.refuse(o.given(context, *o.DESIGN, "dim"), _IN_THE_FILE)
         if {"designs", "scenarios"} & {*(data := read_toml(file))}:
             o.refuse(o.given(context, *_SCENARIO, *_VISITS, "risks", "baselines", "fixed_dose"), _IN_THE_FILE)
             study = study_from(data | o.given(context, *_TRIALS), file.parent)
-            return _run_study(context, study, out or Path(f"{file.stem}-results"), scheduler)
+            return _run_study(context, study, out or Path(f"{file.stem}-results"))
         config = design_from(data, "")
     o.refuse(o.given(context, "out"), "{} is for a study file; here, use --json or --plot")
-    if risks is None:
-        patients = _scenario(context, config)
-    else:
-        o.refuse(o.given(context, *_SCENARIO), "--risks states the whole scenario; remove {}")
-        o.refuse(() if config.doses.levels else ["levels"], "--risks needs a design with levels; add {}")
-        patients = hd.Risks(doses=[*config.doses.levels], risks=o.numbers(risks, "--risks"))
+    patients = _scenario(context, config)
     if returning := o.given(context, *_VISITS):
         o.refuse(() if "visits" in returning else returning, "{} is for patients who return; add --visits")
         patients = hd.Visits(patients, **returning)  # type: ignore[arg-type]
-    return _run(
-        context, config, patients, {"rounds": 1000, "trials": 100, "executor": _cluster(context, scheduler)}, file
-    )
+    return _run(context, config, patients, {"rounds": 1000, "trials": 100, "executor": _cluster(context)})
 
 
 @o.taking({**o.DESIGN, "assay_noise": _SCENARIO["assay_noise"], "apart": _VISITS["apart"], **_TRIALS, **_OUTPUT})
@@ -118,13 +108,11 @@ def replay(
         if "{dose}" not in toxicity:
             patients.column(toxicity)
         names = covariate or _other_numbers(patients, *outcomes, *filter(None, [patient, order]))
-        config = o.config_from(o.given(context, *o.DESIGN, "assay_noise", "patient", "order"), len(names), names)
+        config = o.config_from(context, len(names), names)
     if (typed["trials"] or 1) > 1 and not (shuffle or typed["assay_noise"] or config.model.is_random):
         raise hd.ConfigError("without --shuffle every trial is the same one; add it, or drop --trials")
     # The design's curve stands in only where the patients have none of their own.
-    benefit, harm = (
-        hd.Proportional() if "{dose}" in str(name) else config.stated_curve for name in (efficacy, toxicity)
-    )
+    harm, benefit = (hd.Proportional() if "{dose}" in name else config.stated_curve for name in outcomes[:2])
     full_dose = typed["max_dose"] if full_dose is None and typed["levels"] else full_dose
     response = hd.Response(full_dose=full_dose, efficacy=benefit, toxicity=harm, assay_noise=typed["assay_noise"])
     options = o.given(context, "toxicity", "efficacy", "dose", "shuffle", "apart")
@@ -135,11 +123,14 @@ def replay(
             say(f"The table's outcomes are taken to be at a dose of {full_dose or config.doses.maximum:g}.")
     for note in patients.notes:
         warn(note)
-    _run(context, config, scenario, {}, table, design)
+    _run(context, config, scenario, {})
 
 
 def _scenario(context: typer.Context, config: hd.Config) -> hd.Scenario:
-    """Patients whose outcomes grow as the design says, or else in proportion to the dose."""
+    """The stated risks, or patients whose outcomes grow as the design says, or else in proportion to the dose."""
+    if risks := context.params["risks"]:
+        o.refuse(o.given(context, *_SCENARIO), "--risks states the whole scenario; remove {}")
+        return hd.Risks(doses=[*config.doses.levels], risks=o.numbers(risks, "--risks"))
     typed, dim, assumed, curve = context.params, config.model.dim or 0, config.guarantee, config.stated_curve
     name, noise = typed["scenario"] or ("log_normal" if assumed.margin is None else "sphere"), typed["true_noise"]
     assay_noise = assumed.assay_noise if typed["assay_noise"] is None else typed["assay_noise"]
@@ -166,23 +157,21 @@ def _other_numbers(table: hd.Table, *taken: str) -> list[str]:
 
 def _best_fixed_dose(config: hd.Config, scenario: hd.Scenario, options: Options) -> hd.FixedDose:
     """The highest dose for everyone that, in hindsight, overdoses at most delta of them. Else the lowest dose."""
-    grid, brief = np.geomspace(config.doses.maximum / 1e4, config.doses.maximum, 2000).tolist(), options.copy()
+    grid = np.geomspace(config.doses.maximum / 1e4, config.doses.maximum, 2000).tolist()
     doses = config.doses.levels or sorted({min(float(f"{dose:.2g}"), grid[-1]) for dose in grid})
-    if (rounds := min(options.get("rounds") or 0, _ENOUGH)) > 0:
-        brief.update({"rounds": rounds, "trials": min(options.get("trials", 1), _ENOUGH // rounds)})
-
-    def overdose_rate(dose: float) -> float:
-        return hd.simulate(hd.FixedDose(config, dose=dose), scenario, **brief).overdose_rate.mean
-
-    return hd.FixedDose(config, dose=doses[max(bisect.bisect(doses, config.delta, key=overdose_rate) - 1, 0)])
+    rounds = min(options.get("rounds") or 0, _ENOUGH)
+    brief = options | ({"rounds": rounds, "trials": min(options.get("trials", 1), _ENOUGH // rounds)} if rounds else {})
+    designs = [hd.FixedDose(config, dose=dose) for dose in doses]
+    safe = bisect.bisect(designs, config.delta, key=lambda one: hd.simulate(one, scenario, **brief).overdose_rate.mean)
+    return designs[max(safe - 1, 0)]
 
 
-def _run(
-    context: typer.Context, config: hd.Config, scenario: hd.Scenario, usual: Options, *inputs: Path | None
-) -> None:
+def _run(context: typer.Context, config: hd.Config, scenario: hd.Scenario, usual: Options) -> None:
     typed, options = context.params, cast(Options, usual | o.given(context, *_TRIALS, "workers"))
     if typed["plot"]:  # fail before the work, not after it
-        check_figure(typed["plot"], [file_and_sheet(each)[0] for each in inputs if each], bool(typed["overwrite"]))
+        check_figure(
+            typed["plot"], [*map(str, o.given(context, "file", "table", "design").values())], typed["overwrite"]
+        )
     designs: dict[str, hd.Design] = {type(config.model).__name__.lower(): config}
     with progress_bar() as progress:
         if typed["baselines"] and config.guarantee.margin is not None:
@@ -201,8 +190,8 @@ def _run(
 
 
 @needs("cluster")
-def _cluster(context: typer.Context, address: str | None) -> Executor | None:
-    if address is None:
+def _cluster(context: typer.Context) -> Executor | None:
+    if (address := context.params["scheduler"]) is None:
         return None
     try:
         client = context.with_resource(Client(address, set_as_default=False, timeout=10))
@@ -211,19 +200,16 @@ def _cluster(context: typer.Context, address: str | None) -> Executor | None:
     return cast(Executor, client.get_executor(pure=False))
 
 
-def _run_study(context: typer.Context, study: hd.Study, folder: Path, scheduler: str | None) -> None:
+def _run_study(context: typer.Context, study: hd.Study, folder: Path) -> None:
     o.refuse(o.given(context, "plot"), "a study's figures are in its report; remove {}")
     check_folder(study, folder, overwrite=(overwrite := bool(context.params["overwrite"])))
     with progress_bar() as progress:
-        workers, pool = context.params["workers"], _cluster(context, scheduler)
-        done = hd.run_study(
-            study, checkpoints=folder / "checkpoints", workers=workers, executor=pool, progress=progress
-        )
+        options = {"executor": _cluster(context), "progress": progress, "workers": context.params["workers"]}
+        done = hd.run_study(study, checkpoints=folder / "checkpoints", **options)
     hd.write_report(done, folder, overwrite=overwrite)
     if context.params["as_json"]:
         return print_json({name: {n: r.as_dict() for n, r in row.items()} for name, row in done.results.items()})
     for name, results in done.results.items():
-        say(f"Scenario: {name}")
+        say("", f"Scenario: {name}")
         print_results(results)
-        say("")
-    return say(f"Wrote {folder / 'report.html'} and {folder / 'results.csv'}.")
+    return say("", f"Wrote {folder / 'report.html'} and {folder / 'results.csv'}.")

@@ -16,6 +16,7 @@ from ..settings.plain import describe
 from ..simulation.designs import config_of, has_regret_bound, regret_bound
 from ..simulation.plan import Delay
 from ..simulation.results import Result
+from ..tables.reading import file_and_sheet
 from .wording import printable
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
@@ -103,7 +104,7 @@ def check_figure(path: PathLike, inputs: Sequence[PathLike], overwrite: bool) ->
     Figure()  # which needs Matplotlib
     if (kind := as_path(path).suffix.lower().lstrip(".")) not in ("png", "svg", "pdf", "jpg", "jpeg"):
         raise FileError(f"cannot tell which image format {path} is; end its name in .png, .svg or .pdf")
-    check_output(path, inputs=inputs, overwrite=overwrite)
+    check_output(path, inputs=[file_and_sheet(each)[0] for each in inputs], overwrite=overwrite)
     return kind
 
 

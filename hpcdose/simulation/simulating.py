@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from typing import TypedDict, Unpack, overload
+from typing import TypedDict, Unpack, cast, overload
 
 from numpy.typing import ArrayLike
 
@@ -136,4 +136,4 @@ def replay(
         0.5
     """
     of_table = {name: options.pop(name) for name in options.keys() & TABLE_OPTIONS}  # type: ignore[misc]
-    return simulate(designs, replay_scenario(designs, table, **of_table), **options)  # type: ignore[misc]
+    return simulate(designs, replay_scenario(designs, table, **of_table), **cast(Options, options))

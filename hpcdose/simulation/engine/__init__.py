@@ -17,7 +17,6 @@ from ...kernels.backend.compile import digest
 from ...settings.checks import count, function, one_of
 from ..plan import Block, Plan
 from ..results.tally import Recorder, Tally, Treated
-from ..scenarios.patients import stated_dose
 from .dosers import Best, Doser, best_for
 
 type OnProgress = Callable[[int, int], None]
@@ -25,18 +24,14 @@ type OnProgress = Callable[[int, int], None]
 type Report = Callable[[int], None]
 type Task[T] = Callable[[Plan, int, Report], T]
 _REMOTE_WORKERS = 64
-# Patients are drawn faster off the main thread. From this many rounds on, that repays the start of a pool.
-_POOLED_ROUNDS = 20_000
 
 
 def treated(plan: Plan, task: int, report: Report) -> Iterator[tuple[str, Block, Treated]]:
     """Each block of a task, under each design in turn."""
     dosers = {name: Doser(design, plan, task, functools.partial(report, 0)) for name, design in plan.designs.items()}
+    maxima = {doser.config.doses.maximum for doser in dosers.values()}
     for block in plan.blocks(task):
-        if (
-            not stated_dose(block.patients.response)
-            and len({each.config.doses.maximum for each in dosers.values()}) > 1
-        ):
+        if len(maxima) > 1 and not block.patients.response.stated_dose:
             raise ConfigError("the designs have different maximum doses, so give the scenario's response a full_dose")
         oracles = dict[int, Best]()  # a design and its baselines share one
         for name, doser in dosers.items():
@@ -99,10 +94,9 @@ def execute[T](
         return ((at, plan, task) for at, (plan, first) in enumerate(work) for task in range(first, len(plan.tasks)))
 
     job = functools.partial(_run_remotely, run, source_digest()) if executor else lambda task: run(*task, report)  # type: ignore[call-arg]
-    is_serial = workers == 1 or sum(len(plan.tasks) - first for plan, first in work) == 1
     with contextlib.ExitStack() as stack:
         results: Iterator[T] = map(job, arguments := (task[1:] for task in tasks()))
-        if executor or not (is_serial and (runs_users_code or total < _POOLED_ROUNDS)):
+        if executor or (workers > 1 and sum(len(plan.tasks) - first for plan, first in work) > 1):
             # A cluster's own `map` would submit every task at once, and hold every result.
             pool = executor or stack.enter_context(ThreadPoolExecutor(workers))
             results = Executor.map(pool, job, arguments, buffersize=2 * workers)

@@ -22,7 +22,7 @@ from ...policy.inputs import check_length
 from ...settings.checks import SMALLEST, generator
 from ...trials.trial import Trial
 from .. import designs
-from ..designs import Custom, FixedDose, HasDose, InExpectation, Oracle, Policy, TrialLike, config_of
+from ..designs import Custom, Design, FixedDose, HasDose, InExpectation, Oracle, Policy, config_of, credible, id_of
 from ..plan import Block, Plan, tells_ids
 from ..results.tally import Treated, level_groups
 from ..scenarios.outcomes import Computed, NoiseLaw, Tabulated, TrueOutcomes
@@ -80,7 +80,7 @@ def _safe_doses(block: Block, config: Config) -> Floats:
         if (planned.exponent, planned.saturation) != (1.0, 0.0):
             _to_fractions(reached, planned.exponent, planned.saturation)
         doses = maximum * reached
-    return has_room * (np.take(levels, np.searchsorted(levels, doses, "right") - 1) if levels[1:] else doses)
+    return np.where(has_room, np.take(levels, np.searchsorted(levels, doses, "right") - 1) if levels[1:] else doses, 0)
 
 
 @kernel
@@ -102,9 +102,9 @@ def _search(toxicity: Computed, row: int, room: float, maximum: float, levels: l
     excess, slack = functools.cache(lambda dose: toxicity.value_at(row, dose) - room), 1e-9 * maximum
     if levels[1:]:
         return levels[bisect.bisect(levels, 0.0, key=excess) - 1]
-    return (
-        maximum if excess(maximum) <= 0 else max(brentq(excess, 0.0, maximum, xtol=slack, disp=False) - 2 * slack, 0.0)
-    )
+    if excess(maximum) <= 0:
+        return maximum
+    return max(float(brentq(excess, 0.0, maximum, xtol=slack, disp=False)) - 2 * slack, 0.0)
 
 
 class _TrialPlayer:
@@ -117,11 +117,11 @@ class _TrialPlayer:
         self.open = dict[int, tuple[Floats, HasDose]]()
 
     def play(self, laboratory: Laboratory | None, queue: Queue, truth: TrueOutcomes, places: Places) -> RowsDone:
-        lists = queue._replace(rows=queue.rows.tolist(), who=queue.who.tolist())
+        lists = queue._replace(rows=queue.rows.tolist(), who=queue.who.tolist())  # whose items are quicker to read
         return play(self, laboratory, lists, truth, places)
 
     def begin(self) -> None:
-        self.trial = designs.start_trial(cast(Callable[[Config], TrialLike[HasDose]], self.policy), self.config)
+        self.trial = designs.start_trial(cast(Callable[[Config], designs.TrialLike[HasDose]], self.policy), self.config)
 
     def choose(self, now: int, x: Floats, draw: float, who: int) -> tuple[int, float, int]:
         self.check()
@@ -132,14 +132,12 @@ class _TrialPlayer:
         return 0, float(dose), reason if type(reason) is Reason else _NO_REASON
 
     def report(self, row: int, latest: Floats, outcome: Seen) -> int:
-        x, visit = self.open.pop(row)
-        self.learn(
-            row, x, visit, (float(outcome[0]), float(outcome[1]), designs.credible(self.config, x, float(outcome[2])))
-        )
+        (x, visit), (dose, efficacy, reading) = self.open.pop(row), map(float, outcome)
+        self.learn(row, x, visit, (dose, efficacy, credible(self.config, x, reading)))
         return 0
 
     def decide(self, x: Floats, who: int, rng: np.random.Generator) -> HasDose:
-        return self.trial.decide(x, patient=designs.id_of(who), **{"rng": rng} if self.config.model.is_random else {})
+        return self.trial.decide(x, patient=id_of(who), **{"rng": rng} if self.config.model.is_random else {})
 
     def learn(self, row: int, x: Floats, visit: HasDose, outcome: Seen) -> None:
         self.trial.report(visit, toxicity=outcome[2], efficacy=outcome[1])
@@ -171,7 +169,7 @@ class _PolicyPlayer(_TrialPlayer):
 class Doser:
     """Gives one design's doses, block after block, through a task. `check` is called often, and raises to stop it."""
 
-    def __init__(self, design: designs.Design, plan: Plan, task: int, check: Callable[[], None]) -> None:
+    def __init__(self, design: Design, plan: Plan, task: int, check: Callable[[], None]) -> None:
         self.design, self.config, self.plan, self.task, self.check = design, config_of(design), plan, task, check
         self.rng = generator(plan.seed, task, 1) if self.config.model.is_random else None
         self.player: CompiledModel | _TrialPlayer | None = None

@@ -70,7 +70,7 @@ def _count_task(early: int, plan: Plan, task: int, report: Callable[[int], None]
         for name, members in groups if config.guarantee.counts_groups else ():
             if members.any():
                 accumulate(patients := np.ones(members.sum()), trial[members], so_far[name][0], 1.0)
-                accumulate(overdoses := 1.0 * given.overdosed[members], trial[members], so_far[name][1], 1.0)
+                accumulate(overdoses := given.overdosed[members].astype(float), trial[members], so_far[name][1], 1.0)
                 at = (excess := overdoses - config.delta * patients).argmax()
                 if excess[at] > tightest.excess:
                     tightest = Tightest(float(excess[at]), name, int(overdoses[at]), int(patients[at]))

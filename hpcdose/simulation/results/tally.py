@@ -1,8 +1,9 @@
 """Sums over simulated trials, and the results that follow. They only add, so memory does not grow with the trials."""
 
 import functools
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -14,10 +15,9 @@ from ...kernels.backend.compile import kernel
 from ...kernels.backend.inlining import inline
 from ...kernels.codes import Reason
 from ...policy.config import Config
-from ...settings.checks import SMALLEST
 from ...settings.doses import Doses
 from ...settings.plain import describe
-from ..designs import Custom, FixedDose, config_of
+from ..designs import Custom, Design, FixedDose, config_of
 from ..plan import MOST_LISTED_LEVELS, Block, Plan
 from ..scenarios import CHANGED_GROUPS
 from ..scenarios.outcomes import accumulate
@@ -29,12 +29,14 @@ from . import Course, DoseBand, Estimate, EveryRound, Level, Result, Series
 
 _METRICS = "regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate"
 _RATES = "overdose_rate_dosed", "overdose_size", "severe_overdose_rate", "any_overdose", "brake_rate"
-# The rates are followed by the shares overdosed at least once, twice and so on, and then by each group's rate.
-_METRIC_COUNT, _REPEATS, _GROUPS = len(_METRICS), len(_RATES), len(_RATES) + 10
+# The rows of `Tally.rates`: those above, the shares overdosed at least once to ten times, and each group's rate.
+_OF_DOSED, _SIZE, _SEVERELY, _ANY, _BRAKED, _REPEATS = range(6)
+_METRIC_COUNT, _GROUPS = len(_METRICS), _REPEATS + 10
 # A patient is under-dosed below this share of the oracle's dose, and severely overdosed above this many thresholds.
 _UNDERDOSE, _SEVERE = 0.8, 2.0
 _BINS, _BANDS, _MOST_KEPT = 200, 10, 500_000_000
 _MOST_GROUPS_BY_LEVEL = 20  # each costs one more decision in every trial
+type _Columns = tuple[Floats, Flags, Floats, Floats, Floats]  # the first fields of `Treated`
 
 
 class Treated(NamedTuple):
@@ -61,7 +63,7 @@ class Tally(NamedTuple):
     rates: Floats  # ratios
     visits: Floats  # ratios, for each metric and then each visit
     doses: Floats  # group, from everyone on; then: patients, their total dose, overdoses, final doses; then bin
-    reach: Floats  # above 0 at the lowest bin that was given, the lowest above zero, and the highest
+    reach: Ints  # above 0 at the lowest bin that was given, the lowest above zero, and the highest
 
 
 def added(earlier: Mapping[str, Tally], later: dict[str, Tally]) -> dict[str, Tally]:
@@ -69,7 +71,7 @@ def added(earlier: Mapping[str, Tally], later: dict[str, Tally]) -> dict[str, Ta
     if any(tally.groups != later[name].groups for name, tally in earlier.items()):
         raise ConfigError(CHANGED_GROUPS)
     pairs = {name: zip(tally[1:], later[name][1:], strict=True) for name, tally in earlier.items()}
-    return later | {name: Tally(later[name].groups, *(a + b for a, b in pairs[name])) for name in earlier}  # type: ignore[arg-type, operator]
+    return later | {name: Tally(later[name].groups, *(a + b for a, b in pairs[name])) for name in earlier}  # type: ignore[operator]
 
 
 @functools.lru_cache(64)
@@ -97,7 +99,7 @@ def _metrics(dose: float, overdosed: bool, benefit: float, best: float, oracle: 
 
 @kernel
 def _add_rounds(
-    columns: tuple[Floats, Flags, Floats, Floats, Floats],
+    columns: _Columns,
     sums: tuple[Floats, ...],
     ends: Ints,
     bins: Ints,
@@ -143,10 +145,11 @@ class Recorder:
         numbers = plan.trials * plan.rounds * len(plan.designs) * (first.patients.contexts.shape[1] + 5)
         if plan.keep_rounds and numbers > _MOST_KEPT:
             raise LimitError(f"keep_rounds holds {_MOST_KEPT:,} numbers at most; run fewer, or keep only the summaries")
-        self.plan, self.name, self.config, self.kept = plan, name, config_of(plan.designs[name]), list[EveryRound]()
+        self.plan, self.name, self.trials, self.config = plan, name, trials, config_of(plan.designs[name])
         self.groups = {group: [group] for group in first.groups} if plan.points.groups is None else plan.points.groups
+        self.kept, self.edges = list[EveryRound](), dose_edges(self.config.doses)
         self.recent, self.totals = np.zeros(_METRIC_COUNT), np.zeros((trials, _METRIC_COUNT))
-        self.moments, self.edges = np.zeros((len(plan.points.rounds), _METRIC_COUNT, 4)), dose_edges(self.config.doses)
+        self.moments = np.zeros((len(plan.points.rounds), _METRIC_COUNT, 4))
         self.n, self.k = np.zeros((2, _GROUPS + len(self.groups), trials))
         self.doses = np.zeros((len(level_groups(plan, self.config, first)) or 1, 4, len(self.edges)))
         self.visits = np.zeros((1 + _METRIC_COUNT, len(plan.points.visits) if len(first.visit) else 0, trials))
@@ -154,34 +157,28 @@ class Recorder:
 
     def add(self, block: Block, given: Treated) -> None:
         rounds, ends, bins = self.plan.rounds, self.plan.points.rounds, np.empty(len(given.dose), np.int64)
+        (first, played), hits = divmod(block.done, rounds), np.flatnonzero(given.overdosed)
         flat = self.edges, self.doses.ravel(), self.recent, self.totals.ravel(), self.moments.ravel()
-        _add_rounds(given[:5], flat, ends, bins, block.done, int(ends.searchsorted(block.done % rounds, side="right")))
+        _add_rounds(given[:5], flat, ends, bins, block.done, int(ends.searchsorted(played, side="right")))
 
-        starts, hits = (
-            np.maximum(np.arange(-(block.done % rounds), len(bins), rounds), 0),
-            np.flatnonzero(given.overdosed),
-        )
-        trials, endpoint = (
-            slice(block.done // rounds, block.done // rounds + len(starts)),
-            block.endpoints[id(self.config)],
-        )
-        hit_trials, allowed = (block.done + hits) // rounds, endpoint.allowances[hits]
-        sizes = np.where(allowed > SMALLEST, np.abs(given.toxicity[hits] - endpoint.baselines[hits]) / allowed, 1.0)
-        counted = dict(enumerate([given.dose[hits] > 0, sizes, sizes > _SEVERE]))
-        self.k[_RATES.index("brake_rate"), trials] += np.logical_or.reduceat(given.reason == Reason.BRAKE.value, starts)
+        starts = np.maximum(np.arange(-played, len(bins), rounds), 0)
+        by_trial = functools.partial(np.add.reduceat, indices=starts, dtype=np.int32)
+        of_overdosed = functools.partial(np.bincount, (played + hits) // rounds, minlength=len(starts))
+        n, k = self.n[:, first : first + len(starts)], self.k[:, first : first + len(starts)]
+        sizes = block.endpoints[id(self.config)].sizes(given.toxicity, hits)
+        k[:_ANY] += [*map(of_overdosed, (given.dose[hits] > 0, sizes, sizes > _SEVERE))]
+        k[_BRAKED] += by_trial(given.reason == Reason.BRAKE.value)
         for row, parts in enumerate(self.groups.values(), _GROUPS):
-            members = functools.reduce(np.logical_or, map(block.groups.__getitem__, parts))
-            self.n[row, trials] += np.add.reduceat(members, starts, dtype=np.int32)
-            counted[row] = members[hits]
+            members = np.any([block.groups[part] for part in parts], axis=0)
+            n[row] += by_trial(members)
+            k[row] += of_overdosed(members[hits])
         if len(block.visit):
-            self.n[_REPEATS:_GROUPS, trials] += np.add.reduceat(block.visit == 1, starts, dtype=np.int32)
             accumulate(times := np.ones(len(hits)), block.patient[hits], self.overdoses, 1.0)
-            counted |= {row: times == row - _REPEATS + 1 for row in range(_REPEATS, _GROUPS)}
-            cells = self.plan.points.visits[:-1].searchsorted(block.visit) * len(self.totals) + block.patient // rounds
+            n[_REPEATS:_GROUPS] += by_trial(block.visit == 1)
+            k[_REPEATS:_GROUPS] += [of_overdosed(times == fewer + 1) for fewer in range(_GROUPS - _REPEATS)]
+            cells = self.plan.points.visits[:-1].searchsorted(block.visit) * self.trials + block.patient // rounds
             for sums, weights in zip(self.visits, [None, *_metrics(*given[:5])], strict=True):  # type: ignore[arg-type]
                 sums.ravel()[: cells.max() + 1] += np.bincount(cells, weights)
-        for row, weights in counted.items() if len(hits) else ():
-            self.k[row] += np.bincount(hit_trials, weights, len(self.totals))
 
         by_bin = functools.partial(np.bincount, minlength=len(self.edges))
         self.doses[0, 2] += by_bin(bins[hits])
@@ -190,20 +187,21 @@ class Recorder:
             if at:
                 self.doses[at, 0:3:2] += by_bin(bins, members), by_bin(bins[hits], members[hits])
         if self.plan.keep_rounds:
-            patients, own = block.patients, attrs.fields_dict(EveryRound).keys() & Treated._fields
-            visit, columns = block.visit if len(block.visit) else None, {name: getattr(given, name) for name in own}
-            self.kept.append(EveryRound(contexts=patients.contexts, patient=patients.patient, visit=visit, **columns))
+            own = {name: getattr(given, name) for name in attrs.fields_dict(EveryRound).keys() & Treated._fields}
+            who = {"patient": block.patients.patient, "visit": block.visit if len(block.visit) else None}
+            self.kept.append(EveryRound(contexts=block.patients.contexts, **own, **who))  # type: ignore[arg-type]
 
     def tally(self) -> Tally:
         (*_, dosed, overdoses, _), n, k, doses = self.totals.T, self.n, self.k, self.doses
-        n[0], n[1], n[2], n[3:5], k[3], k[4] = dosed, overdoses, self.plan.rounds, 1.0, overdoses > 0, k[4] > 0
-        reach = np.zeros(len(self.edges))
+        n[_OF_DOSED], n[_SIZE], n[_SEVERELY], n[_ANY], n[_BRAKED] = dosed, overdoses, self.plan.rounds, 1.0, 1.0
+        k[_ANY], k[_BRAKED] = overdoses > 0, k[_BRAKED] > 0
         used = np.flatnonzero(doses[0, 0])
-        reach[[used[0], *used[used > 0][:1], used[-1]]] = 1.0
+        reach = np.bincount([used[0], *used[used > 0][:1], used[-1]], minlength=len(self.edges))
         if pooled := self.plan.pooled:
             ends, doses = pooled.doses[self.name], np.zeros_like(doses)
             doses[..., ends] = np.add.reduceat(self.doses, np.append(0, ends[:-1] + 1), axis=2)
-            n[1], k[1] = (0.0, 0.0) if self.name in pooled.seldom_overdosing else (n[1], k[1])
+            if self.name in pooled.seldom_overdosing:
+                n[_SIZE] = k[_SIZE] = 0.0
         visits = _over_trials(self.visits[0], self.visits[1:])
         return Tally(tuple(self.groups), self.kept, self.moments, _over_trials(n, k), visits, doses, reach)
 
@@ -228,62 +226,51 @@ def _of_fixed(n: Floats | float, k: Floats, kk: Floats, trials: int) -> Floats:
     return np.array(np.broadcast_arrays(trials * n, k, trials * n**2, kk, n * k))
 
 
-def _by_level(tally: Tally, places: Ints, edges: Floats, trials: int) -> dict[str, dict[float, Level]]:
-    tables = dict[str, dict[float, Level]]()
-    for group, (patients, _, overdoses, ends) in zip((EVERYONE, *tally.groups), tally.doses[..., places], strict=False):
+def _by_level(tally: Tally, doses: Doses, trials: int) -> dict[str, dict[float, Level]]:
+    levels, tables = [0.0, *map(float, doses.levels)], dict[str, dict[float, Level]]()
+    for group, sums in zip((EVERYONE, *tally.groups), tally.doses, strict=False):
+        patients, _, overdoses, ends = sums[:, dose_edges(doses).searchsorted(levels)]
         final = _series(_of_fixed(1.0, ends, ends, int(ends.sum())), int(ends.sum()) or 1)
-        rows = enumerate(
-            zip(edges[places].tolist(), (patients / trials).tolist(), (overdoses / trials).tolist(), strict=True)
-        )
-        tables[group] = {dose: Level(final=final[at], patients=n, overdoses=k) for at, (dose, n, k) in rows}
+        tables[group] = {
+            dose: Level(final=final[at], patients=patients.item(at) / trials, overdoses=overdoses.item(at) / trials)
+            for at, dose in enumerate(levels)
+        }
     return tables
 
 
-def _by_dose(tally: Tally, edges: Floats, levels: Ints | None, ends: Ints, fixed: float | None) -> tuple[DoseBand, ...]:
-    """A band for each of the bins of `levels`, or else about ten over the doses given. Each stops at one of `ends`."""
-    lowest, highest = (reached := np.flatnonzero(tally.reach))[[0, -1]]
-    width = min(
-        step for step in (1, 2, 4, 5, 10, 20, 40) if _BANDS * step > highest - reached[reached > 0].min(initial=highest)
-    )
-    cuts = np.append(np.arange(0, len(edges) - 1, width), len(edges) - 1) if levels is None else levels
-    cuts, bands = cuts[max(cuts.searchsorted(lowest) - (levels is None), 0) : cuts.searchsorted(highest) + 1], []
-    lasts = np.unique(ends[ends.searchsorted(cuts)])
-    for before, last in zip([-1, *lasts], lasts, strict=False):
+def _by_dose(tally: Tally, design: Design, ends: Ints | None, *, on_levels: bool) -> Iterator[DoseBand]:
+    """A band for each level, or about ten over the doses given. Each stops at one of the `ends` of any pooled bins."""
+    doses, reached = config_of(design).doses, np.flatnonzero(tally.reach)
+    edges, span = dose_edges(doses), reached[-1] - reached[reached > 0].min(initial=reached[-1])
+    width = min(step for step in (1, 2, 4, 5, 10, 20, 40) if _BANDS * step > span)
+    cuts = edges.searchsorted([0.0, *doses.levels] if on_levels else [*edges[:-1:width], edges[-1]])
+    cuts = cuts[max(cuts.searchsorted(reached[0]) - (not on_levels), 0) : cuts.searchsorted(reached[-1]) + 1]
+    for before, last in itertools.pairwise([-1, *np.unique(cuts if ends is None else ends[ends.searchsorted(cuts)])]):
         patients, total, overdoses, _ = tally.doses[0, :, before + 1 : last + 1].sum(axis=1).tolist()
+        low, high = edges[[cuts[cuts > before][0] if on_levels else max(before, cuts[0]), min(last, cuts[-1])]].tolist()
+        if isinstance(design, FixedDose):
+            low = high = design.dose
         if patients:
-            low = edges[max(before, cuts[0]) if levels is None else cuts[cuts > before][0]].item()
-            low, high = (low, edges[min(last, cuts[-1])].item()) if fixed is None else (fixed, fixed)
             share = patients / tally.doses[0, 0].sum().item()
-            bands.append(
-                DoseBand(low=low, high=high, mean=total / patients, share=share, overdose_rate=overdoses / patients)
-            )
-    return tuple(bands)
+            yield DoseBand(low=low, high=high, mean=total / patients, share=share, overdose_rate=overdoses / patients)
 
 
 def _result(plan: Plan, name: str, tally: Tally) -> Result:
-    design, trials, rounds, source = plan.designs[name], plan.trials, plan.points.rounds, beneath(plan.scenario)
+    design, trials, rounds = plan.designs[name], plan.trials, plan.points.rounds
+    total, total_squared, recent, recent_squared = tally.moments.T
     sizes = np.array([np.ones_like(rounds) if metric == "regret" else rounds for metric in _METRICS], float)
-    (total, total_squared, recent, recent_squared), lengths = tally.moments.T, np.diff(rounds, prepend=0.0)
     so_far = _course(_of_fixed(sizes, total, total_squared, trials), trials, rounds)
-    by_round = _course(_of_fixed(lengths, recent, recent_squared, trials), trials, rounds)
+    by_round = _course(_of_fixed(np.diff(rounds, prepend=0.0), recent, recent_squared, trials), trials, rounds)
     rates, visits = _series(tally.rates, trials), np.count_nonzero(tally.visits[0, 0])
     repeats = [rates[row] if visits else Estimate(mean=0.0, error=0.0) for row in range(_REPEATS, _GROUPS)]
 
     doses, (patients, total_dose, _, finals) = config_of(design).doses, tally.doses[0]
-    edges, levels, means = (
-        dose_edges(doses),
-        np.array([0.0, *doses.levels]),
-        total_dose[patients > 0] / patients[patients > 0],
-    )
+    levels, means = np.array([0.0, *doses.levels]), total_dose[patients > 0] / patients[patients > 0]
     # A user's policy and a fixed dose may stray from the levels.
-    places = (
-        edges.searchsorted(levels)
-        if _has_few_levels(doses) and np.isin(edges[patients + finals > 0], levels).all()
-        else None
-    )
-    if places is not None or (doses.levels and not isinstance(design, FixedDose | Custom)):
+    on_levels = _has_few_levels(doses) and bool(np.isin(dose_edges(doses)[patients + finals > 0], levels).all())
+    if on_levels or (doses.levels and not isinstance(design, FixedDose | Custom)):
         means = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, means)]  # a pooled mean may lie between two
-    ends = plan.pooled.doses[name] if plan.pooled else np.arange(len(edges))
+    is_unstated = isinstance(source := beneath(plan.scenario), LogNormal | Risks)
     return Result(
         design=design,
         settings=plan.settings | {"design": describe(design)},
@@ -292,16 +279,14 @@ def _result(plan: Plan, name: str, tally: Tally) -> Result:
         worst_cohort=by_round.overdose_rate[int(by_round.overdose_rate.mean.argmax())],
         repeat_overdose_rate=repeats[1],
         repeats=(repeats[0] if visits else so_far.overdose_rate[-1], *repeats[1:]),
-        efficacy_stated=source.efficacy is not None
-        if isinstance(source, Replay)
-        else not isinstance(source, LogNormal | Risks),
+        efficacy_stated=not (is_unstated or (isinstance(source, Replay) and source.efficacy is None)),
         subgroups={group: rates[row] for row, group in enumerate(tally.groups, _GROUPS)},
         subgroup_sizes={group: tally.rates.item(0, row) / trials for row, group in enumerate(tally.groups, _GROUPS)},
         so_far=so_far,
         by_round=by_round,
         by_visit=_course(tally.visits[..., :visits], trials, plan.points.visits[:visits]) if visits else None,
-        by_dose=_by_dose(tally, edges, places, ends, design.dose if isinstance(design, FixedDose) else None),
-        by_level={} if places is None or plan.pooled else _by_level(tally, places, edges, trials),
+        by_dose=tuple(_by_dose(tally, design, plan.points.doses.get(name), on_levels=on_levels)),
+        by_level=_by_level(tally, doses, trials) if on_levels and not plan.pooled else {},
         dose_values=np.array([design.dose]) if isinstance(design, FixedDose) else means,
         dose_shares=patients[patients > 0] / patients.sum(),
         record=_joined(tally.kept, (trials, plan.rounds)) if tally.kept else None,

@@ -110,6 +110,11 @@ class Endpoint(NamedTuple):
         is_past = np.greater if self.direction > 0 else np.less
         return np.asarray(is_past(reading, self.threshold) & is_past(reading, self.baselines[row]))
 
+    def sizes(self, readings: Floats, rows: Ints) -> Floats:
+        """These rows' effects, over those allowed. Where none was allowed, an overdose counts as 1."""
+        allowed = self.allowances[rows]
+        return np.where(allowed > SMALLEST, np.abs(readings[rows] - self.baselines[rows]) / allowed, 1.0)
+
 
 class TrueOutcomes(NamedTuple):
     """A block of patients' outcomes at any dose, and how their toxicity is read."""

@@ -55,13 +55,14 @@ class Response:
     doses: Sequence[float] = attrs.field(default=(), metadata=parsed(_grid))
     assay_noise: NoiseLaw | float | None = attrs.field(default=None, metadata=parsed(_assay_noise))
 
+    @property
+    def stated_dose(self) -> float | None:
+        """The dose at which single outcomes are stated, unless that is left to the design."""
+        return self.full_dose or (self.doses[-1] if self.doses else None)
+
 
 PROPORTIONAL = Response()
 parse_carry_over = between(0, 0.999)
-
-
-def stated_dose(response: Response) -> float | None:
-    return response.full_dose or (response.doses[-1] if response.doses else None)
 
 
 # Each parser copies, as a scenario may refill its own arrays for its next block.
@@ -175,7 +176,7 @@ class YesOrNo(Effects):
 
 def _check_shapes(patients: Patients, *columns: object) -> None:
     rows, doses = len(patients.contexts), len(patients.response.doses)
-    for shape in {getattr(column, "shape", (rows,)) for column in columns} - {(rows,)}:
+    for shape in {column.shape for column in columns if isinstance(column, np.ndarray)} - {(rows,)}:
         if shape[0] != rows:
             raise OutcomeError(f"there are {rows} contexts; give every outcome and group as many values")
         if not 0 < shape[1] == doses:
@@ -193,7 +194,7 @@ def at_any_dose(
     patients: Patients, outcomes: Outcomes, name: Literal["efficacy", "toxicity"], maximum: float, direction: float = 1
 ) -> Tabulated | Computed:
     """Outcomes of these patients, at doses up to the `maximum`. With the `direction` of harm, higher is worse."""
-    response, curve, full_dose = patients.response, getattr(patients.response, name), stated_dose(patients.response)
+    response, curve, full_dose = patients.response, getattr(patients.response, name), patients.response.stated_dose
     if response.doses and maximum > (top := response.doses[-1]):
         raise ConfigError(f"the patients' outcomes stop at a dose of {top:g}; lower the maximum dose, {maximum:g}")
     if name == "efficacy" and isinstance(patients, TableRows) and not patients.has_efficacy:

@@ -4,7 +4,6 @@ They draw the drug's own effect. Under a design with a baseline, it moves the re
 """
 
 import math
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
@@ -21,24 +20,14 @@ from . import spans
 from .outcomes import NoiseLaw, noise_from
 from .patients import EVERYONE, Effects, Patients, Response, YesOrNo
 
+type _Clock = tuple[int, int]  # the rounds played, and those in a trial
 _dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))
-_MANY_NORMALS = 200_000
 
 
 @kernel
-def _fill_with_normals(rng: np.random.Generator, normals: Floats) -> None:
-    """NumPy's own stream, twice as fast. Ctrl-C crashes Numba as it takes in a generator, so avoid the main thread."""
-    for at in range(len(normals)):
-        normals[at] = rng.standard_normal()
-
-
-@kernel
-def _project(normals: Floats, truths: Floats, contexts: Floats, out: Floats, clock: Ints, on_sphere: bool) -> None:
-    """Fill in the contexts, and in `out` their two projections and two more normals. Each trial has its own `truths`.
-
-    `clock` is the rounds played, and those in a trial.
-    """
-    played, dim, at = clock[0], contexts.shape[1], 0
+def _project(normals: Floats, truths: Floats, contexts: Floats, out: Floats, clock: _Clock, on_sphere: bool) -> None:
+    """Fill in the contexts, and in `out` two projections and two more normals. Each trial has new `truths`."""
+    (played, rounds), dim, at = clock, contexts.shape[1], 0
     for row in range(len(contexts)):
         for signal in range(2 if played == 0 else 0):
             square = 0.0
@@ -57,23 +46,18 @@ def _project(normals: Floats, truths: Floats, contexts: Floats, out: Floats, clo
             contexts[row, j] = shrink * normals[at + j]
         out[0, row], out[1, row] = shrink * efficacy, shrink * toxicity
         out[2, row], out[3, row] = normals[at + dim], normals[at + dim + 1]
-        at, played = at + dim + 2, played + 1 if played + 1 < clock[1] else 0
+        at, played = at + dim + 2, played + 1 if played + 1 < rounds else 0
 
 
 def _projections(
     rng: np.random.Generator, trials: int, rounds: int, dim: int, *, on_sphere: bool
 ) -> Iterator[tuple[Floats, Floats, Floats]]:
     """Normal contexts, their projections on each trial's two true directions, and two standard normals each."""
-    # Off the sphere the model is mostly `Calibrated`, whose rounds dwarf the draws. Only many repay compiling.
-    truths, repays = np.empty((2, dim)), on_sphere or trials * rounds * dim >= _MANY_NORMALS
-    is_compiled = repays and threading.current_thread() is not threading.main_thread()
+    truths = np.empty((2, dim))
     for span in spans(trials * rounds, dim):
         contexts, out, played = np.empty((len(span), dim)), np.empty((4, len(span))), span.start % rounds
         size = len(span) * (dim + 2) + len(range(-played % rounds, len(span), rounds)) * 2 * dim
-        normals = np.empty(size) if is_compiled else rng.standard_normal(size)
-        if is_compiled:
-            _fill_with_normals(rng, normals)
-        _project(normals, truths, contexts, out, np.array([played, rounds]), on_sphere)
+        _project(rng.standard_normal(size), truths, contexts, out, (played, rounds), on_sphere)
         yield contexts, out[:2], out[2:]
 
 
@@ -252,7 +236,7 @@ class Risks:
     def __attrs_post_init__(self) -> None:
         rows = [*self.by_group.values()]
         if not (rows and Response(doses=self.doses).doses) or any(len(row) != len(self.doses) for row in rows):
-            raise ConfigError(f"there are {len(self.doses)} doses; give at least one, and a risk for each")
+            raise ConfigError(f"there are {len(self.doses)} dose levels; give at least one, and a risk for each")
         if np.any(np.diff(rows) < 0):
             raise ConfigError("a risk falls as the dose rises; list the risks in the order of the doses")
         if len(self.shares) not in (0, len(rows)):

@@ -32,16 +32,7 @@ from ...trials.record.order import dosing_order, order_columns
 from ..designs import Design, config_of, is_yes_no, parse_designs
 from . import rows_of, spans, take
 from .outcomes import OfDose, Outcomes
-from .patients import (
-    PROPORTIONAL,
-    Patients,
-    Response,
-    TableRows,
-    parse_contexts,
-    parse_groups,
-    parse_outcomes,
-    stated_dose,
-)
+from .patients import PROPORTIONAL, Patients, Response, TableRows, parse_contexts, parse_groups, parse_outcomes
 from .visits import MOST_APART, staggered
 
 
@@ -193,17 +184,20 @@ def replay_scenario(
         )
     benefit, response = (None, response) if efficacy is None else _outcomes(efficacy, "efficacy", rows, response)
     if dose is not None:
-        full = stated_dose(response) or max(config.doses.maximum for config in configs)
-        given, response = _doses_given(dose, rows), attrs.evolve(response, full_dose=full)
+        full = response.stated_dose or max(config.doses.maximum for config in configs)
+        given, response = parse_column(dose, "dose", rows), attrs.evolve(response, full_dose=full)
+        for row in np.flatnonzero(~((given > 0) & np.isfinite(given))).tolist():
+            raise OutcomeError(f"{rows.where(row)}: only a dose above zero says what another would do; remove the row")
         baselines = baselines_of(next((each for each in configs if each.baseline), configs[0]), rows.contexts)
         harm = _at_full_dose(harm, given, response.toxicity, full, baselines)
         benefit = None if benefit is None else _at_full_dose(benefit, given, response.efficacy, full)
-    elif rows.table is not None and "dose" in rows.table and not (stated_dose(response) or callable(harm)):
+    elif rows.table is not None and "dose" in rows.table and not (response.stated_dose or callable(harm)):
         raise TableError(
             f"{rows.table.origin} has a 'dose' column, but a replay needs every outcome at one full dose; pass "
             "dose='dose' (--dose dose) to scale each row from its own, state the full dose, or judge a trial with audit"
         )
 
+    file = Path(table).name if isinstance(table, str | os.PathLike) else ""
     order = _order(configs, rows, patient)
     return Replay(
         contexts=rows.contexts[order],
@@ -215,10 +209,7 @@ def replay_scenario(
         patient=None if patient is None else patient[order],
         apart=apart,
         id_column=next((config.patient for config in configs if config.patient), None),
-        origin=(
-            Path(table).name if isinstance(table, str | os.PathLike) else "",
-            toxicity if isinstance(toxicity, str) else "",
-        ),
+        origin=(file, toxicity if isinstance(toxicity, str) else ""),
     )
 
 
@@ -228,15 +219,15 @@ TABLE_OPTIONS = frozenset(replay_scenario.__kwdefaults__ or ())
 def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Rows, Ints | None]:
     """The contexts and, for a table of visits, who each row is about."""
     id_columns = {name for config in configs if (name := config.patient)}
-    orders = {config.order for config in configs} - {None}
-    if max(len({config.covariates for config in configs}), len(id_columns), len(orders)) > 1:
-        raise ConfigError(
-            "designs that replay one table must have the same covariates, patient and order; replay them separately"
-        )
     # A context ends with an entry for each group that its design counts. Those that count none get it cut short.
+    named = len(covariate_columns(configs[0]))
+    extras = {
+        tuple((key(name), bool(cuts_of(each).get(name))) for name in context_columns(each)[named:]) for each in configs
+    }
+    orders, covariates = {config.order for config in configs}, {config.covariates for config in configs}
+    if max(len(covariates), len(id_columns), len(orders - {None}), len(extras - {()})) > 1:
+        raise ConfigError("designs that replay one table must have the same covariates, patient, order and any groups")
     widest = max(configs, key=lambda config: context_length(config) or 0)
-    if len({_extras(config) for config in configs} - {()}) > 1:
-        raise ConfigError("designs that replay one table must protect the same groups, or none; replay them separately")
     rows = parse_rows(widest, opened(table, widest, [*columns, *id_columns]))
     if rows.table is not None:
         refuse_summaries(rows.table)
@@ -264,12 +255,6 @@ def _order(configs: list[Config], rows: Rows, patient: Ints | None) -> Ints:
     return dosing_order(table, config, np.full(len(table), UNNAMED) if patient is None else patient)[0]
 
 
-def _extras(config: Config) -> tuple[tuple[str, bool], ...]:
-    """The columns that follow the covariates in a context, and whether each is numeric."""
-    names = context_columns(config)[len(covariate_columns(config)) :]
-    return tuple((key(name), bool(cuts_of(config)[name])) for name in names)
-
-
 def _outcomes(given: Stated, name: str, rows: Rows, response: Response) -> tuple[Outcomes, Response]:
     """An outcome in any of its forms, and the response with the doses that a pattern found."""
     if callable(given):
@@ -280,9 +265,7 @@ def _outcomes(given: Stated, name: str, rows: Rows, response: Response) -> tuple
         return parse_column(given, name, rows), response
     before, _, after = key(given).partition(_DOSE)
     pattern = re.compile(rf"{re.escape(before)}(\d+(?:\.\d+)?){re.escape(after)}", re.ASCII)
-    found = sorted(
-        (float(match[1]), column) for column in rows.table.names if (match := pattern.fullmatch(key(column)))
-    )
+    found = sorted((float(match[1]), each) for each in rows.table.names if (match := pattern.fullmatch(key(each))))
     doses = tuple(dose for dose, _ in found)
     if not found:
         raise TableError(f"{rows.table.origin} has no column like {shown(given)}, with a number for {_DOSE}; check it")
@@ -291,23 +274,12 @@ def _outcomes(given: Stated, name: str, rows: Rows, response: Response) -> tuple
     return np.column_stack([rows.table.numbers(column) for _, column in found]), attrs.evolve(response, doses=doses)
 
 
-def _doses_given(dose: ArrayLike | str, rows: Rows) -> Floats:
-    given = parse_column(dose, "dose", rows)
-    if not (usable := (given > 0) & np.isfinite(given)).all():
-        where = rows.where(int(usable.argmin()))
-        raise OutcomeError(f"{where}: only a dose above zero says what another dose would do; remove the row")
-    return given
-
-
-def _at_full_dose(
-    outcomes: Outcomes, doses: Floats, curve: Curve, full: float, baselines: Floats | float = 0.0
-) -> Floats:
-    if callable(outcomes) or outcomes.ndim == 2:
+def _at_full_dose(seen: Outcomes, doses: Floats, curve: Curve, full: float, baselines: Floats | float = 0.0) -> Floats:
+    if callable(seen) or seen.ndim == 2:
         raise ConfigError("`dose` is for one outcome in each row, and these patients have their own curves; remove it")
     distinct, index = np.unique(doses, return_inverse=True)
-    return np.asarray(
-        baselines + (outcomes - baselines) / np.array([*map(shape_of(curve, full).effect, distinct.tolist())])[index]
-    )
+    effects: Floats = np.array([*map(shape_of(curve, full).effect, distinct.tolist())])[index]
+    return baselines + (seen - baselines) / effects
 
 
 def _groups(configs: list[Config], table: Table | None, by: By) -> dict[str, Flags]:

@@ -75,10 +75,7 @@ class Study:
     def plans(self) -> list[Plan]:
         """One for each scenario."""
         shared = {name: getattr(self, name) for name in ("designs", "trials", "seed", "cohort", "delay")}
-        return [
-            Plan(scenario=scenario, rounds=rounds_for(scenario, self.rounds), **shared)
-            for scenario in self.scenarios.values()
-        ]
+        return [Plan(scenario=each, rounds=rounds_for(each, self.rounds), **shared) for each in self.scenarios.values()]
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -110,10 +107,8 @@ class _Checkpoint:
             with damaged, self.file.open("rb") as stream, np.load(stream, allow_pickle=False) as saved:
                 groups, tasks = tuple(saved["groups"].tolist()), int(saved["tasks"])
                 sums = [[saved[f"{name}_{at}"] for name in _SUMS] for at in range(len(plan.designs))]
-                self.tasks, self.tallies = (
-                    tasks,
-                    {name: Tally(groups, [], *sums[at]) for at, name in enumerate(plan.designs)},
-                )
+                self.tallies = {name: Tally(groups, [], *sums[at]) for at, name in enumerate(plan.designs)}
+                self.tasks = tasks
 
     def add(self, tallies: dict[str, Tally]) -> None:
         self.tallies, self.tasks = added(self.tallies, tallies), self.tasks + 1
@@ -200,7 +195,7 @@ def _scenario(item: dict[str, object], where: str, designs: Mapping[str, Design]
         known(name, dict.fromkeys(["kind", "path", *TABLE_OPTIONS]), where)
     options = {name: item[name] for name in item.keys() - {"kind", "path"}}
     options["response"] = build(Response, item.get("response", {}), f"{where}.response")
-    return replay_scenario(designs, folder / text(item.get("path"), f"{where}.path"), **options)  # type: ignore[arg-type]
+    return replay_scenario(designs, folder / text(item.get("path"), f"{where}.path"), **options)
 
 
 def study_from(data: Mapping[str, object], folder: Path) -> Study:
@@ -211,9 +206,7 @@ def study_from(data: Mapping[str, object], folder: Path) -> Study:
         {name: _section(item, f"{part}.{name}") for name, item in _section(data.get(part, {}), part).items()}
         for part in ("designs", "scenarios")
     )
-    configs = {
-        name: design_from(shared | item, f"designs.{name}") for name, item in listed.items() if "like" not in item
-    }
+    configs = {name: design_from(shared | own, f"designs.{name}") for name, own in listed.items() if "like" not in own}
 
     def baseline(item: dict[str, object], where: str) -> Design:
         config = configs[known(str(item.pop("like")), configs, f"{where}.like")]

@@ -33,7 +33,8 @@ def pooled(plan: Plan) -> tuple[Plan, int | None]:
     person = np.concatenate([cast(TableRows, block.patients).person for block in blocks])
     doses, seldom_overdosing = {}, set()
     for name, design in plan.designs.items():
-        dose, overdosed = (np.concatenate([given[at] for own, _, given in tried if own == name]) for at in (0, 1))
+        dose = np.concatenate([given.dose for own, _, given in tried if own == name])
+        overdosed = np.concatenate([given.overdosed for own, _, given in tried if own == name])
         doses[name] = _run_ends(dose_edges(config_of(design).doses), dose, person)
         seldom_overdosing |= {name} if _people(person[overdosed]) < _FEWEST else set()
     (rounds, visits, *_), visit = plan.points, np.concatenate([block.visit for block in blocks])
