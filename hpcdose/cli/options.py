@@ -31,7 +31,7 @@ Overwrite = Annotated[bool, option("Replace files that hpcdose did not make, but
 type Table = Mapping[str, object]
 _CALIBRATED: Table = {
     "start_dose": (float, "The starting dose. It selects the calibrated model, which suits real patients."),
-    "per": (str, "A covariate, such as a weight, per unit of which the start is stated."),
+    "per": (str, "A table's column, such as a weight, per unit of which the start is stated."),
     "scale": (Literal["log", "linear", "yes_no"], "What the calibrated model takes a reading to be; log by default."),
     "target": (float, "The reading that the calibrated model aims for, where that is safe."),
     "detection_limit": (float, "The calibrated model's least reading; lower ones are noise."),
@@ -58,7 +58,7 @@ _OF_MODELS = {name: kind for taken, _ in _MODELS.values() for name, kind in take
 DESIGN: Table = {
     "threshold": Threshold,
     "delta": Delta,
-    "baseline": (str, "The reading with no drug: a number, or a covariate. 0 by default."),
+    "baseline": (str, "The reading with no drug: a number, or a table's column. 0 by default."),
     "max_dose": (float, "The full dose, in your unit; 1 by default."),
     "levels": (str, "The doses that exist, such as 2.5,5,10."),
     "model": (Literal[*_MODELS], "Linear and smooth bound each patient's risk, if you know the noise."),

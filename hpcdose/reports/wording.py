@@ -61,6 +61,8 @@ _LABELS = {
     "median": "median effect on the reading at full dose",
     "variation": "standard deviation of log toxicity that the covariates explain",
     "spread": "standard deviation of log toxicity that they do not",
+    "risks": "risk of a toxicity at each dose",
+    "shares": "relative sizes of the groups",
     "correlation": "correlation of the two noises",
 }
 _DOSES = frozenset({"maximum", "levels", "start_dose", "half_dose", "full_dose", "doses"})

@@ -117,8 +117,10 @@ class _TrialPlayer:
         self.open = dict[int, tuple[Floats, HasDose]]()
 
     def play(self, laboratory: Laboratory | None, queue: Queue, truth: TrueOutcomes, places: Places) -> RowsDone:
-        lists = queue._replace(rows=queue.rows.tolist(), who=queue.who.tolist())  # whose items are quicker to read
-        return play(self, laboratory, lists, truth, places)
+        # A list's items are quicker to read and to compute with than an array's.
+        queue = queue._replace(rows=queue.rows.tolist(), who=queue.who.tolist())
+        endpoint = truth.endpoint._replace(baselines=truth.endpoint.baselines.tolist())
+        return play(self, laboratory, queue, truth._replace(noise=truth.noise.tolist(), endpoint=endpoint), places)
 
     def begin(self) -> None:
         self.trial = designs.start_trial(cast(Callable[[Config], designs.TrialLike[HasDose]], self.policy), self.config)
