@@ -31,10 +31,9 @@ def warn(text: str) -> None:
 
 def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 1) -> None:
     """No cell is broken across lines. A table that is too wide comes in parts, each with the first `labels` columns."""
-    console = Console() if Console().is_terminal else Console(width=400)
+    console, parts = Console() if Console().is_terminal else Console(width=400), [[*range(labels)]]
     columns = [[*map(printable, column)] for column in zip(header, *rows, strict=True)]
     widths = [2 + max(map(len, [*name.split(), *cells, ""])) for name, *cells in columns]
-    parts = [[*range(labels)]]
     for at in range(labels, len(columns)):
         is_full = len(parts[-1]) > labels and sum(widths[place] for place in (*parts[-1], at)) > console.width
         parts[-1:] = [parts[-1], [*range(labels), at]] if is_full else [[*parts[-1], at]]

@@ -50,14 +50,11 @@ def check_length(config: Config, length: int) -> None:
 
 
 def _check_bare(config: Config, rows: Floats) -> None:
-    encoding = config._kit.encoding
-    if encoding.rescales:
-        raise ContextError(
-            "the config centres or scales its covariates, and a bare array does not say whether that has been done; "
-            "pass values by name, or rescale them yourself and remove centre and scale from the config"
-        )
+    if config._kit.encoding.rescales:
+        cause = "the config centres or scales its covariates, and a bare array does not say whether that has been done"
+        raise ContextError(f"{cause}; pass values by name, or rescale them yourself and remove centre and scale")
     check_length(config, rows.shape[1])
-    for name, at, low, high in encoding.ranges:
+    for name, at, low, high in config._kit.encoding.ranges:
         if (outside := (rows[:, at] < low) | (rows[:, at] > high)).any():
             where = f"row {outside.argmax()}: " * (len(rows) > 1)
             raise ContextError(f"{where}{shown(name)} is outside its range of {low:g} to {high:g}; check its unit")
@@ -100,8 +97,8 @@ def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()
 
 
 def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Rows:
-    kit, table = config._kit, as_table(contexts)
-    if table is not None:
+    kit = config._kit
+    if (table := as_table(contexts)) is not None:
         if not kit.reads_names:
             raise TableError("the config has no covariates to match the names to; list them, or pass a plain array")
         rows = kit.encoding.table(table)
@@ -109,8 +106,7 @@ def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Ro
             cause = "every covariate that is neither centred nor categorical is 0"
             raise TableError(f"{table.where(int(anchored.argmin()))}: {cause}, so {NEEDS_INTERCEPT}")
         return Rows(rows, table)
-    rows = floats(contexts, "the contexts", ContextError)
-    if rows.shape == (0,):
+    if (rows := floats(contexts, "the contexts", ContextError)).shape == (0,):
         return Rows(rows.reshape(0, kit.length or 0), None)
     if rows.ndim != 2:
         raise ContextError(f"the contexts need one row for each patient, not shape {rows.shape}")
@@ -130,8 +126,7 @@ def parse_number(given: object, name: str) -> float:
         raise _yes_or_no(name)
     if isinstance(given, np.float32 | np.float16):  # 1.2 means 1.2, as it does in a table
         return float(str(given))
-    number = floats(given, name, OutcomeError)
-    if number.ndim != 0:
+    if (number := floats(given, name, OutcomeError)).ndim != 0:
         raise OutcomeError(f"{name} must be one number, not {shown(given)}; for many, use update_many")
     return float(number)
 

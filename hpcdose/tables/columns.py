@@ -1,6 +1,5 @@
 """A column, from NumPy, pandas, Polars or Arrow. Each reads as its CSV would."""
 
-import functools
 import operator
 
 import numpy as np
@@ -30,15 +29,6 @@ class Text:
             return Text(self.array[rows])
         return Text(self.array.filter(rows) if rows.dtype == bool else self.array.take(rows))
 
-    @functools.cached_property
-    def cells(self) -> Column:
-        return np.array(self.array.to_numpy(), TEXT)
-
-    @functools.cached_property
-    def distinct(self) -> tuple[list[str], Ints]:
-        coded = self.array.dictionary_encode().combine_chunks()
-        return coded.dictionary.to_pylist(), coded.indices.to_numpy().astype(np.int64)
-
     @property
     def is_even(self) -> bool:
         """Whether all the cells that are not empty have one length."""
@@ -58,7 +48,7 @@ class Text:
 
 
 def as_array(column: Column | Text) -> Column:
-    return column.cells if isinstance(column, Text) else column
+    return np.array(column.array.to_numpy(), TEXT) if isinstance(column, Text) else column
 
 
 def as_text(column: Column | Text) -> Column:
@@ -78,7 +68,8 @@ def filled(column: Column | Text) -> Flags:
 def distinct(column: Column | Text) -> tuple[list[str], Ints]:
     """A column's different cells as text, in order of appearance, and each row's index among them."""
     if isinstance(column, Text):
-        return column.distinct
+        coded = column.array.dictionary_encode().combine_chunks()
+        return coded.dictionary.to_pylist(), coded.indices.to_numpy().astype(np.int64)
     if column.dtype.kind in "biufM":
         cells, first, index = np.unique(column, return_index=True, return_inverse=True)
         order = np.argsort(first)

@@ -21,6 +21,10 @@ MOST_ROWS, MOST_CELLS, ROWS_SEARCHED = 20_000_000, 200_000_000, 100
 _SEPARATORS = ",;\t|"
 # The start of a cell that a spreadsheet would run as a formula. A plain number is none.
 _FORMULA = re.compile(rf"[\t\r\n]|\s*(?![-+][\d.,]+([eE][-+]?\d+)?\s*\Z)[{re.escape(FORMULA_SIGNS)}]")
+_RAGGED = (
+    "{}, row {}: {} cells under {} column names; quote a decimal comma or text that holds the separator, remove notes "
+    "below the table and, from a wider table, paste only this table's own columns"
+)
 
 type Parsed = tuple[tuple[str, ...], tuple[Column | Text, ...], Ints, str, bool]
 type Row = Sequence[str | float | None]
@@ -74,7 +78,7 @@ def parse_delimited(text: str, wanted: set[str], origin: str) -> Parsed:
     named = [at for at, name in enumerate(names) if name]
     strays = {at: cells for at, column in enumerate(columns) if at not in named and (cells := filled(column)).any()}
     if (last := max(strays, default=0)) > named[-1]:
-        raise _ragged(origin, rows[strays[last].argmax()], last + 1, named[-1] + 1)
+        raise TableError(_RAGGED.format(origin, rows[strays[last].argmax()], last + 1, named[-1] + 1))
     empty = np.flatnonzero(~filled(columns[named[0]])) if width > 1 else rows[:0]  # alone, a blank is a missing value
     for column in columns:
         empty = empty[~filled(column[empty])] if len(empty) else empty
@@ -116,7 +120,7 @@ def _parse_rows(body: str, separator: str, width: int, first: int, origin: str) 
     )
     for row in odd:
         if row.text.strip(f' \t"`{separator}'):  # a block copied from a page ends in backticks
-            raise _ragged(origin, first + row.number - 1, row.actual_columns, width)
+            raise TableError(_RAGGED.format(origin, first + row.number - 1, row.actual_columns, width))
     # Arrow imports pandas for most of its work, which takes longer than NumPy needs for a short table.
     columns = [Text(each) if len(table) > 1000 else np.array(each.to_pylist(), TEXT) for each in table.columns]
     return columns, np.delete(np.arange(first, first + len(table) + len(odd)), [row.number - 1 for row in odd])
@@ -133,13 +137,6 @@ def _checked_quotes(body: str, separator: str, first: int, origin: str) -> str:
         line = first + body.count("\n") - rest.count(b"\n")
         raise TableError(f"{origin}, line {line}: a stray or unclosed quote; remove it, or close it at the cell's end")
     return body
-
-
-def _ragged(origin: str, row: int, cells: int, names: int) -> TableError:
-    return TableError(
-        f"{origin}, row {row}: {cells} cells under {names} column names; quote a decimal comma or text that holds the "
-        "separator, remove notes below the table and, from a wider table, paste only this table's own columns"
-    )
 
 
 def check_csv_name(path: PathLike) -> None:
@@ -162,7 +159,6 @@ def write_csv(
 ) -> None:
     """Write a header and its rows as output. The file's checksum is in a last column, in the first row."""
     ends = itertools.chain(["checksum", CHECKSUM], itertools.repeat(""))
-    lines = [[*row, end] for row, end in zip(rows, ends, strict=False)]
-    if len(lines) == 1:  # with no rows, it can only be the column's name
-        lines[0][-1] = CHECKSUM
+    if len(lines := [[*row, end] for row, end in zip(rows, ends, strict=False)]) == 1:
+        lines[0][-1] = CHECKSUM  # with no rows, it can only be the column's name
     write_output(path, b"".join(csv_blocks(lines, separator)), private=private, overwrite=overwrite)

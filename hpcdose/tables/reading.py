@@ -60,7 +60,7 @@ def read_table(path: PathLike, *, expect: Collection[str] = (), sheet: str | Non
         table = attrs.evolve(table, rows=table.rows + 2, origin=str(file))  # as its CSV would be numbered
     else:
         names, columns, rows, separator, _ = parse_delimited(read_text(file), wanted, str(file))
-        table = Table(names=names, columns=columns, rows=rows, origin=str(file), separator=separator)
+        table = Table(names, columns, rows, str(file), separator)
     refuse_summaries(table)
     return table
 
@@ -185,14 +185,10 @@ def _read_workbook(file: Path, wanted: set[str], name: str | None) -> Table:
     # A remark beside the table is no row of it.
     body = {n: sheet.rows[n] for n in numbers[place + 1 :] if not names.keys().isdisjoint(sheet.rows[n])}
     check_extent(len(body), len(names), origin)
-    return Table(
-        names=tuple(names.values()),
-        columns=tuple(_column([row.get(column, "") for row in body.values()]) for column in names),
-        rows=np.array(list(body), dtype=np.int64),
-        origin=origin,
-        hidden_rows=tuple(sorted(sheet.hidden_rows & body.keys())),
-        hidden_names=tuple(name for column, name in names.items() if column in sheet.hidden_columns),
-    )
+    columns = tuple(_column([row.get(column, "") for row in body.values()]) for column in names)
+    table = Table(tuple(names.values()), columns, np.array([*body], np.int64), origin)
+    hidden_names = tuple(name for column, name in names.items() if column in sheet.hidden_columns)
+    return attrs.evolve(table, hidden_rows=tuple(sorted(sheet.hidden_rows & body.keys())), hidden_names=hidden_names)
 
 
 @contextlib.contextmanager
@@ -216,10 +212,8 @@ def _choose(file: Path, heads: Mapping[str, list[list[str]]], wanted: set[str]) 
     if not merits:
         raise TableError(f"{file} is empty, or its sheets are hidden; it needs a row of column names")
     if len(names := [name for name, found in merits.items() if found == max(merits.values())]) > 1:
-        raise TableError(
-            f"{file} has several sheets that could be the table ({', '.join(map(shown, names))}); name one, "
-            "as in 'trial.xlsx#record' or read_table(path, sheet=...)"
-        )
+        remedy = "name one, as in 'trial.xlsx#record' or read_table(path, sheet=...)"
+        raise TableError(f"{file} has several sheets that may be the table ({', '.join(map(shown, names))}); {remedy}")
     return names[0]
 
 

@@ -20,7 +20,7 @@ _MOST_PRINTED = 100
 _SAS_ZERO = 2.0**-260  # what pandas makes of a zero in a SAS transport file
 
 
-@attrs.frozen(kw_only=True, eq=False, repr=False, slots=False)
+@attrs.frozen(eq=False, repr=False, slots=False)
 class Table:
     """Columns by name, as `read_table` gives them: `table["dose"]`. A name's letter case and spacing do not count.
 
@@ -51,14 +51,11 @@ class Table:
 
     def __str__(self) -> str:
         """The first rows, as a grid."""
-        head = self.take(slice(_MOST_PRINTED))
-        columns = [
-            [name, *(f"{cell:.6g}" if isinstance(cell, float) else repr(str(cell))[1:-1] for cell in cells.tolist())]
-            for name, cells in zip(self.names, head.cells, strict=True)
-            if name not in self.hidden_names
-        ]
-        padded = ([cell.rjust(max(map(len, column))) for cell in column] for column in columns)
-        return "\n".join([*map("  ".join, zip(*padded, strict=True)), *[f"... of {self!r}"] * (len(self) > len(head))])
+        head, columns = self.take(slice(_MOST_PRINTED)), []
+        for name, cells in ((n, c) for n, c in zip(self, head.cells, strict=True) if n not in self.hidden_names):
+            texts = [name, *(f"{c:.6g}" if isinstance(c, float) else repr(str(c))[1:-1] for c in cells.tolist())]
+            columns.append([text.rjust(max(map(len, texts))) for text in texts])
+        return "\n".join([*map("  ".join, zip(*columns, strict=True)), *[f"... of {self!r}"] * (len(self) > len(head))])
 
     def __contains__(self, name: str) -> bool:
         return key(name) in self._keys
@@ -150,10 +147,9 @@ class Table:
         column, sides = self._stored(name), np.zeros(len(self), np.int64)
         if column.dtype.kind in "mMScV":
             raise TableError(f"{self.origin}, column {shown(name)} holds {column.dtype}; convert it to plain numbers")
-        if isinstance(column, Text):
-            plain = column.cast("float64", self.decimal_mark) if self.decimal_mark else None
-        else:
-            plain = column if column.dtype.kind in "biuf" else None
+        plain = as_array(column) if column.dtype.kind in "biuf" else None
+        if isinstance(column, Text) and self.decimal_mark:
+            plain = column.cast("float64", self.decimal_mark)
         values, sides = self._parse_text(name, limits) if plain is None else (plain.astype(np.float64), sides)
         if np.isinf(values).any():
             self.refuse(name, np.isinf(values), "not a finite number; correct it")
@@ -168,18 +164,15 @@ class Table:
         A blank has the index `blank`, or else that of a category such as "NA", or else is an error.
         """
         cells, index = self.distinct(name)
-        places = {category_key(category): place for place, category in enumerate(known)}
-        if blank is None:  # a data frame does not keep how an unknown was written
-            unknown = next((place for folded, place in places.items() if folded in UNKNOWNS), -1)
-            places = {"none": -1} | dict.fromkeys(UNKNOWNS, unknown) | places
-        else:
-            places = dict.fromkeys(BLANKS, blank) | places
+        places, missing = {category_key(each): at for at, each in enumerate(known)}, -1 if blank is None else blank
+        # A data frame does not keep how an unknown was written.
+        unknown = next((place for folded, place in places.items() if folded in UNKNOWNS), missing)
+        places = {"none": missing} | dict.fromkeys(UNKNOWNS, unknown) | places
         found = np.array([places.get(category_key(cell), -2) for cell in cells], dtype=np.int64)[index]
         if (odd := found == -2).any():
             self.refuse(name, odd, f"unknown category; {suggestion(cells[index[odd.argmax()]], known)}{remedy}")
         if (found == -1).any():
-            lost = self.index is not None and places.get("none", -1) >= 0
-            hint = " (pandas reads 'None' as missing, unless keep_default_na=False)" * lost
+            hint = " (pandas reads 'None' as missing, unless keep_default_na=False)" * (places.get("none", -1) >= 0)
             self.refuse(name, found == -1, f"the value is missing{hint}; fill it in, or list it as a category")
         return found
 
@@ -214,7 +207,7 @@ class Table:
         """
         check_csv_name(path)
         named = [(name, c) for name, c in zip(self.names, self.cells, strict=True) if name not in self.hidden_names]
-        columns = [np.where(c != c, None, c) if c.dtype.kind == "f" else c for _, c in named]  # type: ignore[call-overload]
+        columns = [np.where(c != c, None, c) if c.dtype.kind in "fO" else c for _, c in named]  # type: ignore[call-overload]
         rows = zip(*(column.tolist() for column in columns), strict=True)
         with replacing(path, self._loss, overwrite=overwrite) as stream:
             stream.writelines(csv_blocks(itertools.chain([[name for name, _ in named]], rows), self.separator))
@@ -223,7 +216,7 @@ class Table:
         """Something in the file that the table lacks. Rows may be added, and blanks filled in."""
         try:
             names, columns, rows, separator, has_more = parse_delimited(read_text(file), set(self._keys), str(file))
-            old = Table(names=names, columns=columns, rows=rows, separator=separator)
+            old = Table(names, columns, rows, str(file), separator)
             if has_more:
                 return "its title, or a column that has no name"
             if gone := [name for name in names if name not in self or name in self.hidden_names]:

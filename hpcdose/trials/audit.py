@@ -222,8 +222,7 @@ def audit(
     parts = [c for names, index in named_groups(table, groups) for c in counts(names, index[dosed]) if c[1]]
     # Half the false alarms go to the whole log. Groups appear as a log grows, and the m-th to appear is
     # never tested with a share above 1/(m(m+1)) of the rest, so the shares sum to 1 over all looks.
-    size = len(bands) + len(parts)
-    needed = 2 * size * (size + 1) / false_alarm
+    needed = 2 * (size := len(bands) + len(parts)) * (size + 1) / false_alarm
     contexts = Encoding(named).table(table) if named else np.empty((len(table), 0))
     amounts = (rows.side == 0) * worse * (rows.toxicity - rows.baseline) / abs(threshold - rows.baseline).clip(1e-100)
     is_all = bool(named or (config and config.model.dim == 0))
@@ -341,12 +340,10 @@ def _proportionality(dose: Floats, toxicity: Floats, contexts: Floats, all_covar
     misses = (y - slope * x) ** 2
     error = math.sqrt(max(x**2 @ misses * len(x), (x @ x) * misses.sum()) / spare) / (x @ x)
     reach = float(stdtrit(spare, 0.975) * error) + 1e-9
-    if slope - reach > 1:
-        note = "toxicity grows faster than the dose"
-    elif slope + reach >= 1:
+    if abs(slope - 1) <= reach:
         note = "compatible with proportional toxicity"
-    elif all_covariates:
-        note = "toxicity grows more slowly than the dose"
+    elif slope > 1 or all_covariates:
+        note = f"toxicity grows {'faster' if slope > 1 else 'more slowly'} than the dose"
     else:
         note = "cannot tell: a low slope also comes from giving less to sensitive patients; name the covariates"
     return Proportionality(slope=slope, low=slope - reach, high=slope + reach, note=note)

@@ -57,11 +57,8 @@ class LedgerBuffers:
 
     def make_room_for_patients(self, patients: int) -> None:
         """Make room for the histories of this many patients in all."""
-        histories = self.arrays[5]
-        if len(histories) < patients * self._history_size:
-            grown = np.zeros(max(patients * self._history_size, 2 * len(histories)))
-            grown[: len(histories)] = histories
-            self.arrays = *self.arrays[:5], grown
+        if (lacking := patients * self._history_size - len(histories := self.arrays[5])) > 0:
+            self.arrays = *self.arrays[:5], np.append(histories, np.zeros(max(lacking, len(histories))))
 
     def play_back(self, config: Config, record: Record) -> Rows:
         """Fill an empty ledger, and return the contexts. Outcomes arrive as `reported`, and then in dosing order."""
@@ -102,9 +99,6 @@ def _ring(flat: Floats, mask: int, held: range, more: int) -> tuple[Floats, int]
     size = 1 << (len(held) + more - 1).bit_length()
     old = flat.reshape(mask + 1, len(flat) // (mask + 1))
     new = np.zeros((size, old.shape[1]))
-    if held.stop <= len(old):
-        new[: held.stop] = old[: held.stop]
-    else:
-        rows = np.arange(held.start, held.stop)
-        new[rows & (size - 1)] = old[rows & mask]
+    rows = np.arange(held.start, held.stop)
+    new[rows & (size - 1)] = old[: len(rows)] if held.start == 0 else old[rows & mask]
     return new.ravel(), size - 1

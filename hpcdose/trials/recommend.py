@@ -114,8 +114,7 @@ def advice_for(config: Config, record: Tabular, patients: Tabular, seed: int, *,
     seen = ledger.play_back(config, so_far)
     state = settled(config, ledger.buffer.copy())
     new, who = read_patients(patients, config, so_far)
-    places = range(ledger.clock.count, ledger.clock.count + len(who))
-    draws = np.array([*map(normals.at, places)]) if config.model.is_random else np.full(len(who), np.nan)
+    draws = np.array([normals.at(len(so_far.table) + n) if config.model.is_random else np.nan for n in range(len(who))])
     decisions, forecasts = ledger.advise(config, new, who, draws, np.zeros(0))
     higher = np.where(forecasts[:, 1, :1] > 0, forecasts[:, 1], np.nan)
 
@@ -182,13 +181,8 @@ def _warnings(buffer: Floats, seen: Rows, unlearnt: Ints, zeros: Ints) -> Iterat
 def _odd_readings(config: Config, log: Log, seen: Rows, surprised: Flags) -> Iterator[_Slip]:
     """The readings that `surprised` the model. It cannot judge its first rows, so also those far from the rest."""
     if len(rows := np.flatnonzero(surprised)):
-        first = f"{log.toxicity[rows[0]]:g} at a dose of {log.dose[rows[0]]:g}" + ", and so on" * (len(rows) > 1)
-        yield (
-            seen,
-            rows,
-            "reading",
-            f"the reading is wildly far from its forecast ({first}). Check it, the dose and the id",
-        )
+        first = f"{log.toxicity[rows[0]]:g} at a dose of {log.dose[rows[0]]:g}" + " (and so on)" * (len(rows) > 1)
+        yield seen, rows, "reading", f"{first} is wildly far from its forecast. Check the reading, the dose and the id"
     rows = np.flatnonzero((log.dose > 0) & (log.toxicity > 0) & (log.side == 0))
     if len(rows) < _FEWEST_ROWS or is_yes_or_no(config):
         return

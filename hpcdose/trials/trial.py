@@ -188,13 +188,13 @@ class Trial:
                 status = self._override(number, (dose, _NAN, 0.0, 0.0, EXACT, False), is_known=False) if dose else 0
             if status:
                 raise refusal(status, f"dose {dose:g}")
+            self._open.pop(number, None)
             if dose:
                 self._given[number] = self._given[visit.number] = number = number if before else ledger.clock.count
                 given = ledger.entries["dose"].item(number - 1)
                 self._open[number] = Visit(given, visit.decision, number, visit.patient, self._mark)
             elif before:
                 self._kernels.settle(ledger.arrays, number - 1, 0.0, 0.0, 0.0, EXACT, False, False)
-                self._open.pop(number, None)
 
     def report(
         self, visit: Visit, *, toxicity: Real | str, efficacy: Real | None = None, dose: Real | None = None
@@ -261,13 +261,12 @@ class Trial:
         """
         with self._lock:
             config, x = self._config, self._kit.encoding.rescaled(self._parse(context))
-            if patient is None and config.patient:
+            if patient is None and config.patient is not False:
                 patient = self._recorder.identify(context, self._ledger.clock.count)
             who = np.array([UNNAMED if patient is None else self._recorder.ids.number(patient, joins=False)])
             doses = np.array(config.doses.levels or np.linspace(0, config.doses.maximum, 101)[1:], np.float64)
-            forecasts = self._ledger.advise(config, Rows(x[None], None), who, np.zeros(1), doses)[1][0]
-        names = "dose", "expected_toxicity", "upper_toxicity", "risk"
-        return Table(names=names, columns=tuple(forecasts.T.copy()), rows=np.arange(len(doses)), origin="the forecast")
+            columns = tuple(self._ledger.advise(config, Rows(x[None], None), who, np.zeros(1), doses)[1][0].T.copy())
+        return Table(("dose", "expected_toxicity", "upper_toxicity", "risk"), columns, np.arange(len(doses)))
 
     def __repr__(self) -> str:
         model = type(self._config.model).__name__
@@ -305,10 +304,9 @@ class Trial:
         if ledger.clock.count >= MOST_ROWS:
             raise LimitError(f"a trial holds {MOST_ROWS:,} visits at most; start another, or use decide and update")
         check_length(self._config, len(x))
-        if ledger.clock.count == 0:
-            recorder.row_size = x.nbytes
-        elif x.nbytes != recorder.row_size:
+        if ledger.clock.count and x.nbytes != recorder.row_size:
             raise refusal(Status.CONTEXT_LENGTH, f"got {len(x)} values after {recorder.row_size // x.itemsize}")
+        recorder.row_size = x.nbytes
         if growing is not None:
             held = ledger.buffer if ledger.clock.count else fresh_buffer(self._config)
             buffer, (x,) = growing.prepare(held, x[None], ledger.clock.count - ledger.clock.head + 1)
@@ -330,11 +328,10 @@ class Trial:
 
     def _override(self, number: int, outcome: PlainOutcome, *, is_known: bool) -> int:
         """Giving nothing has already counted, so a dose given in spite of it is a row of its own."""
-        ledger, recorder = self._ledger, self._recorder
-        raw = recorder.contexts[(number - 1) * recorder.row_size : number * recorder.row_size]
+        ledger, contexts, size = self._ledger, self._recorder.contexts, self._recorder.row_size
+        contexts[ledger.clock.count * size :] = raw = contexts[(number - 1) * size : number * size]
         x = self._make_room(self._kit.encoding.rescaled(np.frombuffer(raw)))
         self._room -= 1
-        recorder.contexts[ledger.clock.count * recorder.row_size :] = raw
         return self._kernels.override(ledger.arrays, x, number - 1, outcome, is_known)
 
     def _recorded(self, number: int) -> Visit:

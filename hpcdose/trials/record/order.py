@@ -111,12 +111,11 @@ def _places(table: Table, name: str, day_first: bool | None, numbers: Floats) ->
     return readings[0], True
 
 
-def is_in_order(table: Table, name: str, config: Config) -> bool:
+def is_in_order(table: Table, name: str, day_first: bool | None) -> bool:
     """Whether a `Trial` has already numbered the rows in the order of the dates under `name`."""
     with contextlib.suppress(TableError):
         rows = np.argsort(table.numbers("sequence", may_be_blank=True))
-        readings = date_readings(table, name, config.day_first)
-        return is_a_trials(table) and any(not len(first_fall(dates, rows)) for dates in readings)
+        return is_a_trials(table) and any(not len(first_fall(d, rows)) for d in date_readings(table, name, day_first))
     return False
 
 

@@ -115,7 +115,8 @@ def read_record(record: Tabular, config: Config) -> Record:
         refuse_flags(table, "toxicity", log, config.threshold, remedy)
     efficacy = np.full(len(table), np.nan)
     if needs_efficacy or "efficacy" in table:
-        efficacy = _zero_if_undosed(table.numbers("efficacy", may_be_blank=True), log.dose)
+        efficacy = table.numbers("efficacy", may_be_blank=True)
+        efficacy[np.isnan(efficacy) & (log.dose == 0)] = 0.0
     if (found := log.lost & (log.dose > 0) & ~np.isnan(log.toxicity + (efficacy if needs_efficacy else 0))).any():
         table.refuse("lost", found, "the row has its outcome; clear the mark")
 
@@ -147,7 +148,7 @@ def _refuse_guessing(table: Table, config: Config, unused: list[str], may_return
     if config.order is None:
         columns = order_columns(table, None)
         rivals = [n for n in unused if (table.sample(n) if has_returns and not columns else holds_dates(table, n))]
-        if rivals := [name for name in rivals if not is_in_order(table, name, config)]:
+        if rivals := [name for name in rivals if not is_in_order(table, name, config.day_first)]:
             example = next((name for name in rivals if name not in table.hidden_names), "<that column>")
             other = f'"{columns[0]}" if that gives it' if columns else f'"{ROWS}" if the rows are in dosing order'
             raise TableError(
@@ -199,7 +200,10 @@ def read_log(
 ) -> Log:
     """The doses and toxicities, under those two `names`. `words` allows yes and no."""
     snapped = np.asarray if config is None else config.doses.snapped
-    _refuse_events(table, not_used(table, config))
+    # A pharmacometric data set has a row for each dose and for each sample, which would count as so many patients.
+    for name in (n for n in not_used(table, config) if key(n) in ("evid", *("mdv", "amt") * ("time" in table))):
+        if table.holds_numbers(name) and 0 < np.sum(table.numbers(name, may_be_blank=True) > 0) < len(table):
+            raise TableError(f"{table.origin} lists dosing and sampling events (column {shown(name)}), {ONE_ROW}")
     if ((dose := snapped(table.numbers(names[0]))) < 0).any():
         table.refuse(names[0], dose < 0, "a dose cannot be negative; correct it")
     readings, side = inputs.readings_in(table, names[1], takes_words=words)
@@ -216,7 +220,8 @@ def read_log(
     for name in filter(table.__contains__, _RECOMMENDED):  # as in `Trial.report`, a higher dose is an override
         stated = snapped(table.mapped(name, as_number).astype(float))  # a remark is no reason to refuse
         decided = np.where(np.isnan(stated) | ((source != POLICY) & is_own(dose, stated)), decided, stated)
-    return Log(dose, decided, _zero_if_undosed(readings, dose), side, baselines, source, lost_in(table), reported)
+    readings[np.isnan(readings) & (dose == 0)] = 0.0
+    return Log(dose, decided, readings, side, baselines, source, lost_in(table), reported)
 
 
 def _missing_codes(readings: Floats, config: Config | None, threshold: float, baselines: Floats) -> Flags:
@@ -234,21 +239,9 @@ def lost_in(table: Table) -> Flags:
     return table.categories("lost", _NOT_LOST + _LOST, blank=0, remedy=OR_RENAME) >= len(_NOT_LOST)
 
 
-def _zero_if_undosed(outcomes: Floats, dose: Floats) -> Floats:
-    return np.where(np.isnan(outcomes) & (dose == 0), 0.0, outcomes)
-
-
 def refuse_flags(table: Table, name: str, log: Log, threshold: float, remedy: str) -> None:
     """Refuse toxicities that are 0 and 1, as for no and yes. A few amounts may all be 1 by chance."""
     values = log.toxicity[known := (log.dose > 0) & ~np.isnan(log.toxicity)]
     are_flags = np.isnan(log.reported[known]).any() and not log.side.any() and np.isin(values, (0, 1)).all()
     if are_flags and (np.ptp(values) or (threshold >= 1 and values.sum() > 5)):
         table.refuse(name, known, f"every toxicity is 0 or 1, as for no and yes, {remedy}")
-
-
-def _refuse_events(table: Table, unused: list[str]) -> None:
-    """A pharmacometric data set has a row for each dose and for each sample, which would count as so many patients."""
-    marks = [n for n in unused if key(n) in ("evid", *("mdv", "amt") * ("time" in table)) and table.holds_numbers(n)]
-    for name in marks:
-        if 0 < np.count_nonzero(np.nan_to_num(table.numbers(name, may_be_blank=True))) < len(table):
-            raise TableError(f"{table.origin} lists dosing and sampling events (column {shown(name)}), {ONE_ROW}")

@@ -43,8 +43,8 @@ class TrialTable(Table):
             case "sequence" | "reported" if old.holds_numbers(name):  # a resumed trial numbers them afresh
                 return np.full(len(old), np.nan), after
             case "source":
-                old_sources = sources_in(old)
-                return np.where((old_sources == POLICY) | replaced, np.nan, old_sources), sources_in(self).astype(float)
+                before, after = (sources_in(table).astype(float) for table in (old, self))
+                return np.where((before == POLICY) | replaced, np.nan, before), after
             case "lost":
                 return np.where(lost_in(old), 1.0, np.nan), lost_in(self).astype(float)
             case "dose":  # a dose as printed is saved as its level
@@ -86,14 +86,12 @@ class Recorder:
             if unused := not_used(cells, config, name, "date", config.order):
                 raise TableError(WHO_IS_WHO.format("the context", ", ".join(map(shown, unused[:10]))))
             self._checked_names = set(cells)
-        if config.patient and cells and name not in cells:
-            raise ContextError(f"the context has no {shown(config.patient)}; add it, or pass patient=")
         if (cell := cells.get(name)) is None or key(cell) in UNKNOWNS:
             if config.patient and cells:
-                raise ContextError(f"the context's {shown(config.patient)} is {shown(cell)}: {NEEDS_ID}")
+                raise ContextError(f"the context has no {shown(config.patient)}: {NEEDS_ID}, or pass patient=")
             return None
         patient = cast(PatientId, cell) if type(cell) in (str, int) else id_text(cell)
-        if config.patient or not not_used([name], config):
+        if config.patient or not not_used([name], config):  # or else `id` is a covariate
             return patient if config.patient else None
         if config.patient is False:
             self.unused_ids[row] = str(patient)
@@ -121,11 +119,9 @@ class Recorder:
         columns |= {name: entries[name].copy() for name in ("dose", "efficacy", "toxicity")}
         if config.baseline is not None:  # where a zero dose's 0 would pass for a reading
             columns["toxicity"][(entries["dose"] == 0) & (entries["toxicity"] == 0)] = np.nan
-        if len(limits := np.flatnonzero(entries["side"])):
-            columns["toxicity"] = np.where(np.isnan(columns["toxicity"]), "", columns["toxicity"].astype(object))
-            columns["toxicity"][limits] = [
-                limit_text(str(n), side) for n, side in entries[["toxicity", "side"]][limits]
-            ]
+        for row in np.flatnonzero(entries["side"]):
+            columns["toxicity"] = cells = columns["toxicity"].astype(object, copy=False)
+            cells[row] = limit_text(str(cells[row]), entries["side"][row])
         columns["source"] = np.array(["external", "policy"], TEXT)[entries["own"]]
         columns["lost"] = np.array(["", "yes"], TEXT)[(entries["stage"] == LOST).astype(np.intp)]
         columns["reported"] = np.where(entries["arrival"] > 0, entries["arrival"], np.nan)
@@ -140,11 +136,5 @@ class Recorder:
             columns[name] = np.where(carried == "", as_text(columns.get(name, carried)), carried)
         with contextlib.suppress(KeyError, ValueError):  # a user's may hold remarks
             columns[_DECIDED] = np.where((text := as_text(columns[_DECIDED])) == "", "nan", text).astype(np.float64)
-        return TrialTable(
-            names=tuple(columns),
-            columns=tuple(columns.values()),
-            rows=np.arange(count),
-            origin="the trial's record",
-            config=config,
-            replaced=frozenset(self.replaced_doses),
-        )
+        parts = tuple(columns), tuple(columns.values()), np.arange(count), "the trial's record"
+        return TrialTable(*parts, config=config, replaced=frozenset(self.replaced_doses))
