@@ -90,7 +90,7 @@ def refuse_summaries(table: Table) -> None:
 
 
 def _is_summary(table: Table, readings: Callable[[str], tuple[Floats, Ints]], row: int, stands_out: bool) -> bool:
-    sums = means = 0
+    sums = means = np.int64(0)
     for name, column in zip(table.names, table._columns, strict=True):
         if np.isnan(value := as_number(cell := str(as_array(column[row : row + 1])[0]))):
             continue
