@@ -159,8 +159,8 @@ def _as_dict(advice: Recommendation, new: Table, labels: Columns) -> dict[str, o
 
 def _print_advice(advice: Recommendation, record: Table, new: Table, labels: Columns) -> None:
     config, figures = advice.state.config, _figures(advice) | {"warning": [*advice.cautions]}
-    columns = {"row": [*map(str, new.rows)]}
-    columns |= {name: labels[name] for name in sorted(labels, key=lambda name: key(name) != key(config.patient))[:4]}
+    first = sorted(labels, key=lambda name: key(name) != key(config.patient))[:4]
+    columns = {"row": [*map(str, new.rows)]} | {name: labels[name] for name in first}
     columns |= {"dose": figures.pop("recommended_dose"), "reason": figures.pop("recommendation_reason")}
     columns |= {name.replace("_", " "): cells for name, cells in figures.items() if any(cells)}
     print_grid([*columns], itertools.islice(zip(*columns.values(), strict=True), MOST_PRINTED), labels=1 + bool(labels))
@@ -179,8 +179,9 @@ def _print_advice(advice: Recommendation, record: Table, new: Table, labels: Col
         say("A risk that is not shown is not yet known.")
     say(promise(config))
     if isinstance(config.guarantee, OverdoseCount) and len(new):
-        patients = int(np.count_nonzero(advice.decisions.dose)) + advice.state.counts.policy_dosed
-        say(f"With these doses: {config.guarantee.promise_for(patients)} Add the most outcomes ever pending at once.")
+        pending = int(np.count_nonzero(advice.decisions.dose)) + len(advice.waiting_for)
+        size = advice.state.counts.policy_dosed + len(advice.held_back) + pending
+        say(f"{config.guarantee.promise_for(size, pending)} That is with these doses, and {pending:,} pending at once.")
     say(DISCLAIMER)
 
 
@@ -233,8 +234,7 @@ def _print_audit(found: Audit) -> None:
         say(f"{'WARNING: ' * bool(found.undosed_past_threshold)}Readings after a zero dose: {counts}.")
     say(f"Counted as not overdosed: {found.pending:,} pending and {found.lost:,} lost.")
     say(f"Left out: {found.undosed:,} zero doses.", *found.notes)
-    if found.low_is_bad:
-        say(f"An overdose is a reading under {found.threshold:g}.")
+    say(f"An overdose is a reading {'under' if found.low_is_bad else 'above'} {found.threshold:g}.")
     slope = found.proportionality
     figures = "" if np.isnan(slope.slope) else f"{slope.slope:.3f} (95% interval {slope.low:.3f} to {slope.high:.3f}); "
     say(f"Slope of log toxicity on log dose: {figures}{slope.note}.")
