@@ -13,11 +13,12 @@ from ..arrays import Floats
 from ..errors import TableError
 from ..tables.cells import UNKNOWNS, category_key, key
 from ..tables.columns import TEXT, Column
-from ..tables.table import Table, as_row, names_in
+from ..tables.table import Table, as_row
 from .covariates import Categorical, Covariate, Intercept, Numeric, width
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 _HASHES, _MISSING, _LARGEST = 2.0**52, -(2.0**52), 1e200
+_NAN = (math.nan,)
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-\d+)?", re.ASCII)
 
 
@@ -50,13 +51,15 @@ def cells_of(row: object) -> dict[str, object] | None:
         names, cells = tuple(row), row.values()
     elif isinstance(row, tuple) and hasattr(row, "_fields"):
         names, cells = row._fields, row
-    elif hasattr(row, "iloc") and hasattr(row, "tolist") and row.dtype in ("float64", "O") and names_in(row):  # type: ignore[attr-defined]
-        names, cells = tuple(row.index.tolist()), row.tolist()  # type: ignore[attr-defined]
+    elif hasattr(row, "iloc") and (values := row.to_numpy()).ndim == 1 and values.dtype.char in "dlO":  # type: ignore[attr-defined]
+        names, cells = tuple(row.index.tolist()), values.tolist()  # type: ignore[attr-defined]
+        if str not in map(type, names):  # a Series that is only numbered
+            return None
     elif (table := as_row(row)) is not None:
         names, cells = table.names, [column.item(0) for column in table.cells]
     else:
         return None
-    return dict(zip(_keys_of(names), cells, strict=True))
+    return dict(zip(_keys_of(names), cells, strict=False))
 
 
 class Encoding:
@@ -78,7 +81,11 @@ class Encoding:
             self.centres[at], self.scales[at] = numeric.centre, numeric.scale
         self.rescales = bool(self.centres.any() or (self.scales != 1).any())
         self.is_onto = len(self.numerics) + len(self.labels) == len(columns)  # any finite array is some row's context
-        self._readers = [(key(getattr(column, "name", "")), _reader(column)) for column in columns]
+        self._keys = [""] * self.width  # of the number that each entry is, if it is one
+        for numeric, at in self.numerics:
+            self._keys[at] = key(numeric.name)
+        others = ((column, at) for column, at in self.columns if not isinstance(column, Numeric))
+        self._readers = [(key(getattr(column, "name", "")), at, _reader(column)) for column, at in others]
 
     def rescaled(self, raw: Floats) -> Floats:
         return (raw - self.centres) / self.scales if self.rescales else raw
@@ -108,16 +115,19 @@ class Encoding:
         return np.ascontiguousarray(entries.T)
 
     def raw_row(self, row: object) -> Floats | None:
-        """One named row, or None if it has no names. One that needs no cleaning is 20 times as quick as a table."""
+        """One named row, or None if it has no names. One that needs no cleaning is far quicker than a table of one."""
         if (cells := cells_of(row)) is None:
             return None
-        entries: list[object] = []
-        for name, read in self._readers:
-            entries += (cells.get(name),) if read is None else read(cells.get(name))
-        numbers = cast("list[float]", entries)
-        is_plain = _NUMBERS.issuperset(map(type, numbers)) and all(map(_LARGEST.__gt__, map(abs, numbers)))
-        if is_plain and not (self.ranges and any(not low <= numbers[at] <= high for _, at, low, high in self.ranges)):
-            return np.array(numbers, np.float64)
+        entries = cast("list[float]", [*map(cells.get, self._keys)])
+        for name, at, read in self._readers:
+            marks = read(cells.get(name))
+            entries[at : at + len(marks)] = marks
+        try:
+            is_plain = _NUMBERS.issuperset(map(type, entries)) and math.hypot(*entries) < _LARGEST
+        except OverflowError:  # an integer too large for a float
+            is_plain = False
+        if is_plain and not (self.ranges and any(not low <= entries[at] <= high for _, at, low, high in self.ranges)):
+            return np.array(entries, np.float64)
         return np.asarray(self.raw_table(cast(Table, as_row(row)))[0])
 
     def label_texts(self, table: Table) -> dict[float, str]:
@@ -147,12 +157,13 @@ class Encoding:
         return {*ones} <= {1} and all({*each} <= {0, 1} and sum(each) <= 1 for each in marks)
 
 
-def _reader(column: Covariate | Label) -> Callable[[object], Sequence[float | None]] | None:
-    """What gives a cell's entries, or a None among them if it needs a closer look. A number is its own entry."""
+def _reader(column: Covariate | Label) -> Callable[[object], Sequence[float]]:
+    """What gives the entries for a cell that is not a number. They are NaN if it needs a closer look."""
     if isinstance(column, Categorical):
         size = len(column.categories)
         marks = dict(zip(map(category_key, column.categories), np.eye(size, size - 1, -1).tolist(), strict=True))
-        return lambda cell: (None,) if cell is None else marks.get(category_key(cell), (None,))
+        marks |= {str(each): marks[category_key(each)] for each in column.categories}  # as most are spelt
+        return lambda cell: _NAN if cell is None else marks.get(str(cell)) or marks.get(category_key(cell), _NAN)
     if isinstance(column, Label):
-        return lambda cell: (label_of(cell) if isinstance(cell, str | int | float) else None,)
-    return None if isinstance(column, Numeric) else lambda cell: (1.0,)
+        return lambda cell: (label_of(cell),) if isinstance(cell, str | int | float) else _NAN
+    return lambda cell: (1.0,)
