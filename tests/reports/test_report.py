@@ -194,6 +194,12 @@ def test_a_quantile_of_pooled_levels_is_a_level():
     assert {result.dose_quantile(share) for share in np.linspace(0, 1, 50)} <= {7, 14, 28}
 
 
+def test_pooled_bands_stop_at_the_doses_given():
+    design = attrs.evolve(DESIGN, doses=hd.DoseLevels([1, 7, 14, 28, 60, 70]))
+    bands = hd.run_study(study_of(table(47), {"oracle": hd.Oracle(design)})).results["s"]["oracle"].by_dose
+    assert (bands[0].low, bands[-1].high) == (1, 28)  # the highest toxicity allows just under 7
+
+
 def test_many_trials_do_not_chain_their_bands_of_doses_into_one():
     clinic = hd.Visits(table(120, shuffle=True), visits=3, drift=0.2)
     study = study_of(clinic, trials=200, rounds=60)

@@ -85,6 +85,32 @@ def test_each_patient_may_have_their_own_baseline_and_even_start_past_the_thresh
     assert results["oracle"].overdose_rate.mean == results["model"].record.dose[0, 3] == 0
 
 
+def test_a_last_block_of_patients_past_the_threshold_does_not_turn_the_direction_round():
+    before = np.append(np.full(16_384, 400.0), 510)
+    design = config(MODEL, threshold=500, baseline="before", covariates=["before"])
+    doses = hd.replay(hd.Oracle(design), {"before": before, "toxicity": before + 200}, keep_rounds=True).record.dose
+    assert doses[0, -2:] == pytest.approx([0.5, 0])
+
+
+def test_a_study_file_takes_a_baseline_of_each_patients_own_and_doses_per_kilogram(tmp_path):
+    rng = np.random.default_rng(0)
+    weight, before = rng.uniform(5, 80, 200), rng.normal(4, 0.3, 200)
+    nadir = before - 180 / weight * rng.lognormal(0, 0.2, 200)
+    np.savetxt(tmp_path / "t.csv", np.c_[weight, before, nadir], delimiter=",", header="kg,anc,nadir", comments="")
+    (tmp_path / "study.toml").write_text("""
+trials = 50
+rounds = 60
+shared = { threshold = 1.5, delta = 0.05, baseline = "anc", doses = 100, covariates = ["kg", "anc"] }
+designs.sized.model = { start_dose = 0.2, per = "kg" }
+designs.fixed = { like = "sized", dose = 25 }
+scenarios.children = { path = "t.csv", toxicity = "nadir", shuffle = true, by = { kg = [20] } }
+""")
+    sized, fixed = hd.run_study(hd.read_study(tmp_path / "study.toml")).results["children"].values()
+    assert fixed.overdose_rate.mean == pytest.approx(np.mean(before - (before - nadir) / 4 < 1.5), abs=0.02)
+    assert sized.subgroups["kg: under 20"].mean < 0.07 < 0.5 < fixed.subgroups["kg: under 20"].mean
+    assert sized.dose.mean > 25
+
+
 def test_designs_must_agree_on_the_baseline_of_a_users_readings():
     designs = {"plain": PLAIN, "shifted": SHIFTED["high"][0]}
     with pytest.raises(hd.ConfigError, match="the same baseline"):

@@ -1,5 +1,7 @@
 import csv
 import multiprocessing
+import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
@@ -113,12 +115,12 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_result(file, tmp_path
     hd.write_report(expected, tmp_path / "local")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(local_directory=str(tmp_path), **options) as cluster, Client(cluster) as client:
-        victims = [cluster.workers[0].process.process]
+        victims = [cluster.workers[0].pid]
 
         def kill_one(done, total):
             if victims:
                 assert done < total / 2
-                victims.pop().kill()
+                os.kill(victims.pop(), signal.SIGKILL)
 
         assert summary(hd.run_study(study, executor=client.get_executor(), workers=2, progress=kill_one)) == summary(
             expected
