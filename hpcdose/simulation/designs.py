@@ -1,4 +1,4 @@
-"""What a simulation can run: a `Config`, a baseline, or your own policy.
+"""What a simulation can run: a `Config`, a comparator, or your own policy.
 
 Each takes a config for its threshold, delta and doses, so that all are judged alike.
 """
@@ -83,7 +83,7 @@ def id_of(who: int) -> str | None:
 
 @attrs.frozen(field_transformer=checked)
 class FixedDose:
-    """A baseline that gives everyone the same dose.
+    """A comparator that gives everyone the same dose.
 
     Args:
         config: Supplies the threshold, delta and doses by which it is judged.
@@ -95,14 +95,12 @@ class FixedDose:
 
     def __attrs_post_init__(self) -> None:
         if self.dose > self.config.doses.maximum:
-            raise ConfigError(
-                f"the fixed dose {self.dose:g} is above the maximum {self.config.doses.maximum:g}; lower it"
-            )
+            raise ConfigError(f"the dose {self.dose:g} is above the maximum, {self.config.doses.maximum:g}; lower it")
 
 
 @attrs.frozen(field_transformer=checked)
 class Oracle:
-    """A baseline that applies the dose rule to the truth. Its regret is zero.
+    """A comparator that applies the dose rule to the truth. Its regret is zero.
 
     Args:
         config: Supplies the threshold, delta and doses.
@@ -198,11 +196,9 @@ parse_designs = named(lambda given, _: cast(Design, one_of(given, "a design", De
 
 def has_regret_bound(config: Config) -> bool:
     model = config.model
-    return (
-        isinstance(model, Linear)
-        and isinstance(model.confidence, Paper)
-        and not (model.is_random or config.doses.levels or model.efficacy.assay_noise or model.toxicity.assay_noise)
-    )
+    if not isinstance(model, Linear) or not isinstance(model.confidence, Paper) or isinstance(config.baseline, str):
+        return False
+    return not (model.is_random or config.doses.levels or model.efficacy.assay_noise or model.toxicity.assay_noise)
 
 
 def regret_bound(config: Config, rounds: ArrayLike) -> Floats:
@@ -211,15 +207,16 @@ def regret_bound(config: Config, rounds: ArrayLike) -> Floats:
     It does not cover cohorts, delays, overrides or a brake that has fired.
 
     Args:
-        config: `Linear` with `Paper` confidence, and no Thompson sampling, dose levels or assay noise.
+        config: `Linear` with `Paper` confidence and one baseline for all; no Thompson sampling, levels or assay noise.
         rounds: A number of rounds, or an array of them.
     """
     model = one_of(config, "config", Config).model
     if not isinstance(model, Linear) or not has_regret_bound(config):
         raise ConfigError(
-            "the regret bound needs Linear with Paper confidence, and no Thompson sampling, dose levels or assay noise"
+            "the regret bound needs Linear with Paper, and no Thompson, levels, assay noise or own baselines"
         )
-    n, assumed = floats(rounds, "rounds", ConfigError), model.guarantee(config.threshold, config.delta)
+    allowance = abs(config.threshold - float(config.baseline or 0.0))
+    n, assumed = floats(rounds, "rounds", ConfigError), model.guarantee(allowance, config.delta)
     if not np.all(np.isfinite(n) & (n >= 0)):
         raise ConfigError("rounds must be finite, and 0 or more")
     length, growth = assumed.context_bound, assumed.context_bound**2 / model.ridge
@@ -230,4 +227,4 @@ def regret_bound(config: Config, rounds: ArrayLike) -> Floats:
     )
     largest_benefit = length * (model.efficacy.norm_bound + math.hypot(*model.efficacy.prior or ()))
     potential = 2 * max(1.0, growth) * n * model.dim * np.log1p(n * growth / model.dim)
-    return np.asarray(2 * (efficacy + largest_benefit * toxicity / config.threshold) * np.sqrt(potential))
+    return np.asarray(2 * (efficacy + largest_benefit * toxicity / allowance) * np.sqrt(potential))

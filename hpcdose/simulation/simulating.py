@@ -66,7 +66,7 @@ def simulate(
     """Run seeded trials of one design or several, all on the same patients.
 
     Args:
-        designs: A `Config`, a baseline or a `Custom` policy, or a mapping of names to them.
+        designs: A `Config`, a comparator or a `Custom` policy, or a mapping of names to them.
         scenario: Where the patients come from.
         rounds: The patients in a trial or, if they return, the visits. For a table, all of its rows by default.
         trials: How many trials to run.

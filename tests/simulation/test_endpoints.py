@@ -6,7 +6,7 @@ import attrs
 import gymnasium
 import numpy as np
 import pytest
-from helpers import config
+from helpers import MODELS, config
 
 import hpcdose as hd
 
@@ -109,6 +109,11 @@ scenarios.children = { path = "t.csv", toxicity = "nadir", shuffle = true, by = 
     assert fixed.overdose_rate.mean == pytest.approx(np.mean(before - (before - nadir) / 4 < 1.5), abs=0.02)
     assert sized.subgroups["kg: under 20"].mean < 0.07 < 0.5 < fixed.subgroups["kg: under 20"].mean
     assert sized.dose.mean > 25
+
+
+def test_the_regret_bound_is_measured_from_the_baseline():
+    plain = config(MODELS["paper"])
+    assert hd.regret_bound(attrs.evolve(plain, baseline=400, threshold=399.5), 100) == hd.regret_bound(plain, 100)
 
 
 def test_designs_must_agree_on_the_baseline_of_a_users_readings():

@@ -33,7 +33,7 @@ def treated(plan: Plan, task: int, report: Report) -> Iterator[tuple[str, Block,
     for block in plan.blocks(task):
         if len(maxima) > 1 and not block.patients.response.stated_dose:
             raise ConfigError("the designs have different maximum doses, so give the scenario's response a full_dose")
-        oracles = dict[int, Best]()  # a design and its baselines share one
+        oracles = dict[int, Best]()  # a design and its comparators share one
         for name, doser in dosers.items():
             try:
                 oracles[id(doser.config)] = best = oracles.get(id(doser.config)) or best_for(block, doser.config)
@@ -99,9 +99,9 @@ def execute[T](
         if executor or (workers > 1 and sum(len(plan.tasks) - first for plan, first in work) > 1):
             # A cluster's own `map` would submit every task at once, and hold every result.
             pool = executor or stack.enter_context(ThreadPoolExecutor(workers))
+            stack.callback(stopped.set)
             results = Executor.map(pool, job, arguments, buffersize=2 * workers)
             stack.callback(cast(Generator[T], results).close)
-            stack.callback(stopped.set)
         for (at, plan, task), result in zip(tasks(), results, strict=True):
             report(plan.trials_in(task) * plan.rounds if executor else 0)
             yield at, result

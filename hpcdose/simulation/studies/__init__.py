@@ -208,13 +208,13 @@ def study_from(data: Mapping[str, object], folder: Path) -> Study:
     )
     configs = {name: design_from(shared | own, f"designs.{name}") for name, own in listed.items() if "like" not in own}
 
-    def baseline(item: dict[str, object], where: str) -> Design:
+    def comparator(item: dict[str, object], where: str) -> Design:
         config = configs[known(str(item.pop("like")), configs, f"{where}.like")]
         if ("dose" in item) != (item.get("kind", "fixed_dose") == "fixed_dose") or not item:
-            raise ConfigError(f"{where}: a baseline needs either a dose, or kind = 'oracle' or 'in_expectation'")
+            raise ConfigError(f"{where}: a comparator needs a dose, or kind = 'oracle' or 'in_expectation'")
         return cast(Design, build_any(FixedDose | Oracle | InExpectation, item | {"config": config}, where))
 
-    designs = {name: configs.get(name) or baseline(item, f"designs.{name}") for name, item in listed.items()}
+    designs = {name: configs.get(name) or comparator(item, f"designs.{name}") for name, item in listed.items()}
     scenarios = {name: _scenario(item, f"scenarios.{name}", designs, folder) for name, item in sections.items()}
     tables = [file_and_sheet(folder / str(item["path"]))[0] for item in sections.values() if "path" in item]
     settings = {name: item for name, item in data.items() if name != "shared"}
