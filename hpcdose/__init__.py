@@ -17,8 +17,7 @@ from .errors import (
 from .extras import register_environment
 from .kernels.codes import Reason, Source
 from .models import Fit, Model
-from .models.calibrated.fit import CalibratedFit
-from .models.calibrated.model import Calibrated, Scale
+from .models.calibrated.model import Calibrated, CalibratedFit, Scale
 from .models.finite import Candidates, Finite, FiniteFit
 from .models.linear import Linear, LinearFit, Optimism, Thompson
 from .models.smooth import RBF, Matern, Smooth, SmoothFit

@@ -22,7 +22,7 @@ from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
 from .kernels.backend.compile import BUILD, borrowing
 from .kernels.backend.inlining import allocating, inline
-from .kernels.backend.records import part
+from .kernels.backend.records import absent, part
 from .kernels.backend.simd import compiles_to
 from .kernels.codes import Reason, Source, Status
 from .kernels.entries import Decided, PlainOutcome, plainly
@@ -204,7 +204,7 @@ def _history(given: Floats | None, learner: Learner) -> Floats:
 @overload(_history, jit_options={"forceinline": True})
 def _compiled_history(given, learner):  # type: ignore[no-untyped-def]
     if isinstance(given, types.NoneType | types.Omitted):
-        return lambda given, learner: part(learner.buffer, 0, 0)
+        return lambda given, learner: absent(learner.buffer)
     if given == types.float64[::1]:
         return lambda given, learner: given
     return lambda given, learner: part(learner.buffer, 0, 1)

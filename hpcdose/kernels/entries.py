@@ -109,13 +109,18 @@ def _update(kernel_type: KernelType, buffer: Floats, x: Floats, outcome: Outcome
 
 @inline
 def _decide_rows(learner: Learner, rows: Floats, draws: Floats, out: Choices, bounded: int) -> RowsDone:
-    for row in range(len(rows)):
-        patient = unnamed(rows[row], draws[row] if len(draws) else math.nan, learner.buffer)
-        if row < bounded:
-            bounds = on_curve(rule_of(learner.buffer), patient.allowance, out[2][row], out[3][row])
-        else:
-            bounds = step.bounds_for(learner, patient)
+    rule, patient = rule_of(learner.buffer), unnamed(rows[0], math.nan, learner.buffer)
+    for row in range(bounded):
+        if rule.baseline_scale > 0.0:  # otherwise only their bounds tell these patients apart
+            patient = unnamed(rows[row], math.nan, learner.buffer)
+        bounds = on_curve(rule, patient.allowance, out[2][row], out[3][row])
         status, choice, cause = step.conclude(learner, patient, bounds)
+        if status != Status.OK:
+            return status.value, row
+        _write_choice(out, row, choice, cause)
+    for row in range(bounded, len(rows)):
+        patient = unnamed(rows[row], draws[row] if len(draws) else math.nan, learner.buffer)
+        status, choice, cause = step.decide(learner, patient)
         if status != Status.OK:
             return status.value, row
         _write_choice(out, row, choice, cause)
@@ -152,8 +157,8 @@ def _advise(
         higher = next_level(choice.dose, step.levels_of(learner.buffer))
         for k in range(table.shape[1]):
             dose = doses[k] if len(doses) else higher if k else choice.dose
-            expected = upper = chance = 0.0
-            if dose > 0.0:
+            expected = upper = chance = math.nan if dose > 0.0 else 0.0
+            if dose > 0.0 and patient.allowance > 0.0:
                 expected, upper = step.forecast(learner.model, rule, patient, dose)
                 chance = step.risk(learner.model, rule, patient, bounds, dose)
             table[row, k, 0], table[row, k, 1] = dose, step.reading_of(rule, patient, expected)

@@ -6,13 +6,14 @@ from ..arrays import Floats
 from .backend.inlining import if_present, inline
 from .backend.records import record
 from .codes import Reason, Status
-from .messages import Report, Span
+from .messages import EXACT, Report, Span
 from .rule import PRINTING_ERROR, ROUNDING_GUARD, Rule, dose_for
 
 # Sub-Gaussian noise passes this many of its constants, on either side, with a chance of about 1e-12.
 IMPOSSIBLE = 7.5
 # A tolerated reading lifts a ceiling to the dose that would read this share of τ, by at most this factor.
 LIFTED_TO, MOST_LIFT = 0.8, 4.0
+MOST_ONES = 5  # a few amounts may all be 1 by chance
 
 
 @inline
@@ -57,6 +58,29 @@ def judge(rule: Rule, report: Report, efficacy: Span, toxicity: Span) -> Status:
 def is_placebo(rule: Rule, efficacy: float, toxicity: float) -> bool:
     """Whether these readings could come from no drug at all."""
     return abs(efficacy) <= IMPOSSIBLE * rule.efficacy_assay_noise and abs(toxicity) <= IMPOSSIBLE * rule.assay_noise
+
+
+@inline
+def count_flags(rule: Rule, report: Report) -> tuple[int, int, int]:
+    """How many readings, with this one, were 0, were 1, and were anything else."""
+    zero, one = report.reading == 0.0 and report.side == EXACT, report.reading == 1.0 and report.side == EXACT
+    return rule.zeros + zero, rule.ones + one, rule.amounts + (not (zero or one))
+
+
+@inline
+def screen(rule: Rule, allowance: float, report: Report) -> Status:
+    """Refuse, as it arrives, a reading of a kind that the model would misread."""
+    if report.side != EXACT and not rule.takes_limits:
+        return Status.BEYOND_LIMIT
+    if rule.refuses_codes and not rule.simulated and report.reading < 0.0 and report.toxicity < -allowance:
+        return Status.MISSING_CODE
+    if rule.refuses_flags and rule.amounts == 0:
+        zeros, ones, amounts = count_flags(rule, report)
+        # Far under the threshold, amounts may well start with a 0 and a 1.
+        is_mixed = min(zeros, ones) > 0 and (rule.threshold <= 1.0 or (ones > 1 and zeros + ones >= MOST_ONES))
+        if amounts == 0 and (is_mixed or ones > MOST_ONES):
+            return Status.YES_OR_NO
+    return Status.OK
 
 
 @inline

@@ -4,6 +4,7 @@ import math
 
 from ..arrays import Floats
 from .backend.inlining import inline
+from .backend.lanes import dot
 from .backend.records import record
 from .codes import Reason, Status
 from .messages import NO_CAUSE, Bounds, Report
@@ -25,7 +26,11 @@ class Rule:
     baseline: float
     baseline_scale: float
     baseline_entry: int
+    # Which readings it takes: see `guards.screen`.
     reads_placebo: bool  # whether anyone may have a reading with no drug
+    takes_limits: bool
+    refuses_codes: bool
+    refuses_flags: bool
     simulated: bool  # if so, no reading is a typing slip
     maximum: float
     smallest_dose: float  # anything less is no dose
@@ -51,6 +56,9 @@ class Rule:
     surprise: float
     # Learnt:
     direction: float  # above 0 if high readings are bad, and below if low ones are
+    zeros: int  # these three count the readings so far
+    ones: int
+    amounts: int
     patients: int
     dosed: int
     policy_dosed: int
@@ -75,6 +83,8 @@ def refused(status: Status) -> Bounds:
 def check_context(x: Floats, dim: int) -> Status:
     if len(x) != dim:
         return Status.CONTEXT_LENGTH
+    if dot(x, x) <= LARGEST_COVARIATE * LARGEST_COVARIATE:
+        return Status.OK
     valid = True
     for i in range(dim):
         valid &= abs(float(x[i])) <= LARGEST_COVARIATE

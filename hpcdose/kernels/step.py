@@ -15,7 +15,18 @@ from .backend.inlining import inline, method
 from .backend.lanes import padded
 from .backend.records import absent, part
 from .codes import Reason, Status
-from .guards import LIMITS_SIZE, braked, is_placebo, lift_ceiling, lower_ceiling, stop, watch, within_limits
+from .guards import (
+    LIMITS_SIZE,
+    braked,
+    count_flags,
+    is_placebo,
+    lift_ceiling,
+    lower_ceiling,
+    screen,
+    stop,
+    watch,
+    within_limits,
+)
 from .messages import EXACT, STOPPED, Bounds, Choice, Outcome, Patient, Report
 from .rule import (
     LARGEST_OUTCOME,
@@ -61,12 +72,6 @@ def risk(model: Kernel, rule: Rule, patient: Patient, bounds: Bounds, dose: floa
 def forecast(model: Kernel, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
     """The expected toxicity at a dose above zero, and its upper bound, for a patient who was just assessed."""
     raise NotImplementedError
-
-
-@method
-def screen(model: Kernel, rule: Rule, patient: Patient, report: Report) -> Status:
-    """Optional: refuse a kind of reading, as it arrives."""
-    return Status.OK if report.side == EXACT else Status.BEYOND_LIMIT
 
 
 @method
@@ -119,27 +124,20 @@ def resized(buffer: Floats, block_size: int, scratch_size: int) -> Floats:
 
 
 @inline
-def _baseline_of(rule: Rule, x: Floats) -> tuple[float, float]:
-    """A patient's baseline and allowance. The model refuses a context that is too short."""
-    entry = rule.baseline_entry if rule.baseline_entry >= 0 else len(x) - 1
-    if not (rule.baseline_scale > 0.0 and 0 <= entry < len(x)):
-        return rule.baseline, abs(rule.threshold - rule.baseline)
-    baseline = rule.baseline + rule.baseline_scale * float(x[entry])
-    return baseline, abs(rule.threshold - baseline) if (rule.threshold - baseline) * rule.direction >= 0.0 else 0.0
-
-
-@inline
 def patient_of(rule: Rule, x: Floats, draw: float, history: Floats, returning: bool) -> Patient:
     """A history is the step's limits and then the model's memory. An empty one gives an unnamed patient."""
-    (baseline, allowance), size = _baseline_of(rule, x), min(len(history), LIMITS_SIZE)
+    baseline, allowance, size = rule.baseline, abs(rule.threshold - rule.baseline), min(len(history), LIMITS_SIZE)
+    entry = rule.baseline_entry if rule.baseline_entry >= 0 else len(x) - 1
+    if rule.baseline_scale > 0.0 and 0 <= entry < len(x):  # the model refuses a context that is too short
+        baseline += rule.baseline_scale * float(x[entry])
+        allowance = abs(rule.threshold - baseline) if (rule.threshold - baseline) * rule.direction >= 0.0 else 0.0
     past = part(history, size, len(history) - size)
     return Patient(part(x, 0, len(x)), draw, baseline, allowance, past, returning, part(history, 0, size))
 
 
 @inline
 def unnamed(x: Floats, draw: float, buffer: Floats) -> Patient:
-    baseline, allowance = _baseline_of(rule_of(buffer), x)
-    return Patient(part(x, 0, len(x)), draw, baseline, allowance, absent(x), False, absent(x))
+    return patient_of(rule_of(buffer), x, draw, absent(x), False)
 
 
 @inline
@@ -165,12 +163,13 @@ def choose(buffer: Floats, patient: Patient, bounds: Bounds) -> tuple[Status, fl
     status, safe, reason, cause = bounds.status, min(bounds.dose, rule.maximum), bounds.reason, bounds.cause
     if math.isnan(bounds.efficacy) or math.isnan(bounds.toxicity) or not bounds.dose >= 0.0:
         status = Status.RNG_MISSING if rule.needs_draw else Status.BOUND_NOT_A_NUMBER
-    if len(levels) > 0 and safe < levels[0] and reason != Reason.WITHHELD and reason != Reason.LOWEST_LEVEL_TOXIC:
+    lowest = levels[0] if len(levels) > 0 else rule.smallest_dose
+    if safe < lowest and reason != Reason.WITHHELD and reason != Reason.LOWEST_LEVEL_TOXIC:
         reason = Reason.NEEDS_HISTORY if rule.dosed == 0 else Reason.NO_SAFE_LEVEL
     elif len(patient.limits) > 0:
         safe, reason = within_limits(rule, patient.limits, safe, reason)
 
-    dose = round_down(safe, levels) if safe >= rule.smallest_dose else 0.0
+    dose = round_down(safe, levels) if safe >= lowest else 0.0
     if not bounds.efficacy >= 0.0:
         dose, reason = 0.0, Reason.NO_BENEFIT
     if patient.allowance == 0.0:
@@ -251,7 +250,7 @@ def examine(learner: Learner, patient: Patient, outcome: Outcome) -> tuple[Statu
         return status, report
     verdict = check(learner.model, rule, patient, report)
     if verdict.value <= 0 and report.dose > 0.0:
-        status = screen(learner.model, rule, patient, report)
+        status = screen(rule, patient.allowance, report)
     return verdict if status == Status.OK else status, report
 
 
@@ -268,6 +267,8 @@ def react(learner: Learner, patient: Patient, report: Report, verdict: Status, n
         stop(rule, verdict, report, number)
     if len(patient.limits) > 0:
         lower_ceiling(patient.limits, rule, patient.allowance, report, number)
+    if rule.refuses_flags and report.dose > 0.0:
+        rule.zeros, rule.ones, rule.amounts = count_flags(rule, report)
     notice(learner.model, rule, patient, report)
 
 

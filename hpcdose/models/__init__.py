@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import assert_never
 
-from .calibrated.fit import CalibratedFit
-from .calibrated.model import Calibrated
+from .calibrated.model import Calibrated, CalibratedFit
 from .calibrated.storage import CalibratedStorage
 from .finite import Finite, FiniteFit, FiniteStorage
 from .interface import Entry, Storage

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import ContextError, FileError
+from ..kernels.backend.records import leaves
 from ..kernels.step import KernelType
 from ..settings.checks import floats
 from ..settings.doses import Shape
@@ -77,10 +78,7 @@ class Start(NamedTuple):
     block: Floats
     scratch_size: int
     past_size: int = 0
-    # As in `Rule`:
-    restart_dose: float = 0.0
-    smallest_dose: float = 0.0
-    reads_placebo: bool = False
+    rule: Mapping[str, float] = frozendict()  # the fields of `Rule` that it sets
 
 
 class Storage(Protocol):
@@ -151,6 +149,19 @@ class Fields(NamedTuple):
             setattr(self.record, name, int(saved) if is_count else saved)
         for name, array in self.arrays.items():
             array[...] = field(learnt, name, array.shape)
+
+
+def read_fields(record: object, prefix: str = "") -> dict[str, Floats]:
+    """All of a record, by name."""
+    return {path: np.asarray(getattr(owner, name), np.float64) for path, owner, name in leaves(record, prefix)}
+
+
+def write_fields(record: object, learnt: Learnt, prefix: str = "") -> None:
+    for path, owner, name in leaves(record, prefix):
+        if isinstance(held := getattr(owner, name), np.ndarray):
+            held[:] = field(learnt, path, held.shape)
+        else:
+            Fields(owner, [name]).write({name: field(learnt, path)})
 
 
 def field(learnt: Learnt, name: str, shape: tuple[int, ...] = ()) -> Floats:

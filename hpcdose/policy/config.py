@@ -208,8 +208,10 @@ def fresh_buffer(config: Config) -> Floats:
     if kit.baseline_entry is not None:
         _, rule.baseline, rule.baseline_scale = kit.described[kit.baseline_entry]
         rule.baseline_entry = -1 if config.model.dim is None else kit.baseline_entry  # `Finite` puts it last
-    rule.reads_placebo, rule.restart_dose = start.reads_placebo or config.baseline is not None, start.restart_dose
-    rule.smallest_dose = max(start.smallest_dose, dose_for(rule, SMALLEST_EFFECT))
+    for name, value in start.rule.items():
+        setattr(rule, name, value)
+    rule.reads_placebo |= config.baseline is not None
+    rule.smallest_dose = max(rule.smallest_dose, dose_for(rule, SMALLEST_EFFECT))
     if config.brake is None:
         rule.brake_limit = math.inf  # and the evidence stays 0
     else:

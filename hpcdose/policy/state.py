@@ -14,9 +14,13 @@ from ..models.interface import CHECK_PREFIX, Fields, Learnt
 from ..settings.checks import one_of
 from .config import Config, fresh_buffer
 from .kit import Kit
+from .old_states import upgraded
 
 _TALLIES = (
     "direction",
+    "zeros",
+    "ones",
+    "amounts",
     "patients",
     "dosed",
     "policy_dosed",
@@ -134,8 +138,10 @@ def learnt(state: State) -> Learnt:
 
 
 def restore(config: Config, fields: Learnt) -> State:
+    if "direction" not in fields:
+        fields = upgraded(config, fields)
     buffer = config._kit.storage.restore(fresh_buffer(config), fields)
-    Fields(rule_of(buffer), _TALLIES).write({"direction": np.zeros(()), **fields})  # formats 1 and 2 had none
+    Fields(rule_of(buffer), _TALLIES).write(fields)
     return state_of(config, buffer, config._kit)
 
 

@@ -8,7 +8,6 @@ from typing import cast
 import attrs
 import numpy as np
 
-from ..arrays import Floats
 from ..errors import ConfigError, FileError, shown
 from ..files import PathLike, as_path, reading, replacing
 from ..settings.checks import one_of
@@ -55,7 +54,7 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
             It is checked against the file.
     """
     file = as_path(path)
-    version, content = _read(file)
+    content = _read(file)[1]
     saved = content["config"]
     if config is None and holds_code(saved):
         raise FileError(f"{file} was built on your own functions, which no file holds; use load(path, config=config)")
@@ -67,8 +66,6 @@ def load(path: PathLike, *, config: Config | None = None) -> State:
             )
     try:
         fields = {name: np.array(item, dtype=np.float64) for name, item in content["learnt"].items()}  # type: ignore[union-attr]
-        if version == 1:
-            fields = _from_format_1(fields)
         return restore(config or build(Config, saved), fields)
     except (ValueError, TypeError, AttributeError, KeyError) as error:
         if config is not None and isinstance(error, ConfigError):  # the file is sound, but is not this config's
@@ -134,9 +131,3 @@ def _read(file: Path) -> tuple[int, dict[str, Plain]]:
 
 def _margin(config: Config) -> float:
     return config.guarantee.margin or 0.0
-
-
-def _from_format_1(fields: dict[str, Floats]) -> dict[str, Floats]:
-    """Add what the step has since come to keep. Each model's `restore` sees to its own fields."""
-    impossible = dict.fromkeys(("impossible_patient", "impossible_is_efficacy", "impossible_reading"), np.zeros(()))
-    return fields | impossible | {"brake_count": fields["policy_dosed"]}

@@ -92,7 +92,7 @@ def exactly[**P, R](function: Callable[P, R], variant: str) -> Callable[P, R]:
     def type_of(name: str, kind: type) -> types.Type:
         kind = getattr(kind, "__value__", kind)  # of an alias
         if get_origin(kind) is tuple:
-            return types.BaseTuple.from_types([type_of(name, each) for each in get_args(kind)])
+            return cast(types.Type, types.BaseTuple.from_types([type_of(name, each) for each in get_args(kind)]))
         return kinds.get(kind, types.Array(types.float64, 1, "C", readonly=name == "x"))
 
     signature = tuple(type_of(*each) for each in function.__annotations__.items() if each[0] != "return")

@@ -116,7 +116,10 @@ def _lowered(
     plain = FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
     plain.__qualname__ = function.__qualname__
     with collector_paused():
-        return compiler.compile_extra(typing, target, plain, arguments, None, flags, {}, library, _Pipeline)
+        result = compiler.compile_extra(typing, target, plain, arguments, None, flags, {}, library, _Pipeline)
+    if not inlined:  # unrolling its loops would add a tenth to the compiling, and gain nothing
+        library._final_module.get_function(result.fndesc.llvm_func_name).add_function_attribute("optsize")
+    return result
 
 
 _signature = functools.cache(inspect.signature)

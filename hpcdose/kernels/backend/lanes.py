@@ -74,14 +74,29 @@ def equal(left: Lanes, right: Lanes) -> bool:
     return bool((left == right).all())
 
 
-@simd.compiles_to(simd.add)
+@simd.compiles_to(lambda builder, _, left, right: builder.fadd(left, right))
 def add(left: Lanes, right: Lanes) -> Lanes:
     return left + right
+
+
+@simd.compiles_to(lambda builder, _, left, right: builder.fsub(left, right))
+def subtract(left: Lanes, right: Lanes) -> Lanes:
+    return left - right
+
+
+@simd.compiles_to(lambda builder, _, left, right: builder.fmul(left, right))
+def multiply(left: Lanes, right: Lanes) -> Lanes:
+    return left * right
 
 
 @simd.compiles_to(simd.fma)
 def fma(left: Lanes, right: Lanes, addend: Lanes) -> Lanes:
     return left * right + addend
+
+
+@simd.compiles_to(simd.clamp)
+def clamp(lanes: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    return np.minimum(np.maximum(lanes, low), high)
 
 
 @simd.compiles_to(simd.fold)

@@ -7,7 +7,7 @@ the caller keeps alive, and check no bounds. Numba's own arrays would take twice
 import ctypes
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, NamedTuple, cast, get_args, get_origin
 
 import numpy as np
@@ -57,15 +57,17 @@ def absent(buffer: Floats) -> Floats:
     return buffer[:0]
 
 
-type_callable(part)(lambda _: lambda buffer, start, size: PART)
+type_callable(part)(lambda _: lambda buffer, start, size: ABSENT if buffer is ABSENT else PART)
 type_callable(absent)(lambda _: lambda buffer: ABSENT)
 
 
-@lower_builtin(part, types.Any, types.Integer, types.Integer)
-@lower_builtin(absent, types.Any)
 def _lower_part(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
     start, size = values[1:] or (_INDEX(0), _INDEX(0))
     return _part(builder, opened(context, builder, call.args[0], values[0])[0], start, size)
+
+
+lower_builtin(part, types.Any, types.Integer, types.Integer)(_lower_part)
+lower_builtin(absent, types.Any)(_lower_part)
 
 
 def _define[T](function: Callable[..., object], result: types.Type, *rest: types.Type) -> Callable[[T], T]:
@@ -106,7 +108,7 @@ class _Record(types.Type):
         for name, kind in self.annotations.items():
             if kind in _C_TYPES:
                 field = _Field(types.float64 if kind is float else types.int64, self.size, 1)
-            elif get_origin(kind) is Annotated:
+            elif get_origin(kind) is cast(object, Annotated):
                 field = _Field(PART, _aligned(self.size), get_args(kind)[1])
             elif kind is Floats:
                 field = _Field(PART, self.size, None)
@@ -115,7 +117,7 @@ class _Record(types.Type):
             self.fields[name], self.size = field, field.at + (field.size or 2)
 
 
-_record_type = functools.cache(_Record)
+_record_type: Callable[[type], _Record] = functools.cache(_Record)
 register_model(_Record)(lambda manager, kind: models.PrimitiveModel(manager, kind, ir.DoubleType().as_pointer()))
 
 
@@ -123,7 +125,7 @@ register_model(_Record)(lambda manager, kind: models.PrimitiveModel(manager, kin
 class _FieldTypes(templates.AttributeTemplate):
     key = _Record
 
-    def generic_resolve(self, kind: _Record, name: str) -> types.Type | None:
+    def generic_resolve(self, kind: _Record, name: str) -> types.Type | None:  # type: ignore[override]
         return kind.fields[name].kind if name in kind.fields else None
 
 
@@ -131,7 +133,6 @@ def _address(builder: ir.IRBuilder, start: ir.Value, at: int, kind: ir.Type) -> 
     return builder.bitcast(builder.gep(start, [_INDEX(at)]), kind.as_pointer())
 
 
-@imputils.lower_getattr_generic(_Record)
 def _get(context: ir.Value, builder: ir.IRBuilder, kind: _Record, start: ir.Value, name: str) -> ir.Value:
     held, at, size = kind.fields[name]
     if isinstance(held, _Record):
@@ -143,9 +144,12 @@ def _get(context: ir.Value, builder: ir.IRBuilder, kind: _Record, start: ir.Valu
     return _part(builder, start, *(builder.load(_address(builder, start, at + k, _INDEX)) for k in (0, 1)))
 
 
-@imputils.lower_setattr_generic(_Record)
 def _set(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value, name: str) -> None:
     builder.store(values[1], _address(builder, values[0], call.args[0].fields[name].at, values[1].type))
+
+
+imputils.lower_getattr_generic(_Record)(_get)
+imputils.lower_setattr_generic(_Record)(_set)
 
 
 def _aligned(size: int) -> int:
@@ -156,6 +160,7 @@ class _Structure(ctypes.Structure):
     """A record in Python."""
 
     buffer: Floats
+    names: tuple[str, ...]
 
 
 @functools.cache
@@ -165,7 +170,7 @@ def _viewer(kind: _Record) -> Callable[[Floats], _Structure]:
             return property(lambda self: _viewer(held)(self.buffer[field.at :]))
         if field.size is None:
             return property(lambda self: part(self.buffer, *self.buffer[field.at :][:2].view(np.int64).tolist()))
-        return property(lambda self: part(self.buffer, field.at, field.size))
+        return property(lambda self: self.buffer[field.at :][: field.size])
 
     layout: list[tuple[str, type]] = []
     for name, field in kind.fields.items():
@@ -173,14 +178,16 @@ def _viewer(kind: _Record) -> Callable[[Floats], _Structure]:
             gap = 8 * field.at - sum(ctypes.sizeof(held) for _, held in layout)
             layout += [(f"_before_{name}", ctypes.c_char * gap), (name, _C_TYPES[kind.annotations[name]])]
     parts = {name: inner(field) for name, field in kind.fields.items() if field.size != 1}
-    structure = cast(type[_Structure], type(kind.name, (_Structure,), {"_fields_": layout} | parts))
+    structure = cast(
+        type[_Structure], type(kind.name, (_Structure,), {"_fields_": layout, "names": (*kind.fields,)} | parts)
+    )
 
     def view(buffer: Floats) -> _Structure:
-        viewed = structure.from_buffer(buffer)  # type: ignore[arg-type]
+        viewed = structure.from_buffer(buffer)
         viewed.buffer = buffer
         return viewed
 
-    return view if parts else structure.from_buffer  # type: ignore[return-value]
+    return view if parts else structure.from_buffer
 
 
 def record[T](fields: type[T]) -> tuple[Callable[[Floats], T], int]:
@@ -211,6 +218,15 @@ def laid_out(fields: type, sizes: Mapping[str, int]) -> Floats:
             kind, start = cast(_Record, kind.fields[step].kind), start + kind.fields[step].at
         buffer[start + kind.fields[name].at :][:2].view(np.int64)[:], end = (end - start, size), end + _aligned(size)
     return buffer
+
+
+def leaves(record: object, prefix: str = "") -> Iterator[tuple[str, object, str]]:
+    """Each number and array in a record, however deep: its whole name, the record that holds it, and its name there."""
+    for name in cast(_Structure, record).names:
+        if isinstance(inner := getattr(record, name), _Structure):
+            yield from leaves(inner, f"{prefix}{name}.")
+        else:
+            yield prefix + name, record, name
 
 
 def dtype_of(fields: type) -> np.dtype[np.void]:

@@ -113,12 +113,13 @@ def equal(builder: Builder, _: Value, left: Value, right: Value) -> Value:
     return builder.icmp_signed("==", matches, matches.type(-1))
 
 
-def add(builder: Builder, _: Value, left: Value, right: Value) -> Value:
-    return builder.fadd(left, right)
-
-
 def fma(builder: Builder, vector: Value, *operands: Value) -> Value:
     return _call(builder, vector, f"llvm.fmuladd.v{vector.count}f64", *operands)
+
+
+def clamp(builder: Builder, _: Value, lanes: Value, low: Value, high: Value) -> Value:
+    lanes = builder.select(builder.fcmp_ordered("<", lanes, low), low, lanes)
+    return builder.select(builder.fcmp_ordered(">", lanes, high), high, lanes)
 
 
 def fold(builder: Builder, vector: Value, left: Value, right: Value) -> Value:

@@ -1,141 +1,114 @@
 """The count bound, as a wrapper around a forecaster that knows nothing of it. The promise rests on this file alone.
 
 Each group of patients has a debt: how far its overdoses have run ahead of δ. A patient may run less risk as their
-groups' debts grow, and gets no dose while one of them is at its limit. This is adaptive conformal inference (Gibbs and
+groups' debts grow, and gets no dose while one is at its limit. This is adaptive conformal inference (Gibbs and
 Candès, 2021), with a cap.
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.records import part, record
 from ...kernels.codes import Reason, Status
 from ...kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, Bounds, Patient, Report
-from ...kernels.rule import Rule, check_context, count_up_to, refused, rule_of
-from ...kernels.step import block_of
+from ...kernels.rule import Rule, check_context, count_up_to, effect_at, refused
 from ..guarantees import SLACK
-from . import forecaster
-from .layout import Memory
+from . import dosing, learning
+from .forecasting import Forecaster, Work, unit_of
 
 MOST_DEBT = SLACK - 1.0
-# The trial starts in debt, so that it spends less risk while the model is mostly prior. A lucky stretch earns credit.
-FIRST_DEBT, MOST_CREDIT = 2.0, 3.0
-MOST_VALUES, POWER = 1000, 1.5
-BY_SIDE = BY_ENTRY - EVERYONE
+FIRST_DEBT = 1.3  # the whole trial's, so that it spends less risk while the model is mostly prior
+MOST_CREDIT = 3.0  # so that a lucky stretch offsets an unlucky one
 
 
-class Header:
-    """It is followed by the debts: a cause's code less `EVERYONE` places the first few, and each covariate has two.
+class Debts:
+    owed: Floats  # by the code of each cause, and then by each covariate's 0 and 1
+    met: Floats  # how many groups each grouping has met
+    keys: Floats  # of those groups, ascending in each grouping
+    grouped: Floats  # what they owe
 
-    Then come what each covariate's 0 and 1 are in a context, and a table for each of the config's groupings.
-    """
 
-    dim: int
+class Block:
     context_size: int
-    forecaster_at: int
+    sides: Floats  # what each covariate's 0 and 1 are in a context
+    groupings: Floats  # for each: its first entry, its entries, where its keys start, its room, and its cuts' count
+    cuts: Floats  # each grouping's lie where its keys do
+    work_layout: Floats  # the places in a laid-out `Work` that are not zero, and then their values
+    debts: Debts
+    forecaster: Forecaster
 
 
-class TableHeader:
-    """A `Grouping`. It is followed by its cuts, the keys of the groups met so far in ascending order, and their debts."""
-
-    start: int
-    size: int
-    cut_count: int
-    room: int
-    used: int
-
-
-header_of, DEBTS = record(Header)
-table_header_of, CUTS = record(TableHeader)
+model_of, _ = record(Block)
+work_of, _ = record(Work)
 
 
 @inline
-def table_at(block: Floats, at: int) -> tuple[TableHeader, Floats, Floats, int]:
-    """A table's header, its keys, its debts, and where it ends."""
-    table = table_header_of(part(block, at, CUTS))
-    keys = at + CUTS + table.cut_count
-    return table, part(block, keys, table.room), part(block, keys + table.room, table.room), keys + 2 * table.room
+def _work_in(model: CalibratedKernel) -> Work:
+    layout, work = model_of(model.block).work_layout, work_of(model.scratch)
+    for k in range(0 if len(work.changes) else len(layout) // 2):  # scratch space starts as zeros
+        model.scratch[int(layout[k])] = layout[len(layout) // 2 + k]
+    return work
 
 
-def tables_in(block: Floats) -> Iterator[tuple[TableHeader, Floats, Floats, Floats]]:
-    """Each table's header, cuts, keys and debts."""
-    at = DEBTS + BY_SIDE + 4 * header_of(block).dim
-    while at < header_of(block).forecaster_at:
-        table, keys, debts, end = table_at(block, at)
-        yield table, part(block, at + CUTS, table.cut_count), keys, debts
-        at = end
+@inline
+def weighed(debt: float, cause: int) -> float:
+    """A patient is in many groups, and chance alone gives one of them a small debt. So theirs count as a square."""
+    return debt if cause == EVERYONE else debt * abs(debt) / MOST_DEBT
 
 
 @inline
 def risk_for(debt: float, delta: float) -> float:
-    return delta * (1.0 - (min(max(debt, 0.0) / MOST_DEBT, 1.0 - 1e-6)) ** POWER)
+    return delta * (1.0 - min(max(debt, 0.0) * (1.0 / MOST_DEBT), 1.0 - 1e-6))
 
 
 @inline
-def _charged(debts: Floats, place: int, amount: float) -> float:
-    if amount != 0.0:
-        debts[place] = max(debts[place] + amount, -MOST_CREDIT)
-    return float(debts[place])
+def _charged(owed: Floats, place: int, amount: float, worst: tuple[float, int], cause: int) -> tuple[float, int]:
+    if amount != 0.0:  # a decision writes nothing
+        owed[place] = max(owed[place] + amount, -MOST_CREDIT)
+    debt = weighed(owed[place], cause)
+    return (debt, cause) if debt > worst[0] else worst
 
 
 @called
-def charge(block: Floats, patient: Patient, amount: float, as_decided: bool) -> tuple[float, int]:
+def charge(block: Block, patient: Patient, amount: float, as_decided: bool) -> tuple[float, int]:
     """Add an amount, which may be 0, to each of a patient's groups. Returns the largest debt, and whose it is.
 
     That debt is NaN if one of their groups is new, and there is no room for it.
     """
-    x, dim = patient.x, header_of(block).dim
-    debts, sides = part(block, DEBTS, BY_SIDE + 2 * dim), part(block, DEBTS + BY_SIDE + 2 * dim, 2 * dim)
-    worst, cause = _charged(debts, 0, amount), EVERYONE
-    for group in FIRST_VISITS + patient.returning, AS_DECIDED if as_decided else EVERYONE:
-        debt = _charged(debts, group - EVERYONE, amount if group != EVERYONE else 0.0)
-        worst, cause = (debt, group) if debt > worst else (worst, cause)
-    for j in range(dim):
-        if x[j] == sides[2 * j] or x[j] == sides[2 * j + 1]:
-            debt = _charged(debts, BY_SIDE + 2 * j + (x[j] != sides[2 * j]), amount)
-            worst, cause = (debt, BY_ENTRY + j) if debt > worst else (worst, cause)
-    at = DEBTS + BY_SIDE + 4 * dim
-    while at < header_of(block).forecaster_at:
-        table, keys, debts, end = table_at(block, at)
-        key = float(x[table.start])
-        if table.cut_count > 0:
-            key = float(count_up_to(part(block, at + CUTS, table.cut_count), key))
-        for j in range(1, table.size):
-            key = j + 1.0 if x[table.start + j] != 0.0 else key
-        place, at = count_up_to(part(keys, 0, table.used), key) - 1, end
+    x, sides, owed, visit = patient.x, block.sides, block.debts.owed, FIRST_VISITS + patient.returning
+    worst = _charged(owed, visit, amount, _charged(owed, EVERYONE, amount, (-math.inf, 0), EVERYONE), visit)
+    worst = _charged(owed, AS_DECIDED, amount * as_decided, worst, AS_DECIDED)
+    for j in range(len(sides) // 2):
+        if (x[j] == sides[2 * j]) | (x[j] == sides[2 * j + 1]):
+            worst = _charged(owed, BY_ENTRY + 2 * j + (x[j] != sides[2 * j]), amount, worst, BY_ENTRY + j)
+    for g in range(len(block.debts.met)):
+        grouping, met = part(block.groupings, 5 * g, 5), int(block.debts.met[g])
+        start, at, key = int(grouping[0]), int(grouping[2]), x[int(grouping[0])]
+        if grouping[4] > 0:
+            key = 1.0 * count_up_to(part(block.cuts, at, int(grouping[4])), key)
+        for j in range(1, int(grouping[1])):
+            key = j + 1.0 if x[start + j] != 0.0 else key
+        keys, owed = part(block.debts.keys, at, met + 1), part(block.debts.grouped, at, met + 1)
+        place = count_up_to(part(keys, 0, met), key) - 1
         if place < 0 or keys[place] != key:
-            if table.used == table.room:
-                return math.nan, cause
+            if met == grouping[3]:
+                return math.nan, EVERYONE
             if amount == 0.0:
                 continue
-            place, table.used = place + 1, table.used + 1
-            for later in range(table.used - 1, place, -1):
-                keys[later], debts[later] = keys[later - 1], debts[later - 1]
-            keys[place], debts[place] = key, 0.0
-        debt = _charged(debts, place, amount)
-        worst, cause = (debt, BY_ENTRY + table.start) if debt > worst else (worst, cause)
-    return worst, cause
+            place, block.debts.met[g] = place + 1, met + 1
+            for later in range(met, place, -1):
+                keys[later], owed[later] = keys[later - 1], owed[later - 1]
+            keys[place], owed[place] = key, 0.0
+        worst = _charged(owed, place, amount, worst, BY_ENTRY + start)
+    return worst
 
 
 @inline
-def forecaster_of(model: CalibratedKernel) -> Memory:
-    at = header_of(model.block).forecaster_at
-    return Memory(part(model.block, at, len(model.block) - at), model.scratch)
-
-
-def memory_of(buffer: Floats) -> Memory:
-    return forecaster_of(CalibratedKernel(block_of(buffer), np.zeros(rule_of(buffer).scratch_size)))
-
-
-@inline
-def _check(model: CalibratedKernel, x: Floats) -> Status:
-    status = check_context(x, header_of(model.block).context_size)
-    return forecaster.check(forecaster_of(model), x) if status == Status.OK else status
+def _check(block: Block, x: Floats) -> Status:
+    status = check_context(x, block.context_size)
+    return status if status != Status.OK or unit_of(block.forecaster, x) > 1e-60 else Status.PER_UNIT
 
 
 class CalibratedKernel(NamedTuple):
@@ -143,37 +116,35 @@ class CalibratedKernel(NamedTuple):
     scratch: Floats
 
     def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
-        status = _check(self, patient.x)
-        if status != Status.OK:
-            return refused(status)
-        debt, cause = charge(self.block, patient, 0.0, True)
+        block, status = model_of(self.block), _check(model_of(self.block), patient.x)
+        debt, cause = charge(block, patient, 0.0, True) if status == Status.OK else (math.nan, 0)
         if math.isnan(debt):
-            return refused(Status.TOO_MANY_GROUPS)
-        bounds = forecaster.propose(forecaster_of(self), rule, levels, patient, risk_for(debt, rule.delta))
+            return refused(Status.TOO_MANY_GROUPS if status == Status.OK else status)
+        risk = risk_for(debt, rule.delta)
+        bounds = dosing.propose(block.forecaster, _work_in(self), rule, levels, patient, risk)
         if debt >= MOST_DEBT:
             return Bounds(status, bounds.efficacy, bounds.toxicity, 0.0, Reason.WITHHELD, cause)
         return bounds
 
     def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
-        status, header = _check(self, patient.x), header_of(self.block)
-        may_be_full = status == Status.OK and report.own and header.context_size > header.dim
-        return (
-            Status.TOO_MANY_GROUPS if may_be_full and math.isnan(charge(self.block, patient, 0.0, True)[0]) else status
-        )
+        block, status = model_of(self.block), _check(model_of(self.block), patient.x)
+        may_be_full = status == Status.OK and report.own and len(block.debts.met) > 0
+        return Status.TOO_MANY_GROUPS if may_be_full and math.isnan(charge(block, patient, 0.0, True)[0]) else status
 
     def notice(self, rule: Rule, patient: Patient, report: Report) -> None:
         if report.own:
-            charge(self.block, patient, report.overdosed - rule.delta, report.as_decided)
-        forecaster.notice(forecaster_of(self), rule, patient, report)
-
-    def risk(self, rule: Rule, patient: Patient, bounds: Bounds, dose: float) -> float:
-        return forecaster.risk(forecaster_of(self), rule, patient, dose)
-
-    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
-        return forecaster.forecast(forecaster_of(self), rule, patient, dose)
-
-    def screen(self, rule: Rule, patient: Patient, report: Report) -> Status:
-        return forecaster.screen(forecaster_of(self), rule, patient, report)
+            charge(model_of(self.block), patient, report.overdosed - rule.delta, report.as_decided)
+        learning.notice(model_of(self.block).forecaster, rule, patient, report)
 
     def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
-        forecaster.learn(forecaster_of(self), rule, levels, patient, report)
+        learning.learn(model_of(self.block).forecaster, _work_in(self), rule, levels, patient, report)
+
+    def risk(self, rule: Rule, patient: Patient, bounds: Bounds, dose: float) -> float:
+        return dosing.risk_at(model_of(self.block).forecaster, work_of(self.scratch), patient, effect_at(rule, dose))
+
+    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+        model, work, effect = model_of(self.block).forecaster, work_of(self.scratch), effect_at(rule, dose)
+        if model.free == 1 or math.isnan(dosing.risk_at(model, work, patient, effect)):
+            return math.nan, math.nan
+        median, upper = dosing.reading_at(model, work, effect, 0.5), dosing.reading_at(model, work, effect, rule.delta)
+        return patient.allowance * median, patient.allowance * upper

@@ -1,194 +1,198 @@
-"""One patient's chance of each reading at each dose."""
+"""What the forecaster holds, and one patient's chance of each reading at each dose."""
 
 import math
+from typing import Annotated, NamedTuple
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
-from ...kernels.backend.records import part
+from ...kernels.backend.lanes import clamp, equal, fma, load, load_rest, multiply, splat, store, subtract, total
+from ...kernels.backend.records import part, record
+from ...kernels.guards import limits_of
 from ...kernels.messages import Patient
+from ...kernels.regression import ROW, Placed, Regression, place
 from ...kernels.rule import Rule, effect_at
-from .layout import (
-    BASE,
-    EXPECTED,
-    FIRST,
-    LATER,
-    OWN_TERMS,
-    VALUES,
-    Memory,
-    covariates_of,
-    located_of,
-    posterior_at,
-    progress_of,
-    regression_of,
-    settings_of,
-)
-from .posterior import COVARIANCE, UNKNOWNS, WEIGHTS, Score, column_of, score
-from .regression import (
-    EFFICACY,
-    LATENT,
-    MEANS,
-    OVERSHOOT,
-    PREDICTED,
-    ROW,
-    SCATTER,
-    Regression,
-    covariate_at,
-    place,
-)
+from .learner import OVERSHOOT, UNKNOWNS, Posterior, dose_column, effect_of, pieces_of
 from .returning import CARRIED, describe, past_of
 
 LARGEST_LEVERAGE = 8.0
 NARROWEST, WIDEST, ROWS_FOR_SPREAD = 0.75, 2.0, 300
-FEWEST_EFFICACIES = 20
-DESCENT, FLAT, CURVE_DOUBT = 1.0, 0.5, 1.0
+_posterior_of, POSTERIOR_SIZE = record(Posterior)
+
+
+class Learnt:
+    """Doses here are in starting doses."""
+
+    visits: int  # with a dose
+    share: int  # which of the `CARRIED` has best foretold return visits
+    efficacies: float
+    history_rows: int
+    is_alarmed: bool  # whether anybody has been overdosed
+    refused: int  # patients given nothing since the last overdose
+    unmet_leverage: float  # of a value that differs from a covariate's only one so far
+    highest_read: float  # at a first visit, with a reading that was not a bare zero
+    excess: float  # the most that toxicities have run ahead of δ, over the last three outcomes or more
+    is_too_toxic: bool  # the lowest level
+    is_stopped: bool
+    tolerated: Annotated[Floats, 3]  # the highest at first visits, ascending
+    latest: Annotated[Floats, 3]  # for yes or no: the last doses, and which were toxic
+    toxic: Annotated[Floats, 3]
+    history: Annotated[Floats, 8]  # its mean row
+    # Of each covariate, over all visits:
+    low: Floats
+    high: Floats
+    mean: Floats
+    scatter: Floats
+    first: Regression
+    belief: Posterior
+    later: Regression  # of the change at a return visit
+    later_beliefs: Annotated[Floats, len(CARRIED) * POSTERIOR_SIZE]
+
+
+class Forecaster:
+    free: int  # how many of the weights are unknown: only σ for yes or no
+    learns_curve: bool
+    trusts_zeros: bool  # as results, though people also type them for "not back yet"
+    start_dose: float  # times this patient's: the sum of `per`, and the scale times an entry of their context
+    per: float
+    per_scale: float
+    per_entry: int
+    max_step: float
+    detection_limit: float  # NaN if there is none, as is the target
+    target: float
+    quantile: float  # of the standard normal, at 1 − δ
+    anchor_weight: float
+    anchor: Annotated[Floats, 8]  # the prior on the typical tolerance: a made-up row whose risk is δ
+    prior: Posterior
+    learnt: Learnt
+
+
+class Work:
+    """About the patient last located."""
+
+    is_fresh: bool
+    returns: bool
+    unit: float  # their starting dose
+    steady: float  # the effect of a dose whose log exposure settles at 0
+    usual: float  # the log exposure that such patients have had
+    leverage: float
+    outside: float  # more leverage, from covariates outside the range seen
+    spread: float  # of such patients' errors, relative to everyone's
+    shift: float  # in log dose, which turns a reading beyond a limit into what is expected of it
+    expected: Annotated[Floats, 8]  # their reading at the usual dose
+    at_threshold: Annotated[Floats, 6]  # their `Forecast`
+    gaps: Annotated[Floats, 8]
+    base: Annotated[Floats, ROW]  # the row that a return visit is a change from
+    row: Annotated[Floats, ROW]
+    fitting: Annotated[Floats, 128]
+    x: Floats  # held to the range seen
+    changes: Floats
+    first: Placed
+    later: Placed
+    later_prior: Posterior
+
+
+class Forecast(NamedTuple):
+    """One reading at the usual dose, in units of σ. A positive error is a reading lower than expected."""
+
+    error: float
+    variance: float  # from not knowing the model
+    with_slope: float  # its covariance with ln(1/σ)
+    slope_variance: float
+    slope: float  # of the error, by log dose
+    flatness: float  # the mean θ on the way from the expected reading
 
 
 @inline
-def unit_of(block: Floats, x: Floats) -> float:
-    """A patient's own starting dose."""
-    settings = settings_of(block)
-    per = settings.per + settings.per_scale * float(x[settings.per_entry]) if settings.per_scale > 0.0 else 1.0
-    return settings.start_dose * per
+def unit_of(model: Forecaster, x: Floats) -> float:
+    return model.start_dose * (model.per + model.per_scale * float(x[model.per_entry]) if model.per_scale else 1.0)
 
 
 @inline
-def _spread(fit: Regression) -> float:
-    """A patient's predicted overshoot over the mean, shrunk towards 1 by the James–Stein factor, and more at first."""
-    rows, mean, unexplained = fit.totals.rows, fit.block[MEANS + OVERSHOOT], fit.block[SCATTER + OVERSHOOT * (ROW + 1)]
-    explained = fit.totals.overshoot_scatter - unexplained
-    by_chance = max(fit.size - 2, 1) * unexplained / max(rows - fit.size - 1, 1)
-    if not (explained > by_chance and mean > 0.0 and rows > 4 * (fit.size + 1)):
+def belief_of(learnt: Learnt, returns: bool, share: int) -> Posterior:
+    later = _posterior_of(part(learnt.later_beliefs, share * POSTERIOR_SIZE, POSTERIOR_SIZE))
+    return later if returns else learnt.belief
+
+
+@inline
+def hold_to_range(learnt: Learnt, work: Work, x: Floats) -> bool:
+    """Write a patient's covariates, held to the range seen. Returns whether they were all inside it."""
+    inside = same = True
+    for j in range(0, len(x), 8):
+        given = load_rest(x, j)
+        held = clamp(given, load(learnt.low, j), load(learnt.high, j))
+        inside, same = inside & equal(held, given), same & equal(given, load(work.x, j))
+        store(work.x, j, held)
+    work.is_fresh &= same
+    return inside
+
+
+@inline
+def _spread(fit: Regression, predicted: float) -> float:
+    """A group with a long tail needs a wider margin. Its overshoot is shrunk to the mean, as by James and Stein."""
+    size, unexplained = len(fit.ridges), fit.scatter[OVERSHOOT * (ROW + 1)]
+    explained, by_chance = (fit.squares[OVERSHOOT] - unexplained) * (fit.rows - size), max(size - 2, 1) * unexplained
+    if not (fit.rows > 4 * size + 4 and explained > by_chance and fit.means[OVERSHOOT] > 0.0):
         return 1.0
-    trust = (1.0 - by_chance / explained) / (1.0 + (ROWS_FOR_SPREAD / rows) ** 2)
-    return float(min(max(1.0 + trust * fit.work[PREDICTED + OVERSHOOT] / mean, NARROWEST), WIDEST))
-
-
-@inline
-def _hold_to_range(memory: Memory, x: Floats) -> tuple[float, float]:
-    """Write a patient's covariates, held to the range seen. What lies outside it never raises a dose.
-
-    Returns the leverage that it adds, and how far it may lower their log tolerance.
-    """
-    covariates, outside, lowered = covariates_of(memory.block), 0.0, 0.0
-    for j in range(settings_of(memory.block).dim):
-        seen = covariate_at(covariates, j)
-        memory.scratch[VALUES + j] = held = min(max(float(x[j]), seen.low), seen.high)
-        if held != x[j] and seen.low == seen.high:
-            outside += progress_of(memory.block).unmet_leverage
-        elif held != x[j]:
-            first, w, effect = regression_of(memory, False), part(posterior_at(memory.block, FIRST), WEIGHTS, 8), 0.0
-            for k in range(UNKNOWNS + 1):
-                effect += w[k] * first.slopes[j * ROW + column_of(k, 0)]
-            # A slope from a narrow range is mostly noise, so follow it only as far as the largest leverage.
-            length = math.sqrt(seen.scatter + first.ridges[j])
-            beyond = min(abs(x[j] - held) / length, math.sqrt(LARGEST_LEVERAGE))
-            outside += beyond * beyond
-            lowered += max(beyond * length * (effect if x[j] < held else -effect) / w[0], 0.0)
-    return outside, lowered
-
-
-@inline
-def expect(memory: Memory, fit: Regression, share: int, reach: float) -> float:
-    """Write the expected row, which is `reach` times the prediction from the means. Returns the means' leverage."""
-    settings, scratch = settings_of(memory.block), memory.scratch
-    leverage = 1.0 / (fit.totals.weight + settings.anchor_weight)
-    anchored = settings.anchor_weight * leverage
-    for k in range(UNKNOWNS + 1):
-        column = column_of(k, share)
-        scratch[EXPECTED + k] = (1.0 - anchored) * fit.block[MEANS + column]
-        scratch[EXPECTED + k] += reach * (fit.work[PREDICTED + column] + scratch[BASE + column])
-    scratch[EXPECTED] += anchored * settings.anchor_dose
-    scratch[EXPECTED + UNKNOWNS] -= anchored * settings.quantile
-    return leverage
+    squared = 1.0 * fit.rows * fit.rows
+    trust = (explained - by_chance) * squared / (explained * (squared + ROWS_FOR_SPREAD * ROWS_FOR_SPREAD))
+    return float(min(max(1.0 + trust * (predicted / fit.means[OVERSHOOT]), NARROWEST), WIDEST))
 
 
 @called
-def locate(memory: Memory, rule: Rule, patient: Patient) -> None:
+def predict(model: Forecaster, work: Work, x: Floats) -> None:
+    """The row expected for these covariates, of a first visit or a return."""
+    fit, placed = (model.learnt.later, work.later) if work.returns else (model.learnt.first, work.first)
+    place(fit, placed, x)
+    of_mean, dose = 1.0 / (fit.weight + model.anchor_weight), dose_column(model.learnt.share * work.returns)
+    anchored, work.leverage = model.anchor_weight * of_mean, placed.leverage + of_mean
+    row = fma(splat(1.0 - anchored), load(fit.means, 0), load(placed.predicted, 0))
+    row = fma(splat(anchored), load(model.anchor, 0), fma(splat(1.0 * work.returns), load(work.base, 0), row))
+    store(work.expected, 0, row)
+    work.usual, work.expected[0] = placed.predicted[dose] + work.base[dose] if dose else work.expected[0], 0.0
+    work.outside, work.spread = 0.0, 1.0 if work.returns else _spread(fit, placed.predicted[OVERSHOOT])
+
+
+@called
+def locate(model: Forecaster, work: Work, rule: Rule, patient: Patient) -> None:
     """Predict a patient's row. All that follows is about the patient last located."""
-    at, dim, share = located_of(memory.scratch), settings_of(memory.block).dim, progress_of(memory.block).share
-    at.outside, lowered = _hold_to_range(memory, patient.x)
-    at.returns, at.unit = len(patient.past) > 0 and past_of(patient.past).visits > 0, unit_of(memory.block, patient.x)
-    at.steady = (1.0 - CARRIED[share]) * effect_at(rule, at.unit)
-    if at.returns:
-        describe(memory, patient)
-    else:
-        for k in range(LATENT):
-            memory.scratch[BASE + k] = 0.0
-    fit = regression_of(memory, at.returns != 0)
-    leverage = place(fit, part(memory.scratch, VALUES + dim * at.returns, dim + OWN_TERMS))
-    at.leverage = min(leverage + expect(memory, fit, share * at.returns, 1.0), LARGEST_LEVERAGE)
-    at.spread = 1.0 if at.returns else _spread(fit)
-    memory.scratch[EXPECTED] -= lowered
-
-
-@inline
-def posterior_of(memory: Memory) -> Floats:
-    return posterior_at(
-        memory.block, LATER + progress_of(memory.block).share if located_of(memory.scratch).returns else FIRST
-    )
-
-
-@inline
-def score_of(memory: Memory, log_dose: float, log_reading: float) -> Score:
-    """A reading at a log exposure, with the patient's leverage in its variance."""
-    at, found = (
-        located_of(memory.scratch),
-        score(posterior_of(memory), part(memory.scratch, EXPECTED, 16), log_dose, log_reading),
-    )
-    leverage = min(at.leverage + at.outside, LARGEST_LEVERAGE)
-    return Score(found.error, CURVE_DOUBT * found.variance + leverage, CURVE_DOUBT * found.with_slope, found.flatness)
-
-
-@inline
-def _descent(posterior: Floats) -> float:
-    """Below the usual dose, a steep curve is the hopeful guess. So follow one a standard deviation flatter."""
-    return float(posterior[WEIGHTS] * math.exp(-DESCENT * math.sqrt(posterior[COVARIANCE])))
+    learnt, x = model.learnt, part(patient.x, 0, len(model.learnt.first.ridges))
+    inside, returns = hold_to_range(learnt, work, x), len(patient.past) > 0 and past_of(patient.past).visits > 0
+    if work.is_fresh and not returns:
+        return
+    work.is_fresh, work.returns, work.unit = inside and not returns, returns, unit_of(model, x)
+    work.steady = (1.0 - CARRIED[learnt.share]) * effect_at(rule, work.unit)
+    if returns:
+        undosed = limits_of(patient.limits).undosed_reading
+        describe(patient.past, undosed, learnt.first, learnt.belief, learnt.share, work.x, work.changes, work.base)
+    predict(model, work, work.changes if returns else work.x)
+    for j in range(0 if inside else len(x)):  # what lies outside the range adds doubt, and never raises a dose
+        length, beyond = math.sqrt(learnt.scatter[j] + learnt.first.ridges[j]), x[j] - work.x[j]
+        if length > 0.0:  # a slope from a narrow range is mostly noise, so follow it only so far
+            beyond = min(max(beyond / length, -math.sqrt(LARGEST_LEVERAGE)), math.sqrt(LARGEST_LEVERAGE))
+            change = beyond * length * effect_of(learnt.first, learnt.belief, j) / learnt.belief.weights[0]
+            work.usual, work.outside = work.usual + min(change, 0.0), work.outside + beyond * beyond
+        elif beyond != 0.0:
+            work.outside += learnt.unmet_leverage
 
 
 @called
-def largest_effect(memory: Memory, log_reading: float, z: float) -> float:
-    """Of the dose at which the chance of passing this reading is 1 − Φ(z)."""
-    posterior, usual = posterior_of(memory), memory.scratch[EXPECTED]
-    error, variance, with_slope, flatness = score_of(memory, usual, log_reading)
-    room = -error - z * math.sqrt(1.0 + variance)
-    if room <= 0.0:
-        step = room / _descent(posterior)
-    else:  # the error is linear in the step and its variance quadratic; this is the root that does not cancel
-        a, b = 1.0 - z * z * CURVE_DOUBT * posterior[COVARIANCE], error - z * z * with_slope
-        c = error * error - z * z * (1.0 + variance)
-        step = c / max(math.sqrt(max(b * b - a * c, 0.0)) - b, 1e-9) / posterior[WEIGHTS]
-        step /= math.pow(max(flatness, 1.0), FLAT)  # a flat curve may turn steep
-    return located_of(memory.scratch).steady * math.exp(min(max(usual + step, -200.0), 200.0))
-
-
-@called
-def margin_at(memory: Memory, effect: float, log_reading: float) -> tuple[float, float]:
-    """The mean and variance of the error of this reading, were a dose with this effect kept up."""
-    log_dose, usual = math.log(max(effect / located_of(memory.scratch).steady, 1e-300)), memory.scratch[EXPECTED]
-    found = score_of(memory, max(log_dose, usual), log_reading)
-    below = _descent(posterior_of(memory)) * (usual - log_dose) if log_dose < usual else 0.0
-    return found.error - below, found.variance
+def forecast_of(learnt: Learnt, work: Work, log_reading: float) -> Forecast:
+    """The variance is the leverage, plus the delta method's: each term of the error is its own derivative by pₖ."""
+    belief, gaps, products = belief_of(learnt, work.returns != 0, learnt.share), work.gaps, splat(0.0)
+    lanes = subtract(pieces_of(log_reading), load(work.expected, 0))
+    store(gaps, 0, lanes)
+    terms, with_slope, way, steps = multiply(lanes, load(belief.weights, 0)), 0.0, 1e-12, 0.0
+    for k in range(1, UNKNOWNS):
+        term = gaps[k] * belief.weights[k]
+        products = fma(splat(term), load(belief.covariance, 8 * k), products)
+        with_slope, way, steps = with_slope + term * belief.covariance[k], way + abs(gaps[k]), steps + abs(term)
+    variance = max(total(multiply(terms, products)), 0.0) + min(work.leverage + work.outside, LARGEST_LEVERAGE)
+    slope = belief.weights[0]
+    return Forecast(total(terms), variance, with_slope, belief.covariance[0], slope, steps / (way * slope))
 
 
 @inline
-def reading_at(memory: Memory, effect: float, z: float) -> float:
-    """The reading, in thresholds, that is passed with the chance 1 − Φ(z). It is found by bisection."""
-    low, high = -20.0, 20.0
-    for _ in range(32):
-        middle = 0.5 * (low + high) if high <= 0.0 or low >= 0.0 else 0.0
-        error, variance = margin_at(memory, effect, middle)
-        low, high = (middle, high) if error + z * math.sqrt(1.0 + variance) > 0.0 else (low, middle)
-    return math.exp(high)
-
-
-@inline
-def efficacy_bound(memory: Memory, rule: Rule) -> float:
-    """An optimistic efficacy. A refusal teaches nothing, so each one widens it, and bad luck cannot end dosing."""
-    measured = progress_of(memory.block).efficacies
-    if measured < FEWEST_EFFICACIES:
-        return math.inf
-    first = regression_of(memory, False)
-    leverage = (1.0 + first.totals.weight * place(first, part(memory.scratch, VALUES, first.size))) / measured
-    variance = max(first.block[SCATTER + EFFICACY * (ROW + 1)], 0.0) / (measured - 1.0)
-    expected = first.block[MEANS + EFFICACY] + first.work[PREDICTED + EFFICACY]
-    return float(expected + math.sqrt(variance * leverage * math.log(rule.patients + 1.0)))
+def moved(forecast: Forecast, step: float) -> tuple[float, float]:
+    """The error and its variance at a step in log dose from the usual one."""
+    error, variance, with_slope, slope_variance, slope, _ = forecast
+    return error + slope * step, max(variance + slope * step * (2.0 * with_slope + slope_variance * slope * step), 0.0)

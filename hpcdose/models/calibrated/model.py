@@ -1,6 +1,7 @@
 """The model for real patients, whose noise and curve nobody knows."""
 
 import enum
+from collections.abc import Mapping
 from typing import ClassVar
 
 import attrs
@@ -81,3 +82,44 @@ class Calibrated:
         """A mean efficacy and a mean toxicity that meet the assumptions near `contexts`, drawn with `rng`."""
         slopes = rng.standard_normal(self.dim)
         return lambda rows: np.ones(len(rows)), lambda rows: np.exp(np.tanh(rows[..., : self.dim] @ slopes))
+
+
+@attrs.frozen
+class Effect:
+    """A factor on the dose, with its 95% interval."""
+
+    factor: float
+    low: float
+    high: float
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class CalibratedFit:
+    """What a calibrated model has learnt from first visits, and the risk that it now allows.
+
+    Attributes:
+        effects: By name, the factor on the dose for one more unit of each covariate, or for each category against the
+            first. A covariate that has not yet varied has an interval from 0 to infinity.
+        curve: For a reading at each share of the way to the threshold, the dose as a share of the patient's tolerance.
+        spread: The standard deviation of log tolerance among patients with the same covariates.
+        carry_over: The share of a patient's exposure that lasts from one reading to the next.
+        exponent: Around the readings seen, toxicity grows as the dose to this power. A stated curve has 1.
+        exponent_error: Its standard error.
+        intercept: Of the log of toxicity at full dose, if that power held throughout.
+        coefficients: Its slopes, for each entry of the context.
+        level: The overdose risk now allowed. It falls with each overdose, and recovers towards delta.
+        group_levels: The same for each group whose level is below delta. `x[j]` is entry j of the context.
+        highest_tolerated_dose: At a first visit, and per unit if doses are.
+    """
+
+    effects: Mapping[str, Effect]
+    curve: Mapping[float, float]
+    spread: float
+    carry_over: float
+    exponent: float
+    exponent_error: float
+    intercept: float
+    coefficients: Floats
+    level: float
+    group_levels: Mapping[str, float]
+    highest_tolerated_dose: float

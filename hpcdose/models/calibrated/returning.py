@@ -8,87 +8,78 @@ import math
 import numpy as np
 
 from ...arrays import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend.inlining import if_present
+from ...kernels.backend.lanes import dot, store
 from ...kernels.backend.records import part, record
-from ...kernels.guards import limits_of
-from ...kernels.messages import Patient
-from .layout import BASE, FIRST, LASTING, LATEST, NEWNESS, VALUES, Memory, posterior_at, progress_of, regression_of
-from .posterior import UNKNOWNS, WEIGHTS, column_of, in_piece
-from .regression import LATENT, MEANS, ROW, SHARES
+from ...kernels.regression import COLUMNS, Regression
+from .learner import LATENT, Posterior, dose_column, effect_of, pieces_of
 
-# The shares of an exposure that may last to the next reading.
-CARRIED = np.array([0.0, 0.3, 0.55, 0.75])
-# The running means weigh each visit alike up to this many, and then let the oldest fade.
-REMEMBERED = 4
-# Before any return visit, this much of a patient's first error is expected to last.
-LASTS = 0.3
+CARRIED = np.array([0.0, 0.3, 0.55, 0.75])  # the shares of an exposure that may last to the next reading
+REMEMBERED = 4  # the running means weigh each visit alike up to this many, and then let the oldest fade
+LASTS = 0.3  # of a patient's first error, before any return visit has shown how much does
+# A return visit's covariates are the change in each of the patient's own, and then three with this ridge: their
+# lasting error over their number of visits, their latest error less the lasting one, and one over that number.
+OWN_TERMS, OWN_RIDGE = 3, 4.0
 
 
 class Past:
-    """It is followed by their exposure under each share, and by their mean and latest row and covariates."""
+    """It is followed by their exposure under each share, their mean row and covariates, and their latest."""
 
     visits: int
-    tolerated: float  # these three are doses, in starting doses
+    tolerated: float  # these three are in starting doses
     highest_read: float
-    doubted_at: float  # the most that they may have until a second reading agrees with a surprising one, or 0
+    most: float  # that their latest reading allows, or 0
+    has_amount: bool  # whether any reading was more than a limit
     was_surprising: bool
 
 
 past_of, _ = record(Past)
 EXPOSURES = len(Past.__annotations__)
-MEAN = EXPOSURES + SHARES
+MEAN = EXPOSURES + len(CARRIED)
 
 
-def past_size(dim: int) -> int:
-    return MEAN + 2 * (LATENT + dim)
-
-
-@inline
+@if_present
 def expose(past: Floats, effect: float, row: Floats) -> None:
     """Add a dose to what is left of the earlier ones, and write the logarithms in the row."""
-    for k in range(SHARES):
-        past[EXPOSURES + k] = CARRIED[k] * past[EXPOSURES + k] + effect
-        row[k] = math.log(past[EXPOSURES + k]) if effect > 0.0 else 0.0
+    for share in range(len(CARRIED)):
+        past[EXPOSURES + share] = CARRIED[share] * past[EXPOSURES + share] + effect
+        row[dose_column(share)] = math.log(max(past[EXPOSURES + share], 1e-300))
 
 
-@inline
+@if_present
 def remember(past: Floats, row: Floats, shift: float, x: Floats) -> None:
-    """The `shift` in log dose makes a reading beyond a limit into what is expected of it."""
-    own, size = past_of(past), LATENT + len(x)
+    own, size = past_of(past), (len(past) - MEAN) // 2
     own.visits = min(own.visits + 1, REMEMBERED)
-    kept = 1.0 - 1.0 / own.visits  # in this form a first visit, or an unchanged value, leaves no rounding error
     for k in range(size):
-        value = row[k] + shift if k < SHARES else row[k] if k < LATENT else x[k - LATENT]
-        past[MEAN + k], past[MEAN + size + k] = value + kept * (past[MEAN + k] - value), value
+        value = x[k - COLUMNS] if k >= COLUMNS else row[k] + shift if k == 0 or k > LATENT else row[k]
+        # In this form a first visit, or an unchanged value, leaves no rounding error.
+        past[MEAN + k], past[MEAN + size + k] = value + (1.0 - 1.0 / own.visits) * (past[MEAN + k] - value), value
 
 
-@called
-def describe(memory: Memory, patient: Patient) -> None:
-    """After a patient's covariates, write those of their return visit; and the row that it is a change from."""
-    first, share, past = regression_of(memory, False), progress_of(memory.block).share, patient.past
-    w, dim = part(posterior_at(memory.block, FIRST), WEIGHTS, 8), first.size
-    mean, latest = part(past, MEAN, LATENT + dim), part(past, MEAN + LATENT + dim, LATENT + dim)
-    x, changes = part(memory.scratch, VALUES, dim), part(memory.scratch, VALUES + dim, dim + NEWNESS + 1)
-    undosed = limits_of(patient.limits).undosed_reading if share and past[EXPOSURES + share] > 1e-9 else 0.0
-    # Their errors as first visits: the lasting one, and how the latest differs from it.
-    lasting, recent, moved = first.block[MEANS + LATENT], 0.0, 0.0
-    for k in range(UNKNOWNS):
-        column = column_of(k, share)
-        now = latest[column]
-        if undosed > 0.0:
-            now = in_piece(k, math.log(undosed)) if k else math.log(past[EXPOSURES + share])
-        lasting += w[k] * (mean[column] - first.block[MEANS + column_of(k, 0)])
-        recent += w[k] * (now - mean[column])
+@if_present
+def describe(
+    past: Floats, undosed: float, first: Regression, belief: Posterior, share: int, x: Floats, out: Floats, base: Floats
+) -> None:
+    """Write a return visit's covariates, and the row that it is a change from.
+
+    An `undosed` reading, in thresholds, takes the place of their latest one if something carries over.
+    """
+    dim, w, dose, newness = len(first.ridges), belief.weights, dose_column(share), 1.0 / past_of(past).visits
+    mean, latest = part(past, MEAN, COLUMNS + dim), part(past, MEAN + COLUMNS + dim, COLUMNS + dim)
+    # Their errors as first visits: at their means, and at their latest visit less that.
+    usual = dot(part(mean, 1, LATENT - 1), part(w, 1, LATENT - 1)) + w[0] * mean[dose]
+    recent = dot(part(latest, 1, LATENT - 1), part(w, 1, LATENT - 1)) + w[0] * latest[dose] - usual
+    if undosed > 0.0 and share > 0 and past[EXPOSURES + share] > 1e-9:
+        store(base, 0, pieces_of(math.log(undosed)))
+        recent = min(dot(part(base, 0, 8), w) + w[0] * math.log(past[EXPOSURES + share]) - usual, 1.0)
+    lasting, moved = usual - dot(part(first.means, 0, 8), w), 0.0
     for j in range(dim):
-        effect = w[0] * first.slopes[j * ROW]
-        for k in range(1, UNKNOWNS + 1):
-            effect += w[k] * first.slopes[j * ROW + SHARES - 1 + k]
-        changes[j] = x[j] - mean[LATENT + j]
-        lasting -= effect * (mean[LATENT + j] - first.centre[j])
-        recent -= effect * (latest[LATENT + j] - mean[LATENT + j])
-        moved += effect * changes[j]
-    newness = 1.0 / past_of(past).visits
-    changes[dim + LASTING], changes[dim + NEWNESS] = lasting * newness, newness
-    changes[dim + LATEST] = min(recent, 1.0) if undosed > 0.0 else recent
-    for k in range(LATENT):
-        memory.scratch[BASE + k] = mean[k] + ((moved - LASTS * lasting * newness) / w[0] if k < SHARES else 0.0)
+        effect, out[j] = effect_of(first, belief, j), x[j] - mean[COLUMNS + j]
+        lasting -= effect * (mean[COLUMNS + j] - first.centre[j])
+        recent -= effect * (latest[COLUMNS + j] - mean[COLUMNS + j])
+        moved += effect * out[j]
+    out[dim], out[dim + 1], out[dim + 2] = lasting * newness, recent, newness
+    for k in range(COLUMNS):
+        base[k] = mean[k] if 0 < k < LATENT else 0.0
+    for each in range(len(CARRIED)):
+        base[dose_column(each)] = mean[dose_column(each)] + (moved - LASTS * lasting * newness) / w[0]

@@ -1,4 +1,4 @@
-"""`Calibrated`'s buffer: its priors, and what a state file holds of it."""
+"""`Calibrated`'s buffer: its priors, and what was learnt, for a state file or for a person to read."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,37 +9,25 @@ import numpy as np
 from ...arrays import Floats
 from ...errors import ConfigError, FileError
 from ...kernels.backend.lanes import padded
+from ...kernels.backend.records import laid_out
 from ...kernels.factor import tiled
+from ...kernels.messages import BY_ENTRY, EVERYONE, FIRST_VISITS
+from ...kernels.regression import COLUMNS, ROW
+from ...kernels.rule import effect_at, rule_of
 from ...kernels.step import block_of
 from ...settings.assumptions import normal_quantile
-from ..interface import Entry, Fields, Grouping, Learnt, Start, Storage, Terms
-from . import debts, layout
-from .debts import CalibratedKernel, forecaster_of, header_of, memory_of, tables_in
-from .fit import CalibratedFit, fit_of
-from .layout import Memory, Progress, covariates_of, posterior_at, progress_of, regression_of, settings_of
-from .learning import SPREAD_SD
-from .migration import migrate
-from .model import Calibrated, Scale
-from .posterior import COVARIANCE, POSTERIOR_SIZE, UNKNOWNS, WEIGHTS
-from .regression import (
-    CENTRE,
-    COLUMNS,
-    COUNTS,
-    COVARIATE_SIZE,
-    MEANS,
-    PIECES,
-    ROW,
-    SCATTER,
-    SHARES,
-    TWO_VALUED_RIDGE,
-    Totals,
-    move_ridge,
-    regression_sizes,
-)
-from .returning import past_size
+from ..interface import Entry, Learnt, Start, Storage, Terms, read_fields, write_fields
+from . import debts, forecasting, learning
+from .debts import Block, CalibratedKernel, model_of, risk_for
+from .learner import LATENT, UNKNOWNS, pieces_of
+from .model import Calibrated, CalibratedFit, Effect, Scale
+from .returning import CARRIED, MEAN, OWN_RIDGE, OWN_TERMS
 
-SPREAD, SLOPE, SLOPE_SD, BEND_SD, TOP_SD = 0.35, -0.2, 0.5, 0.25, 0.3
-SPAN, SPAN_SD, MIDDLE_WEIGHT = 1.6, 0.4, 2.0
+MOST_VALUES = 1000  # in a column of groups
+# The priors. Each ln θ is around 0, with a doubt in common, one between neighbours, and more for the top piece.
+SPREAD, SPREAD_SD, SLOPE_SD, BEND_SD, TOP_SD = 0.45, 0.35, 0.7, 0.28, 0.3
+# For yes or no: how many standard deviations of tolerance the doses span, and the weight of the anchor at their middle.
+SPAN, MIDDLE_WEIGHT = 1.5, 4.0
 
 
 @attrs.frozen
@@ -51,109 +39,119 @@ class CalibratedStorage(Storage):
     entries: Sequence[Entry] = ()
 
     def start(self, terms: Terms) -> Start:
-        model, dim = self.model, self.model.dim
-        start_dose = _checked_start(model, terms)
-        sides = [side for j in range(dim) for side in terms.sides.get(j, (0.0, 1.0))]
-        counted = np.concatenate(
-            [np.zeros(debts.DEBTS + debts.BY_SIDE + 2 * dim), sides, *map(_table, terms.groupings)]
-        )
-        (first, first_work), (later, later_work) = regression_sizes(dim), regression_sizes(dim + layout.OWN_TERMS)
-        first_at, first_work_at = layout.COVARIATES + padded(dim * COVARIATE_SIZE), layout.VALUES + padded(2 * dim + 3)
-        kernel = CalibratedKernel(
-            np.concatenate([counted, np.zeros(first_at + first + later)]),
-            np.zeros(first_work_at + first_work + later_work),
-        )
-        header = header_of(kernel.block)
-        header.dim, header.forecaster_at, kernel.block[debts.DEBTS] = dim, len(counted), debts.FIRST_DEBT
-        header.context_size = max([dim, *(grouping.start + grouping.size for grouping in terms.groupings)])
+        model, dim, groupings = self.model, self.model.dim, terms.groupings
+        rooms = [len(cuts) + 1 if cuts else size + 1 if size > 1 else MOST_VALUES for _, size, cuts in groupings]
+        sizes = {"sides": 2 * dim, "groupings": 5 * len(rooms), "cuts": sum(rooms), "debts.met": len(rooms)}
+        sizes |= {"debts.owed": BY_ENTRY + 2 * dim, "debts.keys": sum(rooms), "debts.grouped": sum(rooms)}
+        sizes |= {f"forecaster.learnt.{name}": padded(dim) for name in ("low", "high", "mean", "scatter")}
+        work = {"x": padded(dim), "changes": padded(dim + OWN_TERMS)}
+        for name, size in ("first", dim), ("later", dim + OWN_TERMS):
+            rows, width = tiled(size) * bool(size), padded(size)
+            parts = {"ridges": size, "centre": width, "slopes": rows * ROW, "factor": rows * width}
+            sizes |= {f"forecaster.learnt.{name}.{part}": length for part, length in parts.items()}
+            work |= {f"{name}.{part}": width for part in ("offsets", "z", "u")}
+        places = np.flatnonzero((scratch := laid_out(forecasting.Work, work)).view(np.int64))
+        block = model_of(buffer := laid_out(Block, sizes | {"work_layout": 2 * len(places)}))
+        block.work_layout[:] = np.r_[places, scratch[places]]
+        block.context_size = max([dim, *(start + size for start, size, _ in groupings)])
+        block.sides[:] = [side for j in range(dim) for side in terms.sides.get(j, (0.0, 1.0))]
+        for g, ((start, size, cuts), room) in enumerate(zip(groupings, rooms, strict=True)):
+            at = sum(rooms[:g])
+            block.groupings[5 * g :][:5], block.cuts[at:][: len(cuts)] = (start, size, at, room, len(cuts)), cuts
+        block.debts.owed[EVERYONE] = debts.FIRST_DEBT
+        self._set_up(block.forecaster, terms)
+        start_dose, is_log = block.forecaster.start_dose, model.scale is Scale.LOG
+        rule = {"restart_dose": min(terms.levels, default=0.0 if model.per else 0.5 * start_dose), "takes_limits": True}
+        rule |= {"smallest_dose": 1e-6 * start_dose, "refuses_codes": model.scale is not Scale.LINEAR}
+        rule |= {"refuses_flags": is_log and not model.detection_limit, "reads_placebo": model.scale is Scale.YES_NO}
+        return Start(buffer, len(scratch), MEAN + 2 * (COLUMNS + dim), rule)
 
-        memory = forecaster_of(kernel)
-        settings = settings_of(memory.block)
-        settings.dim, settings.first_at, settings.later_at = dim, first_at, first_at + first
-        settings.first_work_at, settings.later_work_at = first_work_at, first_work_at + first_work
-        settings.start_dose, settings.max_step = start_dose, model.max_step
-        settings.detection_limit = math.nan if model.detection_limit is None else model.detection_limit
-        settings.target = math.nan if model.target is None else model.target
-        settings.yes_no, settings.takes_negatives = model.scale is Scale.YES_NO, model.scale is Scale.LINEAR
-        settings.trusts_zeros = model.scale is not Scale.LOG or model.detection_limit is not None
-        settings.quantile = max(normal_quantile(max(terms.delta, 1e-300)), 0.0)
+    def _set_up(self, to: forecasting.Forecaster, terms: Terms) -> None:
+        model, levels = self.model, terms.levels
+        to.start_dose, to.max_step = _checked_start(model, terms), model.max_step
+        to.detection_limit, to.target = (math.nan if it is None else it for it in (model.detection_limit, model.target))
+        to.trusts_zeros = model.scale is not Scale.LOG or model.detection_limit is not None
+        to.learns_curve = model.scale is Scale.LOG and not terms.known_curve
         if terms.per is not None:
-            settings.per_entry, (_, settings.per, settings.per_scale) = terms.per, self.entries[terms.per]
-        progress_of(memory.block).unmet_leverage = 1 / TWO_VALUED_RIDGE
-        self._set_priors(memory, terms)
-        lowest = terms.levels[0] if terms.levels else 0.5 * start_dose
-        return Start(
-            kernel.block, len(kernel.scratch), past_size(dim), lowest, 1e-6 * start_dose, bool(settings.yes_no)
-        )
-
-    def _set_priors(self, memory: Memory, terms: Terms) -> None:
-        settings, prior = settings_of(memory.block), posterior_at(memory.block, layout.PRIOR)
-        spread, spread_sd, slope = SPREAD, SPREAD_SD, SLOPE
-        apart = np.abs(np.subtract.outer(np.arange(PIECES), np.arange(PIECES)))
-        slopes = SLOPE_SD**2 + BEND_SD**2 * (2 - apart / 2)
-        slopes[0, 0] += TOP_SD**2
-        settings.anchor_weight = 1e-3
-        settings.learns_curve = self.model.scale is Scale.LOG and not terms.known_curve
-        if not settings.learns_curve:
-            slope, slopes = 0.0, 1e-8 * np.eye(PIECES)
-        if settings.yes_no:  # such data say little, and the doses on offer are all that says how steep the curve may be
-            start = settings.start_dose
-            low = terms.shape.effect(terms.levels[0] if terms.levels else start)
-            span = -math.log(low) if terms.levels or terms.per is None else 2.0
-            spread, spread_sd, settings.anchor_weight = max(span, 1.0) / SPAN, SPAN_SD, MIDDLE_WEIGHT
-            settings.anchor_dose = span * 0.5 + (
-                math.log(low / terms.shape.effect(start)) if terms.per is None else 0.0
-            )
-        prior[:UNKNOWNS] = np.r_[0.0, np.full(PIECES, slope)] - math.log(spread)
-        prior[WEIGHTS : WEIGHTS + UNKNOWNS + 1] = np.r_[1.0, -np.ones(UNKNOWNS)] * np.exp(np.r_[prior[:UNKNOWNS], 0.0])
-        free = 1 if settings.yes_no else UNKNOWNS
-        covariance = spread_sd**2 + np.pad(slopes, (1, 0))
-        prior[COVARIANCE:].reshape(-1, 8)[:free, :free] = covariance[:free, :free]
-        memory.block[layout.POSTERIORS : layout.COVARIATES].reshape(-1, POSTERIOR_SIZE)[1:] = prior
-        # A change from one's own past has no intercept, as if there had been countless rows of zeros.
-        later = regression_of(memory, True)
-        later.totals.weight = 1e30
-        for term, ridge in enumerate((1.0, 1.0, 4.0)):
-            move_ridge(later, settings.dim + term, ridge, memory.scratch)
+            to.per_entry, (_, to.per, to.per_scale) = terms.per, self.entries[terms.per]
+        to.quantile = max(normal_quantile(max(terms.delta, 1e-300)), 0.0)
+        to.free, to.anchor_weight, to.anchor[LATENT], spread = UNKNOWNS, 1e-3, -to.quantile, SPREAD
+        if model.scale is Scale.YES_NO:  # such data say little, and only the doses on offer say how steep the curve is
+            low = terms.shape.effect(levels[0] if levels else to.start_dose)
+            span = -math.log(low) if levels or terms.per is None else 2.0
+            to.free, to.anchor_weight, spread = 1, MIDDLE_WEIGHT, max(span, 1.0) / SPAN
+            to.anchor[0] = 0.5 * span + math.log(low / terms.shape.effect(to.start_dose)) * (terms.per is None)
+        apart = np.abs(np.subtract.outer(np.arange(UNKNOWNS - 1), np.arange(UNKNOWNS - 1)))
+        slopes = SLOPE_SD**2 + BEND_SD**2 * (2 - apart / 2) + np.diag([TOP_SD**2, 0, 0, 0, 0])
+        covariance = SPREAD_SD**2 + np.pad(slopes if to.learns_curve else 1e-8 * (apart == 0), (1, 0))
+        to.prior.covariance.reshape(-1, 8)[: to.free, : to.free] = covariance[: to.free, : to.free]
+        to.prior.logs[:UNKNOWNS] = -math.log(spread)
+        to.prior.weights[: LATENT + 1] = np.exp(to.prior.logs[: LATENT + 1]) * [1, *[-1] * LATENT]
+        learnt, to.learnt.unmet_leverage = to.learnt, 1 / learning.TWO_VALUED_RIDGE
+        for belief in learnt.belief, *(forecasting.belief_of(learnt, True, share) for share in range(len(CARRIED))):
+            write_fields(belief, read_fields(to.prior))
+        learnt.later.weight = 1e30  # a change from one's own past has no intercept, as after countless rows of zeros
+        for j in range(model.dim, model.dim + OWN_TERMS):
+            learnt.later.ridges[j], learnt.later.factor[j * (len(learnt.later.centre) + 1)] = OWN_RIDGE, OWN_RIDGE**-0.5
 
     def learnt(self, buffer: Floats) -> Learnt:
-        return {prefix + name: value for prefix, part in _fields(buffer) for name, value in part.read().items()}
+        block = model_of(block_of(buffer))
+        return read_fields(block.forecaster.learnt) | read_fields(block.debts, "debts.")
 
     def restore(self, fresh: Floats, learnt: Learnt) -> Floats:
-        if "posteriors" not in learnt:
-            migrate(fresh, learnt, is_linear=self.model.scale is Scale.LINEAR)
-        else:
-            for prefix, part in _fields(fresh):
-                part.write(
-                    {name.removeprefix(prefix): value for name, value in learnt.items() if name.startswith(prefix)}
-                )
-        # Kernels index by these, and check no bounds.
-        is_full = any(table.used > table.room for table, *_ in tables_in(block_of(fresh)))
-        if is_full or progress_of(memory_of(fresh).block).share >= SHARES:
-            raise FileError("the saved counts do not fit the config; use an intact copy")
+        block = model_of(block_of(fresh))
+        write_fields(block.forecaster.learnt, learnt)
+        write_fields(block.debts, learnt, "debts.")
+        met = block.debts.met
+        if block.forecaster.learnt.share >= len(CARRIED) or not ((met >= 0) & (met <= block.groupings[3::5])).all():
+            raise FileError("the saved counts do not fit the config; use an intact copy")  # kernels index by them
         return fresh
 
     def fit(self, buffer: Floats) -> CalibratedFit:
-        return fit_of(buffer, self.entries)
+        rule, block, dim = rule_of(buffer), model_of(block_of(buffer)), self.model.dim
+        model, first, belief = block.forecaster, block.forecaster.learnt.first, block.forecaster.learnt.belief
+        w, covariance = belief.weights / belief.weights[0], belief.covariance.reshape(-1, 8)[:, :UNKNOWNS]
+        terms = first.slopes.reshape(-1, ROW)[:dim, :8] * w
+        slopes, terms[:, 0] = terms.sum(axis=1), -terms[:, 1:].sum(axis=1)  # of log tolerance; then derivatives by p
+        variances = (first.factor[: dim * padded(dim)].reshape(dim, padded(dim)) ** 2).sum(axis=1)
+        variances = variances / belief.weights[0] ** 2 + (terms[:, :UNKNOWNS] @ covariance * terms[:, :UNKNOWNS]).sum(1)
+        margins = np.where(first.ridges > 0, 1.96 * np.sqrt(variances.clip(0)), np.inf)
+        entries = self.entries or [Entry(f"x[{j}]") for j in range(dim)]
+        units = [rule.exponent * each.scale for each in entries]
+        with np.errstate(over="ignore"):
+            factors = np.exp(np.array([slopes, slopes - margins, slopes + margins]) / units)
+        readings = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1.0, 2.0) if model.free > 1 else ()
+        owed = {name: debts.weighed(debt, BY_ENTRY) for name, debt in _debts(block) if debt > 0}
+        by_piece = np.r_[1.0, -(seen := belief.counts[1:UNKNOWNS] + 1e-9) / seen.sum()] * model.learns_curve
+        exponent = math.exp(by_piece @ belief.logs[:UNKNOWNS])
+        tolerance = w @ first.means[:8] - slopes @ first.centre[:dim] + math.log(effect_at(rule, model.start_dose))
+        return CalibratedFit(
+            effects={each.name: Effect(*row) for each, row in zip(entries, factors.T.tolist(), strict=True)},
+            curve={reading: math.exp(-w @ pieces_of(math.log(reading))) for reading in readings},
+            spread=float(1 / belief.weights[0]),
+            carry_over=float(CARRIED[model.learnt.share]),
+            exponent=exponent,
+            exponent_error=exponent * math.sqrt(max(by_piece @ covariance @ by_piece, 0.0)),
+            intercept=float(math.log(abs(rule.threshold - rule.baseline) or 1.0) - exponent * tolerance),
+            coefficients=-exponent * slopes,
+            level=risk_for(block.debts.owed[EVERYONE], rule.delta),
+            group_levels={name: risk_for(debt, rule.delta) for name, debt in owed.items()},
+            highest_tolerated_dose=float(model.learnt.tolerated[-1] * model.start_dose),
+        )
 
 
 def _checked_start(model: Calibrated, terms: Terms) -> float:
     """Refuse settings that do not fit the config's, and return the starting dose."""
-    dose, threshold, baseline = model.start_dose, terms.threshold, terms.baseline
+    dose, threshold, baseline, target = model.start_dose, terms.threshold, terms.baseline, model.target
     if model.detection_limit is not None and model.detection_limit > threshold:
         raise ConfigError("detection_limit is above the threshold, so some overdoses could not be told; check both")
-    if (
-        model.target is not None
-        and baseline is not None
-        and not 0 < (model.target - baseline) / (threshold - baseline) <= 1
-    ):
-        where = "above the threshold" if model.target > threshold > baseline else "not between baseline and threshold"
+    if target is not None and baseline is not None and not 0 < (target - baseline) / (threshold - baseline) <= 1:
+        where = "above the threshold" if target > threshold > baseline else "not between baseline and threshold"
         raise ConfigError(f"target is {where}, so no safe dose reaches it; check both")
     if terms.levels and model.per is None:
-        nearest = min(terms.levels, key=lambda level: abs(level - dose))
-        if not math.isclose(nearest, dose, rel_tol=1e-12):
-            raise ConfigError(f"start_dose {dose:g} is not a dose level; the nearest is {nearest:g}")
-        return nearest
+        dose = min(terms.levels, key=lambda level: abs(level - dose))
+        if not math.isclose(dose, model.start_dose, rel_tol=1e-12):
+            raise ConfigError(f"start_dose {model.start_dose:g} is not a dose level; the nearest is {dose:g}")
     if dose > (maximum := terms.shape.full_dose) and model.per is None:
         raise ConfigError(f"start_dose {dose:g} is above the maximum dose {maximum:g}; lower it, or state your doses")
     if terms.shape.effect(dose) < 1e-50:
@@ -161,36 +159,13 @@ def _checked_start(model: Calibrated, terms: Terms) -> float:
     return dose
 
 
-def _table(grouping: Grouping) -> Floats:
-    start, size, cuts = grouping
-    room = len(cuts) + 1 if cuts else size + 1 if size > 1 else debts.MOST_VALUES
-    table = np.concatenate([np.zeros(debts.CUTS), cuts, np.zeros(2 * room)])
-    header = debts.table_header_of(table)
-    header.start, header.size, header.cut_count, header.room = start, size, len(cuts), room
-    return table
-
-
-def _fields(buffer: Floats) -> Iterator[tuple[str, Fields]]:
-    """Each part that is learnt, with the prefix of its names."""
-    block, memory = block_of(buffer), memory_of(buffer)
-    arrays = {
-        "debts": block[debts.DEBTS :][: debts.BY_SIDE + 2 * header_of(block).dim],
-        "history": memory.block[layout.HISTORY :][:COLUMNS],
-        "posteriors": memory.block[layout.POSTERIORS : layout.COVARIATES].reshape(-1, POSTERIOR_SIZE)[layout.FIRST :],
-        "covariates": covariates_of(memory.block).reshape(-1, COVARIATE_SIZE),
-    }
-    yield "", Fields(progress_of(memory.block), tuple(Progress.__annotations__), arrays)
-    for number, (table, _, keys, owed) in enumerate(tables_in(block)):
-        yield f"grouping_{number}_", Fields(table, ("used",), {"keys": keys, "debts": owed})
-    for prefix, returns in ("first_", False), ("return_", True):
-        fit = regression_of(memory, returns)
-        arrays = {
-            "means": fit.block[MEANS:][:COLUMNS],
-            "counts": fit.block[COUNTS:][:UNKNOWNS],
-            "scatter": fit.block[SCATTER:CENTRE].reshape(COLUMNS, ROW)[:, :COLUMNS],
-            "centre": fit.centre[: fit.size],
-            "ridges": fit.ridges[: fit.size],
-            "slopes": fit.slopes.reshape(-1, ROW)[: fit.size, :COLUMNS],
-            "factor": fit.factor.reshape(tiled(fit.size), -1)[: fit.size, : fit.size],
-        }
-        yield prefix, Fields(fit.totals, tuple(Totals.__annotations__), arrays)
+def _debts(block: Block) -> Iterator[tuple[str, float]]:
+    sides = (f"x[{j}] = {side}" for j in range(len(block.sides) // 2) for side in (0, 1))
+    yield from zip(("first visits", "return visits", *sides), block.debts.owed[FIRST_VISITS:].tolist(), strict=True)
+    for (j, size, at, _, count), met in zip(block.groupings.reshape(-1, 5).astype(int), block.debts.met, strict=True):
+        edges = [-math.inf, *block.cuts[at:][:count], math.inf]
+        for key, debt in zip(block.debts.keys[at:][: int(met)], block.debts.grouped[at:].tolist(), strict=False):
+            if count:
+                yield f"{edges[int(key)]:g} ≤ x[{j}] < {edges[int(key) + 1]:g}", debt
+            elif size == 1 or key == 0:  # another category is one side of its own entry
+                yield f"x[{j}] = {key:.16g}" if size == 1 else f"x[{j}:{j + size}] = 0", debt
