@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 CONTRACT = "tests/testing/test_contract.py"
+GROUPS = f"{CONTRACT}::test_every_group_keeps_the_count_bound"
+RETURNS = f"{CONTRACT}::test_returning_patients_keep_their_own_limits"
 
 
 class Fault(NamedTuple):
@@ -42,7 +44,7 @@ FAULTS = {
             "if report.dose > 0.0:\n": (
                 "if report.dose == 0.0:\n"
                 "            _read(_parts(self), patient.x)\n"
-                "            _by_size(self, _learn, rule, Report(0.0, 0.0, 0.0, 1.0, report.own, report.measured))\n"
+                "            _by_size(self, _learn, rule, Report(0.0, 0.0, 0.0, 0.0, 0, 1.0, False, True, True, True))\n"
                 "        else:\n"
             )
         },
@@ -62,21 +64,37 @@ FAULTS = {
     "outcomes learnt in order of arrival": Fault(
         "kernels/ledger.py",
         {
-            "        step.absorb(learner, patient, report, verdict)\n": "",
+            "        step.absorb(learner, patient, report, verdict, row + 1)\n": "",
             "is_complete = step.is_complete(rule, report)\n": (
                 "is_complete = step.is_complete(rule, report)\n"
                 "        if is_complete:\n"
-                "            step.absorb(learner, patient, report, verdict)\n"
+                "            step.absorb(learner, patient, report, verdict, row + 1)\n"
             ),
         },
         "tests/trials/test_trial.py::test_high_results_a_hundred_patients_late_are_safe",
     ),
-    "a group's level ignored": Fault(
-        "models/calibrated/groups.py", {"return Standing(worst, cause)": "return Standing(debts[0], EVERYONE)"}
+    "a group's debt ignored": Fault(
+        "models/calibrated/debts.py",
+        {"debt, cause = charge(block, patient, 0.0, True)": "debt, cause = (block.debts.owed[EVERYONE], EVERYONE)"},
+        GROUPS,
     ),
-    "another patient's history": Fault("kernels/ledger.py", {"who * size": "who // 2 * size"}),
+    "a lowered dose pays for the decided ones": Fault(
+        "kernels/step.py", {"as_decided = own and": "as_decided = own or"}, GROUPS
+    ),
+    "a held dose pays off debt": Fault(
+        "kernels/step.py", {"own = is_own(dose, decided)": "own = dose <= decided"}, GROUPS
+    ),
+    "another patient's history": Fault("kernels/ledger.py", {"who * size": "who // 2 * size"}, RETURNS),
     "an overdose forgotten after one tolerated dose": Fault(
-        "kernels/guards.py", {"max(own.ceiling, report.dose, lifted)": "0.0"}
+        "kernels/guards.py", {"max(own.ceiling, report.dose, lifted)": "0.0"}, RETURNS
+    ),
+    "a high reading after a held dose ignored": Fault(
+        "kernels/guards.py", {"own.undosed_reading > 1.0": "own.undosed_reading > 1e9"}, RETURNS
+    ),
+    "a fall from the baseline taken as safe": Fault(
+        "kernels/step.py",
+        {"toxicity, side = -toxicity, -side": "side = -side"},
+        f"{CONTRACT}::test_each_kind_of_endpoint_is_checked[a nadir, linear]",
     ),
     "no assay weight": Fault(
         "kernels/rule.py",
@@ -110,7 +128,7 @@ def first_failure(fault: Fault) -> str | None:
             check=False,
         )
     # Only a failed check counts: a fault that merely does not compile proves nothing.
-    found = re.search(r"^FAILED (\S+).* - (assert|Assertion|\S*ContractViolation)", run.stdout, re.MULTILINE)
+    found = re.search(r"^FAILED (.+?) - (assert|Assertion|\S*ContractViolation)", run.stdout, re.MULTILINE)
     if found is None and run.returncode:
         print(*run.stdout.splitlines()[-2:], sep="\n", file=sys.stderr)
     return found[1] if found else None

@@ -285,4 +285,5 @@ def _groups(visit: CheckedVisit) -> list[str]:
     for start, size, cuts in visit.config._kit.groupings:
         value = f"in band {bisect.bisect(cuts, x[start])}" if cuts else f"= {x[start : start + size]}"
         names.append(f"x[{start}:{start + size}] {value}")
+    names += ["the dose decided"] * (visit.given == visit.dose == visit.library_dose)
     return ["patients", "return visits" if visit.earlier else "first visits", *(f"patients with {n}" for n in names)]

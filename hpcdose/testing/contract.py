@@ -20,21 +20,28 @@ from .clinic import ROUNDING, CheckedVisit, Clinic, Subject, UserRule
 type _Configs = Config | st.SearchStrategy[Config] | None
 type _Context = tuple[float, ...]
 type _Person = tuple[_Context, str | None]
+type _Pair = tuple[float, float]
 type _Machine = type[stateful.RuleBasedStateMachine]
 
 _contexts = st.runner().flatmap(lambda machine: machine.contexts)
 _people = st.tuples(_contexts, st.sampled_from([None, "P1", "P2"]))
 _shocks = st.sampled_from([0.0, -1.0, 1.0, -0.5, 0.5])
 _shares = st.sampled_from([1.0, 0.5, 0.0, 0.01])  # of the full dose
+_lowered = st.sampled_from([(1.0, 0.5), (0.5, 0.0), (1.0, 0.0)])
 
 
 def _overdose_again_and_again(
-    trial: Clinic, victim: _Person, size: float, other: _Person | None = None, held: bool = False, overrides: int = 0
+    trial: Clinic,
+    victim: _Person,
+    size: float,
+    other: _Person | None = None,
+    shares: _Pair = (1, 1),
+    overrides: int = 0,
 ) -> None:
     """Any dose gives the `victim` `size` times the threshold. The brake and the count bound must hold.
 
-    The `other` comes so often that only a group's own count can stop the overdoses. They tolerate any dose, and may
-    have theirs `held`, which must not count in the policy's favour.
+    The `other` comes so often that only a group's own count can stop the overdoses. They tolerate any dose. The host
+    gives the two these `shares` of their doses, and a lower or held dose must not pay for the victim's overdoses.
     First, so many like patients as `overrides` tolerate a clinician's higher dose. That says nothing of the
     policy's own doses, so it must not delay the brake.
     """
@@ -46,9 +53,8 @@ def _overdose_again_and_again(
             trial.fail(f"dose {visit.dose:.4g} was given after {brake.overdoses} overdoses, despite the brake")
         if braked(brake):
             return
-        given = min(1.05 * visit.dose, config.doses.maximum) if who is like else visit.dose
-        given = 0.0 if held and who is other else given
-        if 0 < given == visit.dose:
+        given = min(visit.dose * (1.05 if who is like else shares[who is other]), config.doses.maximum)
+        if 0 < given <= visit.dose:
             brake.overdoses += who is victim
             watch(brake, who is victim)
         trial.read(visit, size if who is victim else 0.99 if who is like else 0.4, given)
@@ -118,13 +124,14 @@ def _machine[S, V: HasDose](policy: Subject[S, V], configs: _Configs, wrapper: b
             self.trial.offer_batch(np.array(contexts))
 
         @stateful.precondition(lambda self: not self.has_overdosed)
-        @stateful.rule(victim=_people, other=_people, size=st.sampled_from([1.01, 3.0, 30.0]), held=st.booleans())
-        def every_dose_overdoses(self, victim: _Person, other: _Person, size: float, held: bool) -> None:
-            """In trials of their own: alone, among others, and after overrides."""
+        @stateful.rule(victim=_people, other=_people, size=st.sampled_from([1.01, 3.0, 30.0]), shares=_lowered)
+        def every_dose_overdoses(self, victim: _Person, other: _Person, size: float, shares: _Pair) -> None:
+            """In trials of their own: alone, among others, among their like, and after overrides."""
             self.has_overdosed = True
             _overdose_again_and_again(self._new_trial(), victim, size)
             if self.config.guarantee.counts_groups:
-                _overdose_again_and_again(self._new_trial(), victim, size, (other[0], other[1] and "P3"), held)
+                _overdose_again_and_again(self._new_trial(), victim, size, (other[0], other[1] and "P3"))
+                _overdose_again_and_again(self._new_trial(), (victim[0], None), size, (victim[0], None), shares)
             if not self.trial.is_trial:  # a trial is never told a source, and a careful one may have allowed more
                 _overdose_again_and_again(self._new_trial(), victim, 1.01, overrides=20)
 

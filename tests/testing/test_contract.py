@@ -32,6 +32,10 @@ def test_any_config_keeps_the_contract(policy):
     testing.check_contract(policy, wrapper=False, examples=50)
 
 
+def test_returning_patients_keep_their_own_limits():
+    testing.check_contract(hd.Trial, config(linear(2), brake=None), wrapper=False, examples=30)
+
+
 def test_every_group_keeps_the_count_bound():
     covariates = [hd.Numeric("age", centre=60, scale=10, low=18, high=100), hd.Categorical("gene", ["AA", "AG", "GG"])]
     design = config(CALIBRATED, covariates=covariates, groups={"age": [60], "site": None}, patient="id", brake=None)
