@@ -25,9 +25,8 @@ from .policy.batch import decide_many, update_many
 from .policy.calls import decide, update
 from .policy.config import Brake, Config
 from .policy.decision import Decision, Decisions
-from .policy.design_files import read_design
+from .policy.files import load, read_design, save
 from .policy.state import Counts, State, init
-from .policy.state_files import load, save
 from .reports.plots import plot
 from .reports.report import write_report
 from .settings.assumptions import Bounded, Gaussian, KnownNoise, Paper, Signal, SubGaussian, Tight

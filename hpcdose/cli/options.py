@@ -12,7 +12,7 @@ import typer
 
 from ..errors import ConfigError, shown
 from ..policy.config import Config
-from ..policy.design_files import design_from
+from ..policy.files import design_from
 
 
 def option(text: str, *names: str) -> object:

@@ -16,7 +16,7 @@ from ..errors import ConfigError, DosingError
 from ..files import check_output
 from ..models.guarantees import OverdoseCount
 from ..policy.config import Config, covariate_columns
-from ..policy.design_files import read_design
+from ..policy.files import read_design
 from ..reports.wording import DISCLAIMER, promise
 from ..tables.cells import decimal_marks, key, limit_text
 from ..tables.columns import as_text
@@ -181,7 +181,7 @@ def _print_advice(advice: Recommendation, record: Table, new: Table, labels: Col
     if isinstance(config.guarantee, OverdoseCount) and len(new):
         pending = int(np.count_nonzero(advice.decisions.dose)) + len(advice.waiting_for)
         size = advice.state.counts.policy_dosed + len(advice.held_back) + pending
-        say(f"{config.guarantee.promise_for(size, pending)} That is with these doses, and {pending:,} pending at once.")
+        say(f"{config.guarantee.promise_for(size, pending)[:-1]}, with these doses and {pending:,} pending at once.")
     say(DISCLAIMER)
 
 

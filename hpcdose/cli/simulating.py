@@ -14,7 +14,7 @@ import hpcdose as hd
 
 from ..extras import needs
 from ..policy.config import baselines_of, covariate_columns
-from ..policy.design_files import design_from, read_toml
+from ..policy.files import design_from, read_toml
 from ..reports.plots import check_figure
 from ..reports.report import check_folder
 from ..simulation.simulating import Options

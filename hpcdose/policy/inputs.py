@@ -83,8 +83,7 @@ def parse_context(config: Config, context: object, deciding: bool) -> Floats:
 
 def refuse_named(config: Config, table: Table | None) -> None:
     """A state knows no one patient, so it would give a returning one the dose that had just overdosed them."""
-    name = config.patient
-    if table and name and name in table and (named := table.mapped(name, key) != NAMELESS).any():
+    if table and (name := config.patient) and name in table and (named := table.mapped(name, key) != NAMELESS).any():
         remedy = "a state knows nothing of any one patient; use Trial or recommend or, for a stranger, leave out"
         raise ContextError(f"{table.where(int(named.argmax()))} names a patient, but {remedy} {shown(name)}")
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import MODELS, ROOT, config, linear, patients, play, python_command, run_python, trained
 
 import hpcdose as hd
-from hpcdose.policy.state_files import FORMAT_VERSION, checksum
+from hpcdose.policy.files import FORMAT_VERSION, checksum
 
 
 def test_every_model_continues_bit_for_bit_in_a_new_process(tmp_path):

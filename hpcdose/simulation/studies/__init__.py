@@ -13,8 +13,7 @@ import numpy as np
 
 from ...errors import ConfigError, shown
 from ...files import PathLike, as_path, make_folder, replacing
-from ...policy.design_files import design_from, read_toml
-from ...policy.state_files import checksum
+from ...policy.files import checksum, design_from, read_toml
 from ...settings.checks import checked, each, members, one_of, parse_seed, parsed, text, up_to
 from ...settings.plain import build, build_any, describe, kind_of, known
 from ...tables.reading import file_and_sheet

@@ -110,7 +110,7 @@ def read_record(record: Tabular, config: Config) -> Record:
     )
     if (high := log.dose > config.doses.maximum).any():
         table.refuse("dose", high, _TOO_HIGH.format(config.doses.maximum))
-    if config.guarantee.margin is not None:  # `Calibrated` sees to this itself
+    if not inputs.is_yes_or_no(config) and getattr(config.model, "detection_limit", None) is None:
         remedy = "but this model needs a measured amount; record that, or use Calibrated(scale=Scale.YES_NO)"
         refuse_flags(table, "toxicity", log, config.threshold, remedy)
     efficacy = np.full(len(table), np.nan)
