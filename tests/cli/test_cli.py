@@ -209,6 +209,15 @@ def test_nothing_that_a_workbook_hides_is_echoed(run, tmp_path):
     assert len(rows_of(tmp_path / "doses.csv")) == 1
 
 
+def test_a_narrow_terminal_breaks_no_number(run, monkeypatch):
+    wide = run("recommend design.toml record.csv new.csv").partition("Rows")[0].split()
+    for name, value in (("TTY_COMPATIBLE", "1"), ("COLUMNS", "32"), ("TERM", "xterm")):
+        monkeypatch.setenv(name, value)
+    narrow = run("recommend design.toml record.csv new.csv")
+    assert narrow.count("=1+1") > 1
+    assert all(word in narrow for word in wide if "─" not in word)
+
+
 def test_audit(run):
     assert "age: 55 to under 65" in run("audit record.csv --design design.toml --by age:65 --by age:55")
     Path("overrides.csv").write_text("dose,toxicity,source\n7,0.2,\n" + "7,2.5,override\n" * 10)

@@ -228,5 +228,9 @@ def test_a_code_for_a_missing_reading_is_not_counted_as_safe(code):
 def test_counting_needs_neither_ids_nor_an_order():
     design = hd.Config(model=hd.Calibrated(dim=0, start_dose=1), patient="mrn", order="Clinic date", **TERMS)
     table = {"dose": [1] * 3, "toxicity": [0.4, 2, 0.3], "id": ["a", "A", "a"], "date": ["soon", "", "01/02/2026"]}
+    again = {"id": ["A"] * 3, "dose": [1] * 3, "toxicity": [0.4, 0.4, 2]}
+    assert hd.audit(again, **TERMS).overall.patients == 3
+    with pytest.raises(hd.TableError, match="row 1 is a copy of row 0"):
+        hd.audit(again | {"date": ["2026-01-05"] * 3}, **TERMS)
     for found in (hd.audit(table, **TERMS), hd.audit(table, design), hd.audit(table | {"mrn": [7] * 3}, design)):
         assert found.overall.overdoses == 1

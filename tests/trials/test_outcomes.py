@@ -58,11 +58,11 @@ def test_a_reading_in_doubt_is_refused(reading):
 
 
 def test_a_surprising_row_is_named_and_its_patient_marked():
-    record = columns(run())
-    assert not any(hd.recommend(DESIGN, record, NEW).cautions)
-    record["toxicity"][23] /= 20
-    advice = hd.recommend(DESIGN, record, NEW)
-    assert 23 in advice.surprising
+    record, new = columns(run()), NEW | {"id": ["P16", "new"]}
+    assert not any(hd.recommend(DESIGN, record, new).cautions)
+    record["toxicity"][36] /= 5
+    advice = hd.recommend(DESIGN, record, new)
+    assert advice.surprising.tolist() == [36]
     assert (advice.cautions, "wildly far" in advice.warnings[0]) == (("check reading", ""), True)
 
 
