@@ -30,7 +30,12 @@ def draw_tradeoff(
         axes.plot(*zip(*((risk(each), each.dose.mean) for each in by_delta.values()), strict=True), color=BLUE)
         # Each point has a label, a colour, and the label's offset.
         points = [
-            (result, "Calibrated\nδ = 5%" if delta == 0.05 else f"δ = {delta:.0%}", BLUE, (-5, 6))
+            (
+                result,
+                "Calibrated\nδ = 5%" if delta == 0.05 else f"δ = {delta:.0%}",
+                BLUE,
+                (-5, 6) if delta > 0.02 else (7, -7),
+            )
             for delta, result in by_delta.items()
         ]
         offsets = {"EWOC": (-4, -13), BLIND: (6, -16)}

@@ -82,7 +82,9 @@ FAULTS = {
         "kernels/step.py", {"as_decided = own and": "as_decided = own or"}, GROUPS
     ),
     "a held dose pays off debt": Fault(
-        "kernels/step.py", {"own = is_own(dose, decided)": "own = dose <= decided"}, GROUPS
+        "kernels/step.py",
+        {"own = is_own(dose, decided)": "own = dose <= decided"},
+        f"{CONTRACT}::test_a_held_dose_pays_off_no_debt",
     ),
     "another patient's history": Fault("kernels/ledger.py", {"who * size": "who // 2 * size"}, RETURNS),
     "an overdose forgotten after one tolerated dose": Fault(

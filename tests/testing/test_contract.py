@@ -36,6 +36,14 @@ def test_returning_patients_keep_their_own_limits():
     testing.check_contract(hd.Trial, config(linear(2), brake=None), wrapper=False, examples=30)
 
 
+def test_a_held_dose_pays_off_no_debt():
+    running = hd.Trial(config(CALIBRATED))
+    running.report(running.decide([1, 2, 3]), toxicity=0.6)
+    level = running.state.fit.level
+    running.report(running.decide([1, 2, 3]), toxicity=0, dose=0)
+    assert running.state.fit.level == level < 0.05
+
+
 def test_every_group_keeps_the_count_bound():
     covariates = [hd.Numeric("age", centre=60, scale=10, low=18, high=100), hd.Categorical("gene", ["AA", "AG", "GG"])]
     design = config(CALIBRATED, covariates=covariates, groups={"age": [60], "site": None}, patient="id", brake=None)
