@@ -42,11 +42,7 @@ def best_for(block: Block, config: Config) -> Best:
     means = patients.efficacy if patients.mean_efficacy is None else patients.mean_efficacy
     for outcome in [Computed(each) for each in (means, patients.toxicity) if callable(each)]:
         for row in {0, len(patients.contexts) // 2, len(patients.contexts) - 1}:
-            if not math.isclose(outcome.value_at(row, maximum), outcome.value_at(row, maximum)):
-                raise OutcomeError(
-                    "an outcome's function gave two answers for one patient and dose; make it repeatable: draw each "
-                    "patient's own variation beforehand, and put noise in the reading with Response(assay_noise=...)"
-                )
+            _check_same(outcome.value_at(row, maximum), outcome.value_at(row, maximum))
     efficacy, limit = at_any_dose(patients, means, "efficacy", maximum), _safe_doses(block, config)
     doses, benefit = limit, efficacy.values_at(limit)
     if callable(means) or means.ndim == 2:  # a lower dose may help more
@@ -54,6 +50,14 @@ def best_for(block: Block, config: Config) -> Best:
             gained = efficacy.values_at(other := np.minimum(limit, lower))
             doses, benefit = np.where(gained > benefit, other, doses), np.maximum(gained, benefit)
     return doses * (benefit >= 0), np.maximum(benefit, 0.0), efficacy
+
+
+def _check_same(first: float, second: float) -> None:
+    if not math.isclose(first, second):
+        raise OutcomeError(
+            f"an outcome's function gave {first:g} and then {second:g} for one patient and dose; make it repeatable: "
+            "draw each patient's own variation beforehand, and put noise in the reading with Response(assay_noise=...)"
+        )
 
 
 def _safe_doses(block: Block, config: Config) -> Floats:
@@ -104,6 +108,7 @@ def _search(toxicity: Computed, row: int, room: float, maximum: float, levels: l
         return levels[bisect.bisect(levels, 0.0, key=excess) - 1]
     if excess(maximum) <= 0:
         return maximum
+    _check_same(excess(maximum) + room, toxicity.value_at(row, maximum))
     return max(float(brentq(excess, 0.0, maximum, xtol=slack, disp=False)) - 2 * slack, 0.0)
 
 

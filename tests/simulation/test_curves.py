@@ -100,9 +100,9 @@ def test_small_blocks_may_reuse_their_arrays_and_variables(as_function):
         (lambda: hd.simulate(config(doses=hd.DoseRange(41)), table()), "stop at a dose of 40"),
         (lambda: table(CURVES[:, :2]), "2 columns for 3 doses"),
         (lambda: hd.Response(doses=[2, 1]), "must rise"),
-        (lambda: attrs.evolve(table(), response=hd.Response(doses=GRID, toxicity=hd.Power(2))), "would do nothing"),
-        (lambda: attrs.evolve(table(interpolated), response=hd.Response(toxicity=hd.Power(2))), "would do nothing"),
-        (lambda: hd.simulate(hd.Oracle(DESIGN), table(lambda row, dose: np.nan)), "one finite number"),
+        (lambda: attrs.evolve(table(), response=hd.Response(doses=GRID, toxicity=hd.Power(2))), "has its own curve"),
+        (lambda: attrs.evolve(table(interpolated), response=hd.Response(toxicity=hd.Power(2))), "has its own curve"),
+        (lambda: hd.simulate(hd.Oracle(DESIGN), table(lambda row, dose: np.nan)), "a finite number"),
         (
             lambda: hd.replay(
                 config(hd.Calibrated(dim=1, start_dose=1), covariates=["a"]), {"a": [1]}, toxicity="t{dose}"
@@ -155,7 +155,7 @@ def test_without_an_efficacy_a_grid_and_a_function_count_the_same_benefit(full_d
 def test_the_command_line_replays_own_curves_under_a_design_that_states_one(tmp_path):
     from typer.testing import CliRunner
 
-    from hpcdose.cli import _commands
+    from hpcdose.cli import _app
 
     (tmp_path / "t.csv").write_text("age,drop_1,drop_2\n30,0.2,0.6\n40,0.3,0.7\n")
     (tmp_path / "d.toml").write_text("""
@@ -167,7 +167,7 @@ curve = { kind = "power", exponent = 2 }
 model = { kind = "calibrated", start_dose = 1 }
 """)
     words = ["replay", f"{tmp_path}/t.csv", "--design", f"{tmp_path}/d.toml", "--toxicity", "drop_{dose}"]
-    assert CliRunner().invoke(_commands(), words).exit_code == 0
+    assert CliRunner().invoke(_app(), words).exit_code == 0
 
 
 def test_propofol_through_a_study_file_has_the_tables_own_overdose_rate(data, tmp_path):
