@@ -2,12 +2,18 @@
 
 import math
 
+from .backend import simd
 from .backend.inlining import inline
+
+
+@simd.compiles_to(simd.erfc, simd.NUMBER)
+def _erfc(x: float) -> float:
+    return math.erfc(x)
 
 
 @inline
 def normal_cdf(z: float) -> float:
-    return 0.5 * math.erfc(-z / math.sqrt(2.0))
+    return 0.5 * _erfc(-z * math.sqrt(0.5))
 
 
 @inline

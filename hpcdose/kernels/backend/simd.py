@@ -71,6 +71,13 @@ def _call(builder: Builder, vector: Value, name: str, *operands: Value) -> Value
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
+def erfc(builder: Builder, number: Value, x: Value) -> Value:
+    """The C library's, marked as pure, so that a risk which nobody reads is not worked out."""
+    call = _call(builder, number, "erfc", x)
+    set.update(call.callee.attributes, ("readnone", "nounwind", "willreturn"))  # llvmlite's own `add` lacks the last
+    return call
+
+
 def zeros(builder: Builder, vector: Value) -> Value:
     return vector(None)
 

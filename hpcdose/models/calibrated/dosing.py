@@ -21,6 +21,12 @@ PATIENCE, TOO_TOXIC = 0.3, 1.5
 FLAT = 0.6  # a step is divided by this power of the curve's flatness
 
 
+@inline
+def _kept(work: Work) -> Forecast:
+    kept = work.at_threshold
+    return Forecast(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5])
+
+
 @called
 def _largest_effect(work: Work, forecast: Forecast, z: float) -> float:
     """Of the dose at which the reading just forecast is passed with the chance 1 − Φ(z)."""
@@ -72,12 +78,14 @@ def _efficacy_bound(model: Forecaster, work: Work, rule: Rule) -> float:
 @inline
 def propose(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Patient, risk: float) -> Bounds:
     """The most that the model would give a patient who may run this risk."""
-    z, learnt, is_yes_no = upper_quantile(risk), model.learnt, model.free == 1
+    learnt, is_yes_no, kept = model.learnt, model.free == 1, work.at_threshold
     locate(model, work, rule, patient)
-    forecast, unit, z = forecast_of(learnt, work, 0.0), work.unit, z * work.spread
-    for k in range(len(forecast)):
-        work.at_threshold[k] = forecast[k]
-    effect, lowest = _largest_effect(work, forecast, z), levels[0] if len(levels) > 0 else 0.5 * unit
+    if work.risk != risk:  # else this patient is like the last, as in a cohort with no covariates
+        work.risk, work.z, found = risk, upper_quantile(risk) * work.spread, forecast_of(learnt, work, 0.0)
+        kept[0], kept[1], kept[2], kept[3], kept[4], kept[5] = found
+        work.effect = _largest_effect(work, found, work.z)
+    forecast, effect, z, unit = _kept(work), work.effect, work.z, work.unit
+    lowest = levels[0] if len(levels) > 0 else 0.5 * unit
     dose, reason = dose_for(rule, min(effect, 1.0)), Reason.TOXICITY_LIMITED if effect < 1.0 else Reason.FULL_DOSE
 
     # The user has said that the start is safe, and a zero dose teaches nothing.
@@ -132,10 +140,10 @@ def _chance_of(work: Work, forecast: Forecast, effect: float) -> float:
 @inline
 def risk_at(model: Forecaster, work: Work, patient: Patient, effect: float) -> float:
     """For the patient last proposed a dose. It is NaN at first, and while their own last reading is not learnt."""
-    kept, is_waiting = work.at_threshold, len(patient.limits) > 0 and limits_of(patient.limits).hold > 0.0
+    is_waiting = len(patient.limits) > 0 and limits_of(patient.limits).hold > 0.0
     if is_waiting or model.learnt.visits <= FIRST_PATIENTS:
         return math.nan
-    return _chance_of(work, Forecast(kept[0], kept[1], kept[2], kept[3], kept[4], kept[5]), effect)
+    return _chance_of(work, _kept(work), effect)
 
 
 @called

@@ -77,6 +77,9 @@ class Work:
     leverage: float
     outside: float  # more leverage, from covariates outside the range seen
     spread: float  # of such patients' errors, relative to everyone's
+    risk: float  # the last that was asked for, with its quantile and the largest effect that it allows
+    z: float
+    effect: float
     shift: float  # in log dose, which turns a reading beyond a limit into what is expected of it
     expected: Annotated[Floats, 8]  # their reading at the usual dose
     at_threshold: Annotated[Floats, 6]  # their `Forecast`
@@ -149,7 +152,7 @@ def predict(model: Forecaster, work: Work, x: Floats) -> None:
     row = fma(splat(anchored), load(model.anchor, 0), fma(splat(1.0 * work.returns), load(work.base, 0), row))
     store(work.expected, 0, row)
     work.usual, work.expected[0] = placed.predicted[dose] + work.base[dose] if dose else work.expected[0], 0.0
-    work.outside, work.spread = 0.0, 1.0 if work.returns else _spread(fit, placed.predicted[OVERSHOOT])
+    work.risk, work.outside, work.spread = -1.0, 0.0, 1.0 if work.returns else _spread(fit, placed.predicted[OVERSHOOT])
 
 
 @called

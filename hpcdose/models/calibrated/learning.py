@@ -208,13 +208,13 @@ def learn(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Pa
     forecasting.locate(model, work, rule, patient)
     _teach(model, work, rule, levels, patient, report)
     work.is_fresh = False
-    if not (rule.surprise > 0.0 or _is_due(learnt.later.rows if work.returns else first.rows)):
-        return
-    if not work.returns:
+    rows = learnt.later.rows if work.returns else first.rows
+    is_due = rule.surprise > 0.0 or _is_due(rows if model.free > 1 else rows + 48)  # a yes says little of σ
+    if is_due and not work.returns:
         root = math.sqrt(model.anchor_weight * first.weight / (model.anchor_weight + first.weight))
         store(work.fitting, 0, multiply(splat(root), subtract(load(first.means, 0), load(model.anchor, 0))))
         learner.refit(learnt.belief, model.prior, first, 0, model.free, work.fitting)
-    if is_named and (work.returns or learnt.later.rows < 32):
+    if is_due and is_named and (work.returns or learnt.later.rows < 32):
         _refit_later(patient.past, model, work)
     if model.free == 1 and (report.overdosed or learnt.is_too_toxic) and not learnt.is_stopped:
         work.returns, lowest = False, effect_at(rule, levels[0] if len(levels) > 0 else 0.5 * work.unit)
