@@ -1,5 +1,13 @@
 """Pick a dose for each patient, learn as you go, and keep realised toxicity under a threshold.
 
+Most programs need about ten names:
+
+- `Config` is a design. Its model is usually `Calibrated`, and its doses are `DoseLevels` or a `DoseRange`.
+  `Categorical` describes a covariate that is not a number.
+- `Trial` doses patients from your own program, and takes their results as they arrive.
+- `recommend` does the same from a table of the patients so far, and `audit` checks such a table.
+- `simulate` tries a design on made-up patients, and `replay` on a table of real ones.
+
 This is research software, not a medical device.
 """
 
@@ -49,106 +57,29 @@ from .trials.recommend import Recommendation, recommend
 from .trials.trial import Trial, Visit
 from .version import __version__
 
-__all__ = [
-    "RBF",
-    "Assumed",
-    "Audit",
-    "Bounded",
-    "Brake",
-    "Bump",
-    "Calibrated",
-    "CalibratedFit",
-    "Candidates",
-    "Categorical",
-    "Config",
-    "ConfigError",
-    "ContextError",
-    "Counts",
-    "Custom",
-    "Decision",
-    "Decisions",
-    "Delay",
-    "Design",
-    "DoseLevels",
-    "DoseRange",
-    "DosingError",
-    "Estimate",
-    "FileError",
-    "Finding",
-    "Finite",
-    "FiniteFit",
-    "Fit",
-    "FixedDose",
-    "Gaussian",
-    "Hill",
-    "InExpectation",
-    "Intercept",
-    "KnownNoise",
-    "LimitError",
-    "Linear",
-    "LinearFit",
-    "LogNormal",
-    "Matern",
-    "MissingExtraError",
-    "Model",
-    "Numeric",
-    "Optimism",
-    "Oracle",
-    "OutcomeError",
-    "Paper",
-    "Patients",
-    "Policy",
-    "Power",
-    "Proportional",
-    "Reason",
-    "Recommendation",
-    "Replay",
-    "Response",
-    "Result",
-    "Risks",
-    "Scale",
-    "Scenario",
-    "Signal",
-    "Smooth",
-    "SmoothFit",
-    "Source",
-    "Sphere",
-    "State",
-    "Study",
-    "StudyResults",
-    "SubGaussian",
-    "Table",
-    "TableError",
-    "Thompson",
-    "Tight",
-    "Trial",
-    "TwoPoint",
-    "Uniform",
-    "Verdict",
-    "Visit",
-    "Visits",
-    "__version__",
-    "audit",
-    "decide",
-    "decide_many",
-    "init",
-    "jit",
-    "load",
-    "plot",
-    "read_design",
-    "read_study",
-    "read_table",
-    "recommend",
-    "register_environment",
-    "regret_bound",
+__all__ = [  # noqa: RUF022 (by topic)
+    # Most programs need only these.
+    "Config", "Calibrated", "DoseLevels", "DoseRange", "Categorical", "Trial", "recommend", "audit", "simulate",
     "replay",
-    "replay_scenario",
-    "run_study",
-    "save",
-    "simulate",
-    "update",
-    "update_many",
-    "write_report",
-]
+    # The rest of a design.
+    "Scale", "Numeric", "Intercept", "Brake", "Proportional", "Power", "Hill", "read_design",
+    # The models whose noise is known.
+    "Linear", "Finite", "Smooth", "Signal", "Candidates", "Gaussian", "SubGaussian", "Bounded", "KnownNoise", "Tight",
+    "Paper", "Optimism", "Thompson", "RBF", "Matern", "Model",
+    # Dosing without a `Trial`.
+    "State", "init", "decide", "update", "decide_many", "update_many", "save", "load", "jit",
+    # What comes back.
+    "Visit", "Decision", "Decisions", "Reason", "Source", "Counts", "Fit", "CalibratedFit", "LinearFit", "FiniteFit",
+    "SmoothFit", "Recommendation", "Audit", "Finding", "Verdict", "Table", "read_table",
+    # Simulated patients.
+    "Risks", "LogNormal", "Sphere", "Bump", "Assumed", "Visits", "Replay", "replay_scenario", "Response", "Scenario",
+    "Patients", "TwoPoint", "Uniform", "Delay", "register_environment",
+    # Comparing designs.
+    "FixedDose", "Oracle", "InExpectation", "Custom", "Policy", "Design", "Result", "Estimate", "regret_bound", "Study",
+    "StudyResults", "read_study", "run_study", "plot", "write_report",
+    # Errors, and the version.
+    "DosingError", "ConfigError", "ContextError", "OutcomeError", "TableError", "FileError", "LimitError",
+    "MissingExtraError", "__version__",
+]  # fmt: skip
 
 register_environment()

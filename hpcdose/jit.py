@@ -116,12 +116,10 @@ def decide(
     if rng is not None:  # noqa: SIM102 (Numba drops this branch only if it stands alone)
         if rule_of(learner.buffer).needs_draw:
             draw = rng.standard_normal()
-    status, dose, safe, efficacy, toxicity, reason, risk, _ = _decide(
-        learner, _flat(x), draw, _history(history, learner)
-    )
+    status, dose, safe, benefit, harm, reason, risk, _ = _decide(learner, _flat(x), draw, _history(history, learner))
     if status:
         _refuse(status)
-    return Choice(dose, safe, efficacy, toxicity, _reason(reason), risk)
+    return Choice(dose, safe, benefit, harm, _reason(reason), risk)
 
 
 @allocating
@@ -148,7 +146,7 @@ def update(
     status = Status.SOURCE.value
     if toxicity is None:
         status = Status.TOXICITY_MISSING.value
-    elif _is_source(source):
+    elif _is_own(source) >= 0:
         given, benefit = _number(dose, "dose"), 0.0 if efficacy is None else _number(efficacy, "efficacy")
         decided = given if _is_own(source) else math.nan
         outcome = given, decided, benefit, _number(toxicity, "toxicity"), EXACT, efficacy is not None
@@ -158,41 +156,27 @@ def update(
 
 
 @inline
-def _fits(learner: Learner, history: Floats) -> bool:
-    return len(history) == 0 or len(history) == LIMITS_SIZE + rule_of(learner.buffer).past_size
-
-
-@inline
-def _patient(learner: Learner, x: Floats, draw: float, history: Floats) -> Patient:
-    returning = len(history) > 0 and limits_of(history).visits > 0
-    return step.patient_of(rule_of(learner.buffer), x, draw, history, returning)
-
-
-@inline
-def _decide_for(learner: Learner, x: Floats, draw: float, history: Floats) -> Decided:
-    if not _fits(learner, history):
-        return Status.HISTORY.value, 0.0, 0.0, 0.0, 0.0, 0, 0.0, 0
-    return plainly(step.decide(learner, _patient(learner, x, draw, history)))
-
-
-@inline
-def _update_for(learner: Learner, x: Floats, outcome: PlainOutcome, history: Floats) -> int:
-    if not _fits(learner, history):
-        return Status.HISTORY.value
-    status = step.update(learner, _patient(learner, x, math.nan, history), Outcome(*outcome))
-    if status == Status.OK and len(history):
-        limits_of(history).visits += 1
-    return status.value
+def _patient(learner: Learner, x: Floats, draw: float, history: Floats) -> tuple[bool, Patient]:
+    """Whether the history fits the learner, and the patient."""
+    rule = rule_of(learner.buffer)
+    is_named = len(history) == LIMITS_SIZE + rule.past_size
+    patient = step.patient_of(rule, x, draw, history, is_named and limits_of(history).visits > 0)
+    return is_named or len(history) == 0, patient
 
 
 @_inlined
 def _decide(learner: Learner, x: Floats, draw: float, history: Floats) -> Decided:
-    return _decide_for(learner, x, draw, history)
+    fits, patient = _patient(learner, x, draw, history)
+    return plainly(step.decide(learner, patient)) if fits else (Status.HISTORY.value, 0.0, 0.0, 0.0, 0.0, 0, 0.0, 0)
 
 
 @_inlined
 def _update(learner: Learner, x: Floats, outcome: PlainOutcome, history: Floats) -> int:
-    return _update_for(learner, x, outcome, history)
+    fits, patient = _patient(learner, x, math.nan, history)
+    status = step.update(learner, patient, Outcome(*outcome)) if fits else Status.HISTORY
+    if status == Status.OK and len(history):
+        limits_of(history).visits += 1
+    return status.value
 
 
 def _history(given: Floats | None, learner: Learner) -> Floats:
@@ -210,23 +194,15 @@ def _compiled_history(given, learner):  # type: ignore[no-untyped-def]
     return lambda given, learner: part(learner.buffer, 0, 1)
 
 
-def _is_source(given: object) -> bool:
-    return isinstance(given, Source)
-
-
-@overload(_is_source, jit_options={"forceinline": True})
-def _compiled_is_source(given):  # type: ignore[no-untyped-def]
-    answer = getattr(given, "instance_class", None) is Source
-    return lambda given: answer
-
-
-def _is_own(source: Source) -> bool:
-    return source is Source.POLICY
+def _is_own(source: Source) -> int:
+    """1 for the policy's dose, 0 for an external one, and -1 for what is no `Source`."""
+    return int(source is Source.POLICY) if isinstance(source, Source) else -1
 
 
 @overload(_is_own, jit_options={"forceinline": True})
 def _compiled_is_own(source):  # type: ignore[no-untyped-def]
-    return (lambda source: source == Source.POLICY) if isinstance(source, types.IntEnumMember) else lambda source: False
+    is_source = getattr(source, "instance_class", None) is Source
+    return (lambda source: int(source == Source.POLICY)) if is_source else lambda source: -1
 
 
 def _flat(x: Floats) -> Floats:

@@ -175,12 +175,6 @@ def _for_one_visit(kernel_type: KernelType) -> list[Callable[..., object]]:
     ) -> int:
         return _update(kernel_type, buffer, x, Outcome(dose, ours, benefit, harm, side, measured))
 
-    def decide_in(buffer: Floats, scratch: Floats, x: Floats, draw: float) -> Decided:
-        return _decide_in(kernel_type, buffer, scratch, x, draw)
-
-    def update_in(buffer: Floats, scratch: Floats, x: Floats, outcome: PlainOutcome) -> int:
-        return _update_in(kernel_type, buffer, scratch, x, Outcome(*outcome))
-
     def admit(arrays: Arrays, x: Floats, draw: float, who: int) -> Decided:
         return plainly(ledger.admit(ledger_of(kernel_type, arrays), x, draw, who))
 
@@ -200,7 +194,7 @@ def _for_one_visit(kernel_type: KernelType) -> list[Callable[..., object]]:
     def override(arrays: Arrays, x: Floats, row: int, outcome: PlainOutcome, is_known: bool) -> int:
         return ledger.override(ledger_of(kernel_type, arrays), x, row, Outcome(*outcome), is_known).value
 
-    return [decide, update, decide_in, update_in, admit, give, settle, override]
+    return [decide, update, admit, give, settle, override]
 
 
 def _for_many_visits(kernel_type: KernelType) -> list[Callable[..., object]]:
@@ -233,9 +227,6 @@ class Entries:
 
     decide: Callable[[Floats, Floats, float], Decided]
     update: Callable[[Floats, Floats, float, float, float, float, int, bool], int]
-    # The same two, in the caller's scratch space.
-    decide_in: Callable[[Floats, Floats, Floats, float], Decided]
-    update_in: Callable[[Floats, Floats, Floats, PlainOutcome], int]
     # Fills `out`, in which the bounds of the first `known` rows are already written.
     decide_rows: Callable[[Floats, Floats, Floats, Floats, Choices, int], RowsDone]
     update_rows: Callable[[Floats, Floats, Floats, Outcomes], RowsDone]

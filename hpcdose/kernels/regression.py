@@ -5,7 +5,7 @@ from typing import Annotated
 
 from ..arrays import Floats
 from .backend.inlining import called, inline
-from .backend.lanes import add_scaled, equal, fma, load, multiply, splat, store, subtract
+from .backend.lanes import add_scaled, equal, fma, load, store
 from .factor import add_outer, project, pull_back, tiled
 
 COLUMNS, ROW = 12, 16  # a row is padded to whole vectors
@@ -42,7 +42,7 @@ def place(fit: Regression, work: Placed, x: Floats) -> None:
     """Predict a row, and find its leverage. The covariates are padded to whole vectors."""
     offsets, rows, same = work.offsets, tiled(len(fit.ridges)), work.is_fresh != 0
     for j in range(0, len(offsets), 8):
-        lanes = subtract(load(x, j), load(fit.centre, j))
+        lanes = load(x, j) - load(fit.centre, j)
         same &= equal(lanes, load(offsets, j))
         store(offsets, j, lanes)
     if not same and len(fit.ridges) > 0:
@@ -69,9 +69,9 @@ def include(fit: Regression, work: Placed, row: Floats, weight: float) -> None:
     fit.weight, fit.rows = fit.weight + weight, fit.rows + 1
     share = weight / fit.weight
     for k in range(0, ROW, 8):
-        gaps = subtract(load(row, k), load(fit.means, k))
+        gaps = load(row, k) - load(fit.means, k)
         store(work.residuals, k, gaps)
-        store(fit.squares, k, fma(multiply(splat(weight * (1.0 - share)), gaps), gaps, load(fit.squares, k)))
+        store(fit.squares, k, fma(weight * (1.0 - share) * gaps, gaps, load(fit.squares, k)))
     add_scaled(fit.means, share, work.residuals)
     add_scaled(fit.centre, share, work.offsets)
     _absorb(fit, work, weight * (1.0 - share))

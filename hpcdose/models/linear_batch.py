@@ -12,7 +12,7 @@ from ..arrays import Floats
 from ..kernels.backend import lanes
 from ..kernels.backend.compile import borrowing
 from ..kernels.backend.inlining import inline
-from ..kernels.backend.lanes import WIDE, Lanes, add, aligned_zeros, fma, padded, store
+from ..kernels.backend.lanes import WIDE, Lanes, aligned_zeros, fma, padded, store
 from ..kernels.backend.records import part
 from ..kernels.codes import Status
 from ..kernels.factor import TILE
@@ -47,7 +47,7 @@ def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, start: 
 @inline
 def _add_squares(four: Four, squares: Lanes) -> Lanes:
     last_two = fma(four[2], four[2], fma(four[3], four[3], lanes.wide_zeros()))
-    return add(squares, fma(four[0], four[0], fma(four[1], four[1], last_two)))
+    return squares + fma(four[0], four[0], fma(four[1], four[1], last_two))
 
 
 @inline

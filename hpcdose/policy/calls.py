@@ -1,17 +1,12 @@
 """One patient at a time. These are the hot path, so the usual input skips all parsing."""
 
 import math
-import weakref
 
 import numpy as np
 
-from ..arrays import Floats
 from ..errors import DosingError, refusal
 from ..kernels.codes import Source, Status
-from ..kernels.entries import Decided, PlainOutcome
 from ..kernels.messages import EXACT
-from ..kernels.rule import rule_of
-from ..models.interface import Growing
 from ..settings.checks import Real, one_of
 from .causes import cause_of
 from .config import Config
@@ -47,10 +42,10 @@ def decide(state: State, context: Context, *, rng: np.random.Generator | None = 
         x = parse_context(state.config, context, True)
 
     draw = rng.standard_normal() if rng is not None and draws_from(state.config, rng) else _NO_DRAW
-    if kit.growing is None:
-        status, dose, safe, efficacy, toxicity, reason, risk, cause = kit.entries.decide(buffer, x, draw)
-    else:
-        status, dose, safe, efficacy, toxicity, reason, risk, cause = _decide_growing(state, kit.growing, x, draw)
+    if kit.growing is not None:
+        check_length(state.config, len(x))
+        buffer, (x,) = kit.growing.prepare(buffer, x[None], 0)
+    status, dose, safe, efficacy, toxicity, reason, risk, cause = kit.entries.decide(buffer, x, draw)
     if status:
         raise refusal_of(status, state.config, context)
     words = cause_of(state.config, buffer, cause, x, context) if cause else ""
@@ -104,35 +99,14 @@ def update(
     if source is not _POLICY and source is not _EXTERNAL:
         raise refusal(Status.SOURCE)
 
-    if kit.growing is None:
+    if kit.growing is not None:
+        check_length(state.config, len(x))
+        buffer, (x,) = kit.growing.prepare(buffer, x[None], int(dose != 0.0))
+    if buffer is state._buffer:
         buffer = buffer.copy()
-        status = kit.entries.update(buffer, x, dose, decided, efficacy, toxicity, side, measured)
-    else:
-        status, buffer = _update_growing(state, kit.growing, x, (dose, decided, efficacy, toxicity, side, measured))
-    if status:
+    if status := kit.entries.update(buffer, x, dose, decided, efficacy, toxicity, side, measured):
         raise refusal_of(status, state.config, context, (dose, efficacy, toxicity))
-    return state_of(state.config, buffer, kit)
-
-
-def _decide_growing(state: State, growing: Growing, x: Floats, draw: float) -> Decided:
-    """Its work can be long, so it is left for the update that is likely to follow."""
-    check_length(state.config, len(x))
-    buffer, (x,) = growing.prepare(state._buffer, x[None], 0)
-    scratch = np.zeros(rule_of(buffer).scratch_size)
-    decided = state._kit.entries.decide_in(buffer, scratch, x, draw)
-    state._kit.latest_work = weakref.ref(buffer), scratch
-    return decided
-
-
-def _update_growing(state: State, growing: Growing, x: Floats, outcome: PlainOutcome) -> tuple[int, Floats]:
-    check_length(state.config, len(x))
-    successor, (x,) = growing.prepare(state._buffer, x[None], int(outcome[0] != 0.0))
-    successor = successor.copy() if successor is state._buffer else successor
-    scratch, work = np.zeros(rule_of(successor).scratch_size), state._kit.latest_work
-    if work is not None and work[0]() is state._buffer:  # the kernel sees whether it was for this context
-        scratch[: len(work[1])] = work[1][: len(scratch)]
-    status = state._kit.entries.update_in(successor, scratch, x, outcome)
-    return status, growing.trim(successor)
+    return state_of(state.config, buffer if kit.growing is None else kit.growing.trim(buffer), kit)
 
 
 def refusal_of(

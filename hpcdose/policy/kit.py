@@ -1,11 +1,9 @@
 """What every call needs to know of a config. It is worked out once."""
 
-import weakref
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..arrays import Floats
 from ..errors import ConfigError, shown, suggestion
 from ..kernels.entries import entries_for
 from ..models import Model, storage_for
@@ -26,8 +24,6 @@ class Kit:
         self.entries = entries_for(storage.kernel_type)
         self.growing = storage if isinstance(storage, Growing) else None
         self.batching = storage if isinstance(storage, Batching) else None
-        # A growing model's latest decision: its buffer and its scratch space. It saves time, and changes no result.
-        self.latest_work: tuple[weakref.ref[Floats], Floats] | None = None
 
         # A column of groups that is not a covariate follows the covariates in the context.
         names = {key(getattr(covariate, "name", "")) for covariate in covariates}
@@ -73,8 +69,6 @@ def _entry_named(name: str | None, covariates: Sequence[Covariate], setting: str
     numerics = {each.name: width(covariates[:at]) for at, each in enumerate(covariates) if isinstance(each, Numeric)}
     found = next((at for known, at in numerics.items() if key(known) == key(name)), None)
     if found is None:
-        remedy = (
-            f"add it to the covariates, or {suggestion(name, numerics)}" if numerics else "add it to the covariates"
-        )
-        raise ConfigError(f"{setting} is {shown(name)}, which is not a numeric covariate; {remedy}")
+        others = f", or {suggestion(name, numerics)}" if numerics else ""
+        raise ConfigError(f"{setting} is {shown(name)}, which is not a numeric covariate; add it as one{others}")
     return found

@@ -15,7 +15,6 @@ from typing import cast
 from llvmlite import ir
 from numba import types
 from numba.core import codegen, compiler, typed_passes, untyped_passes
-from numba.core.compiler_machinery import register_pass
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
@@ -65,33 +64,16 @@ def _linked(helper: ir.Value) -> _Unoptimised:
     return cast(_Unoptimised, whole)
 
 
-@register_pass(mutates_CFG=True, analysis_only=False)
-class _TypeInference(typed_passes.NopythonTypeInference):
-    """Numba's own, without its ban on returning a view where references are not counted."""
-
-    _name = "hpcdose_type_inference"
-
-    def run_pass(self, state: ir.Value) -> object:
-        target, state.targetctx = state.targetctx, state.targetctx.subtarget(enable_nrt=True)
-        changed = super().run_pass(state)  # type: ignore[no-untyped-call]
-        state.targetctx = target
-        return changed
-
-
 class _Pipeline(compiler.CompilerBase):
     def define_pipelines(self) -> list[object]:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.passes = [
-            (_TypeInference if kind is typed_passes.NopythonTypeInference else kind, label)
-            for kind, label in passes.passes
-            if kind not in _UNUSED_PASSES
-        ]
+        passes.passes = [(kind, label) for kind, label in passes.passes if kind not in _UNUSED_PASSES]
         passes.finalize()
         return [passes]
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
+def _collector_paused() -> Iterator[None]:
     """Compiling makes millions of small objects, and looking through them for garbage takes a fifth of its time."""
     was_enabled = gc.isenabled()
     try:
@@ -115,7 +97,7 @@ def _lowered(
     names = function.__globals__ | {"min": simd.lesser, "max": simd.greater}
     plain = FunctionType(function.__code__, names, function.__name__, function.__defaults__, function.__closure__)
     plain.__qualname__ = function.__qualname__
-    with collector_paused():
+    with _collector_paused():
         result = compiler.compile_extra(typing, target, plain, arguments, None, flags, {}, library, _Pipeline)
     if not inlined:  # unrolling its loops would add a tenth to the compiling, and gain nothing
         library._final_module.get_function(result.fndesc.llvm_func_name).add_function_attribute("optsize")

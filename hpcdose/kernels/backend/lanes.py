@@ -2,7 +2,8 @@
 
 LLVM leaves loops as short as a context unvectorised. Spelling the vectors out also fixes the order
 of every sum, so a dose does not depend on which interface computed it. The Python bodies say what
-each operation means, and run when the JIT is off. No operation checks its bounds.
+each operation means, and run when the JIT is off. No operation checks its bounds. Vectors also take
+`+`, `-` and `*`, with each other or with a number.
 """
 
 import ctypes
@@ -72,21 +73,6 @@ def wide_column(rows: Floats, first: int, column: int) -> Lanes:
 @simd.compiles_to(simd.equal, simd.FLAG)
 def equal(left: Lanes, right: Lanes) -> bool:
     return bool((left == right).all())
-
-
-@simd.compiles_to(lambda builder, _, left, right: builder.fadd(left, right))
-def add(left: Lanes, right: Lanes) -> Lanes:
-    return left + right
-
-
-@simd.compiles_to(lambda builder, _, left, right: builder.fsub(left, right))
-def subtract(left: Lanes, right: Lanes) -> Lanes:
-    return left - right
-
-
-@simd.compiles_to(lambda builder, _, left, right: builder.fmul(left, right))
-def multiply(left: Lanes, right: Lanes) -> Lanes:
-    return left * right
 
 
 @simd.compiles_to(simd.fma)

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, imputils
 from numba.core.typing import templates
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model
 
 from ...arrays import Floats
 
@@ -43,8 +43,21 @@ def opened(context: ir.Value, builder: ir.IRBuilder, kind: types.Type, value: ir
     return array.data, array.nitems
 
 
-def _part(builder: ir.IRBuilder, data: ir.Value, start: ir.Value, size: ir.Value) -> ir.Value:
-    return cgutils.make_anonymous_struct(builder, [builder.gep(data, [start]), size])
+def define[F: Callable[..., object]](
+    function: F, result: Callable[..., object], generate: Callable[..., ir.Value], *patterns: tuple[object, ...]
+) -> F:
+    """Teach Numba a function. `result` gives its signature for the operands' types, or None if they are not ours."""
+
+    class Template(templates.AbstractTemplate):
+        key = function
+
+        def generic(self, operands: tuple[types.Type, ...], _: object) -> object:
+            return result(operands)
+
+    templates.infer_global(function, types.Function(Template))
+    for pattern in patterns:
+        lower_builtin(function, *pattern)(generate)
+    return function
 
 
 def part(buffer: Floats, start: int, size: int) -> Floats:
@@ -57,42 +70,33 @@ def absent(buffer: Floats) -> Floats:
     return buffer[:0]
 
 
-type_callable(part)(lambda _: lambda buffer, start, size: ABSENT if buffer is ABSENT else PART)
-type_callable(absent)(lambda _: lambda buffer: ABSENT)
+def _part(builder: ir.IRBuilder, data: ir.Value, start: ir.Value, size: ir.Value) -> ir.Value:
+    return cgutils.make_anonymous_struct(builder, [builder.gep(data, [start]), size])
 
 
-def _lower_part(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
-    start, size = values[1:] or (_INDEX(0), _INDEX(0))
-    return _part(builder, opened(context, builder, call.args[0], values[0])[0], start, size)
+def _cut(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
+    return _part(builder, opened(context, builder, call.args[0], values[0])[0], *values[1:] or (_INDEX(0), _INDEX(0)))
 
 
-lower_builtin(part, types.Any, types.Integer, types.Integer)(_lower_part)
-lower_builtin(absent, types.Any)(_lower_part)
-
-
-def _define[T](function: Callable[..., object], result: types.Type, *rest: types.Type) -> Callable[[T], T]:
-    """Give parts one of Python's own operations."""
-
-    class Template(templates.AbstractTemplate):
-        key = function
-
-        def generic(self, arguments: tuple[types.Type, ...], _: object) -> object:
-            return result(arguments[0], *rest) if arguments and isinstance(arguments[0], Part) else None
-
-    templates.infer_global(function)(Template)
-    return cast(Callable[[T], T], lower_builtin(function, Part, *rest))
-
-
-_define(len, types.intp)(lambda _, builder, __, values: builder.extract_value(values[0], 1))
-_define(operator.getitem, types.float64, types.intp)(
-    lambda _, builder, __, values: builder.load(builder.gep(builder.extract_value(values[0], 0), [values[1]]))
-)
-
-
-@_define(operator.setitem, types.none, types.intp, types.float64)
-def _store(context: ir.Value, builder: ir.IRBuilder, _: ir.Value, values: ir.Value) -> ir.Value:
-    builder.store(values[2], builder.gep(builder.extract_value(values[0], 0), [values[1]]))
+def _use(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
+    """A part's length, one of its items, or a change to one."""
+    data, size = opened(context, builder, PART, values[0])
+    if len(values) < 3:
+        return builder.load(builder.gep(data, values[1:])) if values[1:] else size
+    builder.store(values[2], builder.gep(data, values[1:2]))
     return context.get_dummy_value()
+
+
+def _on_parts(function: Callable[..., object], result: types.Type, *rest: types.Type) -> None:
+    define(function, lambda it: result(it[0], *rest) if it and isinstance(it[0], Part) else None, _use, (Part, *rest))
+
+
+_ANY = (types.VarArg(types.Any),)
+define(part, lambda it: (ABSENT if it[0] is ABSENT else PART)(it[0], types.intp, types.intp), _cut, _ANY)
+define(absent, lambda it: ABSENT(*it), _cut, _ANY)
+_on_parts(len, types.intp)
+_on_parts(operator.getitem, types.float64, types.intp)
+_on_parts(operator.setitem, types.none, types.intp, types.float64)
 
 
 class _Field(NamedTuple):
@@ -201,10 +205,10 @@ def record[T](fields: type[T]) -> tuple[Callable[[Floats], T], int]:
     def view(buffer: Floats) -> T:
         return cast(T, viewer(buffer))
 
-    type_callable(view)(lambda _: lambda buffer: kind)
-    lower_builtin(view, types.Any)(
-        lambda context, builder, call, values: opened(context, builder, *call.args, *values)[0]
-    )
+    def generate(context: ir.Value, builder: ir.IRBuilder, call: ir.Value, values: ir.Value) -> ir.Value:
+        return opened(context, builder, call.args[0], values[0])[0]
+
+    define(view, lambda operands: kind(*operands), generate, _ANY)
     return view, _aligned(kind.size)
 
 

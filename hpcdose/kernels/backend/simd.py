@@ -2,15 +2,15 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .records import Part
+from .records import Part, define
 
 type Value = ir.Value
 type Builder = ir.IRBuilder
@@ -140,26 +140,36 @@ def total(builder: Builder, _: Value, lanes: Value) -> Value:
     return builder.extract_element(lanes, _INDEX(0))
 
 
+def _arithmetic(symbol: Callable[..., object], instruction: str) -> None:
+    def result(operands: Sequence[types.Type]) -> object:
+        vector = next((kind for kind in operands if isinstance(kind, _Vector)), None)
+        return vector and vector(*(kind if kind is vector else NUMBER for kind in operands))
+
+    def generate(context: Value, builder: Builder, call: Value, values: Value) -> Value:
+        vector = context.get_value_type(call.return_type)
+        return getattr(builder, instruction)(
+            *(it if it.type == vector else splat(builder, vector, it) for it in values)
+        )
+
+    define(symbol, result, generate, (_Vector, types.Any), (types.Float, _Vector))
+
+
+for _symbol, _instruction in (operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul"):
+    _arithmetic(_symbol, _instruction)
+
+
 def _extreme(builtin: Callable[..., float], comparison: str) -> Callable[..., float]:
     """Python's `min` or `max` of a few numbers, as instructions."""
 
-    def function(*values: float) -> float:
-        return builtin(*values)
-
-    class Template(templates.AbstractTemplate):
-        key = function
-
-        def generic(self, arguments: tuple[types.Type, ...], _: object) -> object:
-            kind = types.float64 if any(isinstance(each, types.Float) for each in arguments) else types.int64
-            return kind(*[kind] * len(arguments))
+    def result(operands: Sequence[types.Type]) -> object:
+        kind = NUMBER if any(isinstance(each, types.Float) for each in operands) else types.int64
+        return kind(*[kind] * len(operands))
 
     def generate(_: Value, builder: Builder, call: Value, values: Value) -> Value:
-        compare = builder.fcmp_ordered if call.return_type is types.float64 else builder.icmp_signed
+        compare = builder.fcmp_ordered if call.return_type is NUMBER else builder.icmp_signed
         return functools.reduce(lambda best, new: builder.select(compare(comparison, new, best), new, best), values)
 
-    templates.infer_global(function, types.Function(Template))
-    lower_builtin(function, types.VarArg(types.Any))(generate)
-    return function
+    return define(lambda *values: builtin(*values), result, generate, (types.VarArg(types.Any),))
 
 
 lesser, greater = _extreme(min, "<"), _extreme(max, ">")

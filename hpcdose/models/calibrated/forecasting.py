@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
-from ...kernels.backend.lanes import clamp, equal, fma, load, load_rest, multiply, splat, store, subtract, total
+from ...kernels.backend.lanes import clamp, equal, fma, load, load_rest, splat, store, total
 from ...kernels.backend.records import part, record
 from ...kernels.guards import limits_of
 from ...kernels.messages import Patient
@@ -182,14 +182,14 @@ def locate(model: Forecaster, work: Work, rule: Rule, patient: Patient) -> None:
 def forecast_of(learnt: Learnt, work: Work, log_reading: float) -> Forecast:
     """The variance is the leverage, plus the delta method's: each term of the error is its own derivative by pₖ."""
     belief, gaps, products = belief_of(learnt, work.returns != 0, learnt.share), work.gaps, splat(0.0)
-    lanes = subtract(pieces_of(log_reading), load(work.expected, 0))
+    lanes = pieces_of(log_reading) - load(work.expected, 0)
     store(gaps, 0, lanes)
-    terms, with_slope, way, steps = multiply(lanes, load(belief.weights, 0)), 0.0, 1e-12, 0.0
+    terms, with_slope, way, steps = lanes * load(belief.weights, 0), 0.0, 1e-12, 0.0
     for k in range(1, UNKNOWNS):
         term = gaps[k] * belief.weights[k]
         products = fma(splat(term), load(belief.covariance, 8 * k), products)
         with_slope, way, steps = with_slope + term * belief.covariance[k], way + abs(gaps[k]), steps + abs(term)
-    variance = max(total(multiply(terms, products)), 0.0) + min(work.leverage + work.outside, LARGEST_LEVERAGE)
+    variance = max(total(terms * products), 0.0) + min(work.leverage + work.outside, LARGEST_LEVERAGE)
     slope = belief.weights[0]
     return Forecast(total(terms), variance, with_slope, belief.covariance[0], slope, steps / (way * slope))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
-from ...kernels.backend.lanes import Lanes, add_scaled, clamp, dot, fma, load, multiply, splat, store, subtract
+from ...kernels.backend.lanes import Lanes, add_scaled, clamp, dot, fma, load, splat, store
 from ...kernels.backend.records import part
 from ...kernels.regression import ROW, Regression
 
@@ -37,7 +37,7 @@ class Posterior:
 @inline
 def pieces_of(log_reading: float) -> Lanes:
     """How much of the way from the threshold to a reading lies in each piece."""
-    return subtract(clamp(splat(log_reading), load(BOTTOMS, 0), load(TOPS, 0)), load(_STARTS, 0))
+    return clamp(splat(log_reading), load(BOTTOMS, 0), load(TOPS, 0)) - load(_STARTS, 0)
 
 
 @inline
@@ -56,7 +56,7 @@ def _invert(matrix: Floats, size: int) -> None:
     """Gauss–Jordan, in place, for a positive definite matrix."""
     for k in range(size):
         pivot, matrix[9 * k] = 1.0 / max(matrix[9 * k], 1e-12), 1.0
-        store(matrix, 8 * k, multiply(splat(pivot), load(matrix, 8 * k)))
+        store(matrix, 8 * k, pivot * load(matrix, 8 * k))
         for i in range(size):
             if i != k:
                 scale, matrix[8 * i + k] = matrix[8 * i + k], 0.0
@@ -80,7 +80,7 @@ def refit(posterior: Posterior, prior: Posterior, fit: Regression, dose: int, fr
     _invert(precision, free)
     for _ in range(4):
         posterior.evidence, longest = 0.5 * dot(part(scatter, 8 * LATENT, 8), w), 0.0
-        store(step, 0, subtract(load(p, 0), load(prior.logs, 0)))
+        store(step, 0, load(p, 0) - load(prior.logs, 0))
         for k in range(free):
             squares, pull = w[k] * dot(part(scatter, 8 * k, 8), w), dot(part(precision, 8 * k, 8), step)
             gradient[k] = posterior.counts[k] - squares - pull

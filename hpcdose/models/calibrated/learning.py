@@ -4,7 +4,7 @@ import math
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import called, if_present, inline
-from ...kernels.backend.lanes import add_scaled, fma, load, multiply, splat, store, subtract
+from ...kernels.backend.lanes import add_scaled, fma, load, splat, store
 from ...kernels.backend.records import part
 from ...kernels.messages import ABOVE, BELOW, EXACT, Patient, Report
 from ...kernels.normal import normal_cdf
@@ -36,9 +36,9 @@ def _observe(learnt: Learnt, work: Work, x: Floats) -> bool:
         is_new, work.is_fresh = is_new or (high == low and learnt.high[j] > learnt.low[j]), False
     share = 1.0 / learnt.visits
     for j in range(0, len(x), 8):
-        gap = subtract(load(work.x, j), load(learnt.mean, j))
+        gap = load(work.x, j) - load(learnt.mean, j)
         store(learnt.mean, j, fma(splat(share), gap, load(learnt.mean, j)))
-        store(learnt.scatter, j, fma(multiply(splat(1.0 - share), gap), gap, load(learnt.scatter, j)))
+        store(learnt.scatter, j, fma((1.0 - share) * gap, gap, load(learnt.scatter, j)))
     return is_new
 
 
@@ -212,7 +212,7 @@ def learn(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Pa
     is_due = rule.surprise > 0.0 or _is_due(rows if model.free > 1 else rows + 48)  # a yes says little of σ
     if is_due and not work.returns:
         root = math.sqrt(model.anchor_weight * first.weight / (model.anchor_weight + first.weight))
-        store(work.fitting, 0, multiply(splat(root), subtract(load(first.means, 0), load(model.anchor, 0))))
+        store(work.fitting, 0, root * (load(first.means, 0) - load(model.anchor, 0)))
         learner.refit(learnt.belief, model.prior, first, 0, model.free, work.fitting)
     if is_due and is_named and (work.returns or learnt.later.rows < 32):
         _refit_later(patient.past, model, work)
