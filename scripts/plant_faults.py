@@ -44,7 +44,8 @@ FAULTS = {
             "if report.dose > 0.0:\n": (
                 "if report.dose == 0.0:\n"
                 "            _read(_parts(self), patient.x)\n"
-                "            _by_size(self, _learn, rule, Report(0.0, 0.0, 0.0, 0.0, 0, 1.0, False, True, True, True))\n"
+                "            nothing = Report(0.0, 0.0, 0.0, 0.0, 0, 1.0, False, True, True, True)\n"
+                "            _by_size(self, _learn, rule, nothing)\n"
                 "        else:\n"
             )
         },

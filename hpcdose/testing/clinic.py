@@ -240,8 +240,9 @@ class Clinic:
 
     def _check_counts(self, visit: CheckedVisit) -> None:
         """The count bound, in each group of a patient who was just overdosed. Others' doses count for nothing."""
-        counted = [(_groups(v), v) for v in self.visits if is_own(v.given, v.dose) or is_own(v.given, v.library_dose)]
-        for group in _groups(visit):
+        own = (each for each in self.visits if is_own(each.given, each.dose) or is_own(each.given, each.library_dose))
+        counted = [(_groups(each, self.is_trial), each) for each in own]
+        for group in _groups(visit, self.is_trial):
             overdosed = [_is_our_overdose(each) for groups, each in counted if group in groups]
             if sum(overdosed) > (allowed := self.config.guarantee.most_overdoses(len(overdosed), self.most_pending)):
                 self.fail(f"{sum(overdosed)} of {len(overdosed)} {group} were overdosed, past the bound of {allowed:g}")
@@ -279,11 +280,12 @@ def _faults_by_own_past(visit: CheckedVisit) -> Iterator[str]:
             return
 
 
-def _groups(visit: CheckedVisit) -> list[str]:
+def _groups(visit: CheckedVisit, is_trial: bool) -> list[str]:
+    """Only a trial knows whether a dose was the one decided, since `update` is told just the dose given."""
     x = visit.context.tolist()
     names = [f"x[{j}] = {entry:g}" for j, entry in enumerate(x[: visit.config.model.dim]) if entry in (0, 1)]
     for start, size, cuts in visit.config._kit.groupings:
         value = f"in band {bisect.bisect(cuts, x[start])}" if cuts else f"= {x[start : start + size]}"
         names.append(f"x[{start}:{start + size}] {value}")
-    names += ["the dose decided"] * (visit.given == visit.dose == visit.library_dose)
+    names += ["the dose decided"] * (is_trial and visit.given == visit.dose == visit.library_dose)
     return ["patients", "return visits" if visit.earlier else "first visits", *(f"patients with {n}" for n in names)]

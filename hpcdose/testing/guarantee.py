@@ -1,5 +1,6 @@
 """Empirical tests of P(toxicity ≤ threshold) ≥ 1 − delta: on simulated patients, and against an adversary."""
 
+import contextlib
 import enum
 import math
 from collections.abc import Iterator
