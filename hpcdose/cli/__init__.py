@@ -1,5 +1,6 @@
 """The command line."""
 
+import atexit
 import contextlib
 import gc
 import io
@@ -19,6 +20,7 @@ lazy from .simulating import replay, simulate
 def main() -> None:
     """Bad input, or output that cannot be written, exits with 2 and one message."""
     gc.set_threshold(200_000)  # collecting more often adds a tenth to the time that Numba takes to compile
+    atexit.register(gc.freeze)  # and so does the last collection
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
@@ -36,9 +38,10 @@ def main() -> None:
 @needs("cli")
 def _app() -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-    about = f"Pick a dose for each patient, and keep toxicity under a threshold. {DISCLAIMER}"
 
-    @app.callback(help=about, invoke_without_command=True)
+    @app.callback(
+        help=f"Pick a dose for each patient, under a limit on toxicity. {DISCLAIMER}", invoke_without_command=True
+    )
     def root(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
         if version:
             print(f"hpcdose {__version__}")

@@ -202,7 +202,8 @@ class Recorder:
             doses[..., ends] = np.add.reduceat(self.doses, np.append(0, ends[:-1] + 1), axis=2)
             if self.name in pooled.seldom_overdosing:
                 n[_SIZE] = k[_SIZE] = 0.0
-        visits = _over_trials(self.visits[0], self.visits[1:])
+        visits, seen = np.zeros((5, *self.visits[1:].shape[:2])), np.count_nonzero(self.visits[0].any(axis=1))
+        visits[..., :seen] = _over_trials(self.visits[0, :seen], self.visits[1:, :seen])
         return Tally(tuple(self.groups), self.kept, self.moments, _over_trials(n, k), visits, doses, reach)
 
 
