@@ -7,7 +7,6 @@ from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.lanes import clamp, equal, fma, load, load_rest, splat, store, total
 from ...kernels.backend.records import part, record
-from ...kernels.guards import limits_of
 from ...kernels.messages import Patient
 from ...kernels.regression import ROW, Placed, Regression, place
 from ...kernels.rule import Rule, effect_at
@@ -156,7 +155,7 @@ def predict(model: Forecaster, work: Work, x: Floats) -> None:
 
 
 @called
-def locate(model: Forecaster, work: Work, rule: Rule, patient: Patient) -> None:
+def locate(model: Forecaster, work: Work, rule: Rule, patient: Patient, undosed: float) -> None:
     """Predict a patient's row. All that follows is about the patient last located."""
     learnt, x = model.learnt, part(patient.x, 0, len(model.learnt.first.ridges))
     inside, returns = hold_to_range(learnt, work, x), len(patient.past) > 0 and past_of(patient.past).visits > 0
@@ -165,7 +164,6 @@ def locate(model: Forecaster, work: Work, rule: Rule, patient: Patient) -> None:
     work.is_fresh, work.returns, work.unit = inside and not returns, returns, unit_of(model, x)
     work.steady = (1.0 - CARRIED[learnt.share]) * effect_at(rule, work.unit)
     if returns:
-        undosed = limits_of(patient.limits).undosed_reading
         describe(patient.past, undosed, learnt.first, learnt.belief, learnt.share, work.x, work.changes, work.base)
     predict(model, work, work.changes if returns else work.x)
     for j in range(0 if inside else len(x)):  # what lies outside the range adds doubt, and never raises a dose

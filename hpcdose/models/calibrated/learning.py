@@ -20,7 +20,8 @@ SURPRISING, WILDEST_HIGH = 3.0, 8.0  # standard deviations; a low reading counts
 LOWEST, ZERO, HIGHEST = 1e-6, 0.125, 4.0  # in thresholds: a reading is held to the ends, and a 0 is under the middle
 # Return visits start from the belief about first ones, with a share of its spread, more doubt, and stiffer ridges.
 LATER_SPREAD, LATER_SPREAD_SD, LATER_SLOPE_SD, LATER_RIDGE = 0.8, 0.4, 0.7, 4.0
-CARRY_OVER_COST = 1.5  # the prior's log odds against each share above 0
+MOST_EXCUSED = 4.0  # of a miss, in variances, by doubt about the curve
+CARRY_OVER_COST = 2.5  # the prior's log odds against each share above 0
 
 
 @inline
@@ -142,8 +143,8 @@ def _teach(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: P
     is_leap = work.returns and report.dose > 1.001 * max(dosing.step_from(model, tolerated, levels), work.unit)
     far = 0.5 * SURPRISING if is_leap and error > 0.0 else SURPRISING
     weight = _weigh(work, error, variance, side, far if error > 0.0 else WILDEST_HIGH, weights[0])
-    is_surprising = error * error > far * far * (1.0 + variance) and side * error <= 0.0 and model.free > 1
-    rule.surprise = -error / math.sqrt(1.0 + variance) if is_surprising else 0.0
+    miss = error / math.sqrt(1.0 + min(variance, work.leverage + MOST_EXCUSED))
+    rule.surprise = -miss if abs(miss) > far and side * miss <= 0.0 and model.free > 1 and learnt.visits > 4 else 0.0
 
     dose = report.dose / work.unit * (patient.allowance / report.toxicity if report.overdosed else 1.0)
     is_read = model.trusts_zeros != 0 or report.side != EXACT or (report.toxicity != 0.0 and report.reading != 0.0)
@@ -205,7 +206,7 @@ def learn(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Pa
         own.visits, own.has_amount = own.visits * own.has_amount, True
     if is_named and past_of(patient.past).visits > 0:
         _follow_ridges(learnt, learnt.later, work.later, LATER_RIDGE)
-    forecasting.locate(model, work, rule, patient)
+    forecasting.locate(model, work, rule, patient, 0.0)  # a reading after no dose may come at any time
     _teach(model, work, rule, levels, patient, report)
     work.is_fresh = False
     rows = learnt.later.rows if work.returns else first.rows
