@@ -134,6 +134,8 @@ def first_failure(fault: Fault) -> str | None:
     found = re.search(r"^FAILED (.+?) - (assert|Assertion|\S*ContractViolation)", run.stdout, re.MULTILINE)
     if found is None and run.returncode:
         print(*run.stdout.splitlines()[-2:], sep="\n", file=sys.stderr)
+    if found and subprocess.run([sys.executable, "-m", "pytest", found[1]], cwd=ROOT, capture_output=True).returncode:
+        sys.exit(f"{found[1]} fails without the fault too; mend it first")
     return found[1] if found else None
 
 

@@ -90,7 +90,7 @@ def _machine[S, V: HasDose](policy: Subject[S, V], configs: _Configs, wrapper: b
             if not (visit := self.trial.admit(*who)).dose:
                 self.trial.report(visit, 0.0)
 
-        @stateful.rule(who=_people, share=_shares, shock=_shocks, says_so=st.booleans())
+        @stateful.rule(who=_people, share=_shares, shock=_shocks, says_so=st.sampled_from([True, True, False]))
         def host_gives_another_dose(self, who: _Person, share: float, shock: float, says_so: bool) -> None:
             """If it `says_so` at once, the patient returns while the outcome is pending. Else the outcome tells."""
             visit, given = self.trial.admit(*who), share * self.config.doses.maximum

@@ -368,7 +368,7 @@ def test_a_trial_that_drops_the_dose_given_fails():
         def report(self, visit, *, dose=None, **outcome):
             super().report(visit, **outcome)
 
-    assert_fails("refused valid|unsafe|has not learnt", Forgetful, config(linear(2)))
+    assert_fails("refused valid|unsafe|has not learnt|too much for P", Forgetful, config(linear(2)))
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])
