@@ -38,10 +38,9 @@ def main() -> None:
 @needs("cli")
 def _app() -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    about = f"Pick a dose for each patient, and keep toxicity under a threshold. {DISCLAIMER}"
 
-    @app.callback(
-        help=f"Pick a dose for each patient, under a limit on toxicity. {DISCLAIMER}", invoke_without_command=True
-    )
+    @app.callback(help=about, invoke_without_command=True)
     def root(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
         if version:
             print(f"hpcdose {__version__}")

@@ -105,8 +105,6 @@ def replay(
         patients = hd.read_table(table, expect=[*outcomes, *covariate_columns(config := hd.read_design(design))])
     else:
         patients = hd.read_table(table, expect=[*outcomes, *(covariate or ())])
-        if "{dose}" not in toxicity:
-            patients.column(toxicity)
         names = covariate or _other_numbers(patients, *outcomes, *filter(None, [patient, order]))
         config = o.config_from(context, len(names), names)
     if (typed["trials"] or 1) > 1 and not (shuffle or typed["assay_noise"] or config.model.is_random):

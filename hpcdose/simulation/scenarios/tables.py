@@ -170,12 +170,12 @@ def replay_scenario(
     configs, response = [config_of(design) for design in named.values()], one_of(response, "response", Response)
     names = [name for name in (toxicity, efficacy, dose) if isinstance(name, str) and _DOSE not in name]
     rows, patient = _rows(configs, table, names)
+    harm, response = _outcomes(toxicity, "toxicity", rows, response)
     if efficacy is None and rows.table is not None and "efficacy" in rows.table:
         efficacy = "efficacy"
     if efficacy is None and any(config.guarantee.needs_efficacy for config in configs):
         raise ConfigError("this model needs an efficacy; add an 'efficacy' column, name another, or use Calibrated")
 
-    harm, response = _outcomes(toxicity, "toxicity", rows, response)
     is_one_grade = isinstance(harm, np.ndarray) and harm.ndim == 1 and np.isin(harm, range(6)).all()
     if is_one_grade and any(map(is_yes_no, configs)):
         raise TableError(
