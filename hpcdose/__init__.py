@@ -11,6 +11,8 @@ Most programs need about ten names:
 This is research software, not a medical device.
 """
 
+import sys
+
 from . import jit
 from .errors import (
     ConfigError,
@@ -22,8 +24,7 @@ from .errors import (
     OutcomeError,
     TableError,
 )
-from .extras import register_environment
-from .kernels.codes import Reason, Source
+from .kernels.messages import Reason, Source
 from .models import Fit, Model
 from .models.calibrated.model import Calibrated, CalibratedFit, Scale
 from .models.finite import Candidates, Finite, FiniteFit
@@ -81,5 +82,13 @@ __all__ = [  # noqa: RUF022 (by topic)
     "DosingError", "ConfigError", "ContextError", "OutcomeError", "TableError", "FileError", "LimitError",
     "MissingExtraError", "__version__",
 ]  # fmt: skip
+
+
+def register_environment() -> None:
+    """Register `hpcdose/Dosing-v0`, if Gymnasium has been imported. Importing `hpcdose` or `hpcdose.gym` does so."""
+    gymnasium, name = sys.modules.get("gymnasium"), "hpcdose/Dosing-v0"
+    if gymnasium is not None and hasattr(gymnasium, "register") and name not in gymnasium.registry:
+        gymnasium.register(name, entry_point="hpcdose.gym:DosingEnv")
+
 
 register_environment()

@@ -1,9 +1,10 @@
 """Every error names its cause and its remedy, and leaves the caller's data as it was."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from .kernels.codes import Status
+from .kernels.messages import Status
 
 
 class DosingError(ValueError):
@@ -96,6 +97,17 @@ def refusal(status: int, where: str = "") -> DosingError:
     """The error for a kernel's status."""
     kind, message = next((kind, messages[status]) for kind, messages in _REFUSALS.items() if status in messages)
     return kind(f"{where}: {message}" if where else message)
+
+
+@contextlib.contextmanager
+def needs(extra: str) -> Iterator[None]:
+    """Wrap the import of an optional package, so that a missing one says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs {error.name}, from hpcdose's '{extra}' extra; in a clone, run: pip install '.[{extra}]'"
+        ) from None
 
 
 def shown(value: object) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import register_environment
 from .arrays import Floats
-from .errors import ConfigError, OutcomeError, refusal
-from .extras import needs, register_environment
-from .kernels.codes import Status
+from .errors import ConfigError, OutcomeError, needs, refusal
+from .kernels.messages import Status
 from .kernels.rule import LARGEST_COVARIATE
 from .policy.config import Config
 from .settings.assumptions import Gaussian
@@ -129,7 +129,7 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
 
     def _bounds(self, sample: Floats) -> tuple[ArrayLike, ArrayLike]:
         """With room to spare, so that a cast to float32 stays inside, and a constant column has a width."""
-        source, is_sized = beneath(self.scenario), self.config and self.config._kit.per_entry is not None
+        source, is_sized = beneath(self.scenario), self.config and self.config._setup.per_entry is not None
         if isinstance(source, Sphere | Bump | Assumed | LogNormal) and not is_sized:
             radius = 10.0 if isinstance(source, LogNormal) else 1.001 * getattr(source, "radius", 1.0)
             return -radius, radius

@@ -24,10 +24,9 @@ from .kernels.backend.compile import BUILD, borrowing
 from .kernels.backend.inlining import allocating, inline
 from .kernels.backend.records import absent, part
 from .kernels.backend.simd import compiles_to
-from .kernels.codes import Reason, Source, Status
 from .kernels.entries import Decided, PlainOutcome, plainly
 from .kernels.guards import LIMITS_SIZE, limits_of
-from .kernels.messages import EXACT, Choice, Outcome, Patient
+from .kernels.messages import EXACT, Choice, Outcome, Patient, Reason, Source, Status
 from .kernels.rule import rule_of
 from .kernels.step import Learner, block_of
 from .policy.batch import owned
@@ -60,15 +59,15 @@ def thaw(state: State, size: int | tuple[int, int] | None = None) -> Learner:
         >>> hd.jit.freeze(config, learner).counts.patients
         1
     """
-    kit = one_of(state, "state", State)._kit
-    if not kit.takes_any_array:
+    setup = one_of(state, "state", State)._setup
+    if not setup.takes_any_array:
         raise ContextError(
             "a learner takes bare arrays, so it cannot rescale covariates or check their ranges; pass values by name "
             "to a Trial, or do both yourself and remove centre, scale, low and high from the config"
         )
-    buffer, scratch = owned(state._buffer if kit.growing is None else kit.growing.reserve(state._buffer, size))
+    buffer, scratch = owned(state._buffer if setup.growing is None else setup.growing.reserve(state._buffer, size))
     return Learner(
-        buffer, kit.storage.kernel_type(block_of(buffer), scratch), np.array([_fingerprint(state.config)], _STAMP)
+        buffer, setup.storage.kernel_type(block_of(buffer), scratch), np.array([_fingerprint(state.config)], _STAMP)
     )
 
 

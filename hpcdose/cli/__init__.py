@@ -9,8 +9,7 @@ import sys
 
 lazy import typer
 
-from ..errors import DosingError
-from ..extras import needs
+from ..errors import DosingError, needs
 from ..reports.wording import DISCLAIMER, printable
 from ..version import __version__
 lazy from .records import audit, recommend

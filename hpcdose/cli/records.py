@@ -75,7 +75,7 @@ def recommend(
 def _promptly(config: Config, record: Table, new: Table, seed: int) -> Recommendation:
     """A small record is quicker to run as Python than its kernels are to load, let alone to compile."""
     rows = len(record) + len(new)
-    if rows * ((config.model.dim or 0) + rows * (config._kit.growing is not None) + 30) ** 2 <= _MOST_STEPS:
+    if rows * ((config.model.dim or 0) + rows * (config._setup.growing is not None) + 30) ** 2 <= _MOST_STEPS:
         try:
             with np.errstate(all="ignore"):
                 return advice_for(config, record, new, seed, compiled=False)

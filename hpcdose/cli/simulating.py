@@ -12,7 +12,7 @@ lazy from distributed import Client
 
 import hpcdose as hd
 
-from ..extras import needs
+from ..errors import needs
 from ..policy.config import baselines_of, covariate_columns
 from ..policy.files import design_from, read_toml
 from ..reports.plots import check_figure

@@ -16,9 +16,8 @@ from . import ledger, step
 from .backend.compile import borrowing, exactly
 from .backend.inlining import allocating, inline
 from .backend.records import part
-from .codes import Status
 from .ledger import PENDING, Ledger, call_in, clock_of, entry_at
-from .messages import Choice, Outcome
+from .messages import Choice, Outcome, Status
 from .rule import next_level, on_curve, rule_of
 from .step import KernelType, Learner, block_of, unnamed
 
@@ -219,7 +218,7 @@ def _for_many_visits(kernel_type: KernelType) -> list[Callable[..., object]]:
     return [decide_rows, update_rows, replay, advise]
 
 
-class Entries:
+class EntryPoints:
     """One model's entry points. Each is compiled, or read from the cache, when first used.
 
     With `compiled` false, those for many visits run as Python, which for a tiny record is over sooner.
@@ -246,7 +245,7 @@ class Entries:
         self.kernel_type, self._compiled = kernel_type, compiled
 
     def __getattr__(self, name: str) -> object:
-        if name not in Entries.__annotations__:
+        if name not in EntryPoints.__annotations__:
             raise AttributeError(name)
         variant, found = f"_{self.kernel_type.__name__}", vars(self)
         for function in _for_one_visit(self.kernel_type):
@@ -256,4 +255,4 @@ class Entries:
         return found.setdefault(name, borrowing(function, variant, nogil=True) if self._compiled else function)
 
 
-entries_for = functools.cache(Entries)
+entries_for = functools.cache(EntryPoints)

@@ -5,8 +5,7 @@ import math
 from ..arrays import Floats
 from .backend.inlining import if_present, inline
 from .backend.records import record
-from .codes import Reason, Status
-from .messages import EXACT, Report, Span
+from .messages import EXACT, Reason, Report, Span, Status
 from .rule import PRINTING_ERROR, ROUNDING_GUARD, Rule, dose_for
 
 # Sub-Gaussian noise passes this many of its constants, on either side, with a chance of about 1e-12.

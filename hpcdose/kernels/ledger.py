@@ -11,9 +11,8 @@ from ..arrays import Floats
 from . import step
 from .backend.inlining import called, inline, method
 from .backend.records import part, record
-from .codes import Status
 from .guards import LIMITS_SIZE, braked, limits_of, lower_ceiling, next_evidence, stop, watch
-from .messages import EXACT, Choice, Outcome, Patient
+from .messages import EXACT, Choice, Outcome, Patient, Status
 from .rule import rule_of
 from .step import Learner
 
@@ -32,7 +31,7 @@ class Clock:
     last_overdose: int  # a number, which is a row plus 1
 
 
-class Entry:
+class LedgerEntry:
     """One visit. An unknown outcome is NaN."""
 
     dose: float
@@ -56,8 +55,8 @@ class Entry:
 
 
 clock_of, CLOCK_SIZE = record(Clock)
-entry_of, _ = record(Entry)
-ENTRY_SIZE = len(Entry.__annotations__)
+entry_of, _ = record(LedgerEntry)
+ENTRY_SIZE = len(LedgerEntry.__annotations__)
 
 
 class Ledger(NamedTuple):
@@ -79,7 +78,7 @@ def rewind(clock: Clock) -> None:
 
 
 @inline
-def entry_at(ledger: Ledger, row: int) -> Entry:
+def entry_at(ledger: Ledger, row: int) -> LedgerEntry:
     return entry_of(part(ledger.entries, (row & clock_of(ledger.clock).entry_mask) * ENTRY_SIZE, ENTRY_SIZE))
 
 
@@ -197,7 +196,7 @@ def in_turn(visits: object, head: int, count: int) -> int:
 
 
 @inline
-def _is_watched(entry: Entry) -> bool:
+def _is_watched(entry: LedgerEntry) -> bool:
     """An unknown outcome counts as the policy's, and as no overdose. That only lowers the evidence."""
     return (entry.own != 0 and entry.dose > 0.0) or (entry.stage == PENDING and math.isnan(entry.toxicity))
 

@@ -1,14 +1,123 @@
-"""What the step and a model say to each other."""
+"""What the step, a model and Python say to each other."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from ..arrays import Floats
-from .codes import Reason, Status
 
 # What stopped a dose. BY_ENTRY + j is the group that entry j of the context puts the patient in.
 NO_CAUSE, STOPPED, EVERYONE, AS_DECIDED, FIRST_VISITS, RETURN_VISITS, BY_ENTRY = range(7)
 # Where the truth lies: `<0.05` is BELOW 0.05, and `>30` is ABOVE 30.
 BELOW, EXACT, ABOVE = -1, 0, 1
+
+
+class Reason(IntEnum):
+    """Why a decision gave this dose, or none. `explanation` says it in words, with the remedy."""
+
+    FULL_DOSE = 0
+    TOXICITY_LIMITED = 1
+    NO_BENEFIT = 2
+    NO_SAFE_LEVEL = 3
+    NEEDS_HISTORY = 4
+    BRAKE = 5
+    START_DOSE = 6
+    STEP_LIMITED = 7
+    WITHHELD = 8
+    LOWEST_LEVEL_TOXIC = 9
+    TARGET = 10
+    ZERO_READINGS = 11
+    AFTER_OVERDOSE = 12
+    AWAITING_OUTCOME = 13
+    RECORDED = 14
+    FALLBACK = 15
+    PAST_THRESHOLD = 16
+
+    @property
+    def explanation(self) -> str:
+        """The reason in words, with the remedy."""
+        return _EXPLANATIONS[self]
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+_EXPLANATIONS = {
+    Reason.FULL_DOSE: "The maximum dose is within the toxicity bound.",
+    Reason.TOXICITY_LIMITED: "This is the highest dose that the toxicity bound allows.",
+    Reason.NO_BENEFIT: "No dose: even on an optimistic view, the drug does not help this patient.",
+    Reason.NO_SAFE_LEVEL: (
+        "No dose: the lowest level is not known to be safe for this patient. Add a lower level, or more history."
+    ),
+    Reason.NEEDS_HISTORY: (
+        "No dose: with no data, the lowest level is not known to be safe, and a zero dose teaches nothing. "
+        "Add history (rows whose source is external) or a lower level."
+    ),
+    Reason.BRAKE: (
+        "No dose: the outcomes refute the design's assumptions. Correct any slip; or correct the design, and "
+        "start a new state with the patients so far as history (rows whose source is external)."
+    ),
+    Reason.START_DOSE: "This is the starting dose: too few outcomes are known to go higher.",
+    Reason.STEP_LIMITED: "The dose is capped at one step above those tolerated, or by this patient's last reading.",
+    Reason.WITHHELD: (
+        "No dose: overdoses have run ahead of delta. Keep reporting every patient, and dosing will resume."
+    ),
+    Reason.LOWEST_LEVEL_TOXIC: "No dose: the lowest level proved too toxic, so the trial has stopped for good.",
+    Reason.TARGET: "This dose is expected to reach the target, and is less than the highest safe one.",
+    Reason.ZERO_READINGS: (
+        "The dose goes no higher on readings of zero alone. Leave an outcome blank while it is pending, "
+        "or state the assay's detection_limit."
+    ),
+    Reason.AFTER_OVERDOSE: "This patient passed the threshold, so their dose is cut at least in proportion, or held.",
+    Reason.AWAITING_OUTCOME: "The dose is not raised until this patient's last outcome, and all before it, are in.",
+    Reason.RECORDED: "This dose comes from a record, which does not say why it was given.",
+    Reason.FALLBACK: (
+        "This is the lowest dose. Too little is known to show that it is safe, but nothing speaks against it, "
+        "and a zero dose would teach nothing."
+    ),
+    Reason.PAST_THRESHOLD: "No dose: this patient's baseline is already at the threshold, or past it.",
+}
+
+
+class Source(IntEnum):
+    """Who chose a dose: the `POLICY`, or someone `EXTERNAL`, as in history and overrides.
+
+    An external dose teaches the model, but counts towards no guarantee and no overdose rate.
+    """
+
+    POLICY = 0
+    EXTERNAL = 1
+
+
+class Status(IntEnum):
+    """What a kernel made of its input. Above OK are refusals, which change nothing; below it, alarms."""
+
+    IMPOSSIBLE_EFFICACY = -2
+    IMPOSSIBLE_TOXICITY = -1
+    OK = 0
+    CONTEXT_LENGTH = 1
+    CONTEXT_VALUE = 2
+    CONTEXT_PAST_BOUND = 3
+    CONTEXT_PAST_PRECISION = 4
+    CANDIDATE_COUNT = 5
+    CANDIDATE_VALUE = 6
+    DOSE_RANGE = 7
+    OUTCOME_VALUE = 8
+    OUTCOME_WITHOUT_DOSE = 9
+    EFFICACY_MISSING = 10
+    MISSING_CODE = 11
+    SOURCE = 12
+    RNG_MISSING = 13
+    FULL = 14
+    BOUND_NOT_A_NUMBER = 15
+    TOO_MANY_GROUPS = 16
+    HISTORY = 17
+    SETTLED = 18
+    BEYOND_LIMIT = 19
+    OPEN_LIMIT = 20
+    YES_OR_NO = 21
+    PAST_THRESHOLD = 22
+    PER_UNIT = 23
+    TOXICITY_MISSING = 24
 
 
 class Patient(NamedTuple):

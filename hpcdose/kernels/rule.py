@@ -6,8 +6,7 @@ from ..arrays import Floats
 from .backend.inlining import inline
 from .backend.lanes import dot
 from .backend.records import record
-from .codes import Reason, Status
-from .messages import NO_CAUSE, Bounds, Report
+from .messages import NO_CAUSE, Bounds, Reason, Report, Status
 
 ROUNDING_GUARD = 1.0 + 1e-12
 # A dose that is printed to six digits is off by less than this share.

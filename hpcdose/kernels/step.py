@@ -14,7 +14,6 @@ from ..arrays import Floats
 from .backend.inlining import inline, method
 from .backend.lanes import padded
 from .backend.records import absent, part
-from .codes import Reason, Status
 from .guards import (
     LIMITS_SIZE,
     braked,
@@ -27,7 +26,7 @@ from .guards import (
     watch,
     within_limits,
 )
-from .messages import EXACT, STOPPED, Bounds, Choice, Outcome, Patient, Report
+from .messages import EXACT, STOPPED, Bounds, Choice, Outcome, Patient, Reason, Report, Status
 from .rule import (
     LARGEST_OUTCOME,
     PRINTING_ERROR,

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, Ints, read_only
 from ..errors import ConfigError, ContextError, LimitError, refusal
 from ..kernels.backend.records import laid_out
-from ..kernels.codes import Status
+from ..kernels.messages import Status
 from ..kernels.rule import LARGEST_COVARIATE
 from ..kernels.step import block_of, block_start
 from ..settings.assumptions import Confidence, Noise, Tight

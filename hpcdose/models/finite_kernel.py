@@ -10,9 +10,8 @@ from typing import NamedTuple
 from ..arrays import Floats
 from ..kernels.backend.inlining import inline
 from ..kernels.backend.records import part, record
-from ..kernels.codes import Status
 from ..kernels.guards import judge
-from ..kernels.messages import Bounds, Patient, Report, Span
+from ..kernels.messages import Bounds, Patient, Report, Span, Status
 from ..kernels.rule import Rule, check_context, effect_at, on_curve, refused, upper_reading, weight_of
 
 # exp(-40) is below the rounding of a sum that holds a 1.

@@ -38,7 +38,7 @@ class ModelInterface(Protocol):
 
 
 class Grouping(NamedTuple):
-    """Entries of the context that put each patient in one of several groups.
+    """EntryPoints of the context that put each patient in one of several groups.
 
     Several entries are a category's 0/1 entries, with all zeros for the reference. One entry is cut at
     the `cuts`, each of which starts a group; with none, each of its values is a group.

@@ -14,12 +14,12 @@ from ..kernels.backend.compile import borrowing
 from ..kernels.backend.inlining import inline
 from ..kernels.backend.lanes import WIDE, Lanes, aligned_zeros, fma, padded, store
 from ..kernels.backend.records import part
-from ..kernels.codes import Status
-from ..kernels.factor import TILE
+from ..kernels.messages import Status
+from ..kernels.numerics import TILE
 from ..kernels.rule import Rule, rule_of
 from ..kernels.step import block_of
 from . import linear_kernel as kernel
-from .linear_kernel import HEADER_SIZE, RUNG_SCALES, RUNGS, Header, Projected, header_of
+from .linear_kernel import HEADER_SIZE, RUNG_SCALES, RUNGS, LinearHeader, Projected, header_of
 
 GROUP = 64  # patients who are bounded together. LLVM does not vectorise a loop over many fewer
 _REPAYS_A_TRIANGLE = 3_000_000  # multiplications in a batch
@@ -89,7 +89,7 @@ def _patient(work: Floats, lane: int) -> Projected:
 
 
 @inline
-def _bound(rule: Rule, header: Header, costs: Floats, work: Floats) -> None:
+def _bound(rule: Rule, header: LinearHeader, costs: Floats, work: Floats) -> None:
     """Bound a projected group of patients. LLVM vectorises these loops only while each stays this plain."""
     if not header.tight:
         for lane in range(GROUP):

@@ -16,10 +16,9 @@ from ..arrays import Floats
 from ..kernels.backend.inlining import inline
 from ..kernels.backend.lanes import LANES, add_scaled, dot, equal, fma, load, load_rest, padded, splat, store, total
 from ..kernels.backend.records import part, record
-from ..kernels.codes import Status
-from ..kernels.factor import add_outer, project, pull_back, tiled
 from ..kernels.guards import IMPOSSIBLE, judge
-from ..kernels.messages import Bounds, Patient, Report, Span
+from ..kernels.messages import Bounds, Patient, Report, Span, Status
+from ..kernels.numerics import add_outer, project, pull_back, tiled
 from ..kernels.rule import LARGEST_COVARIATE, Rule, effect_at, on_curve, refused, shared_weight, upper_reading
 
 RUNGS = 32
@@ -31,7 +30,7 @@ RUNG_RISKS = 2.0 * np.log(np.arange(1.0, RUNGS + 1) * np.arange(2.0, RUNGS + 2))
 PRECISION_LIMIT = 1e26
 
 
-class Header:
+class LinearHeader:
     dim: int
     tight: bool
     thompson: bool
@@ -51,7 +50,7 @@ class Header:
     radius: float  # for `Paper`
 
 
-header_of, HEADER_SIZE = record(Header)
+header_of, HEADER_SIZE = record(LinearHeader)
 
 
 class Latest:
@@ -76,7 +75,7 @@ latest_of, LATEST_SIZE = record(Latest)
 
 
 class Parts(NamedTuple):
-    header: Header
+    header: LinearHeader
     efficacy: Floats
     toxicity: Floats
     efficacy_prior: Floats
@@ -132,7 +131,7 @@ class Projected(NamedTuple):
 
 
 @inline
-def check_norm(header: Header, x_square: float) -> Status:
+def check_norm(header: LinearHeader, x_square: float) -> Status:
     if not x_square <= LARGEST_COVARIATE * LARGEST_COVARIATE:
         return Status.CONTEXT_VALUE
     if x_square > header.longest_square:
@@ -149,7 +148,7 @@ def paper_radius[Count: (float, Floats)](dim: int, count: Count, growth: float, 
 
 
 @inline
-def paper_spans(rule: Rule, header: Header, at: Projected) -> tuple[Span, Span]:
+def paper_spans(rule: Rule, header: LinearHeader, at: Projected) -> tuple[Span, Span]:
     """xᵀμ̂ ± β·√q, with β = γ·radius + √λ·S."""
     root_q = math.sqrt(at.q)
     efficacy = (rule.efficacy_noise * header.radius + header.efficacy_norm * header.root_ridge) * root_q
@@ -160,7 +159,7 @@ def paper_spans(rule: Rule, header: Header, at: Projected) -> tuple[Span, Span]:
 
 
 @inline
-def nearest_rung(header: Header, at: Projected) -> int:
+def nearest_rung(header: LinearHeader, at: Projected) -> int:
     """The rung nearest q / (6‖u‖²) on a log scale. Even 0/0 gives a rung, and every rung is valid."""
     # Subtracting the bit patterns gives a ratio's binary exponent exactly, with no division.
     bits = np.float64(at.q).view(np.int64) - np.float64(6.0 * header.ridge * at.u_square).view(np.int64)
@@ -168,7 +167,7 @@ def nearest_rung(header: Header, at: Projected) -> int:
 
 
 @inline
-def rung_cost(rule: Rule, header: Header, rung: int) -> float:
+def rung_cost(rule: Rule, header: LinearHeader, rung: int) -> float:
     """Dₖ + 2 ln(1/δₖ), which bounds rung k's squared radius for unit noise: Abbasi-Yadkori et al., Theorem 1."""
     by_trace = header.dim * math.log(1.0 + header.total_square / (header.dim * header.ridge) * RUNG_SHRINKS[rung])
     return float(min(header.log_det, by_trace) + (2.0 * rule.log_inverse_risk + RUNG_RISKS[rung]))
@@ -180,7 +179,7 @@ def _tight_span(estimate: float, shrinkage: float, noise: float, prior: float, b
 
 
 @inline
-def tight_spans(rule: Rule, header: Header, at: Projected, scale: float, cost: float) -> tuple[Span, Span]:
+def tight_spans(rule: Rule, header: LinearHeader, at: Projected, scale: float, cost: float) -> tuple[Span, Span]:
     """What three sets all allow: the first ellipsoid, the rung of this scale and cost, and the ball.
 
     Rung k gives xᵀμ̂ ± (γ·√(cost·(q + (ρₖ − λ)‖u‖²)) + λS‖u‖), where ρₖ = λ·scale.
@@ -201,7 +200,7 @@ def upper_bounds(rule: Rule, spans: tuple[Span, Span]) -> tuple[float, float]:
 
 
 @inline
-def sampled_efficacy(header: Header, at: Projected, draw: float) -> float:
+def sampled_efficacy(header: LinearHeader, at: Projected, draw: float) -> float:
     """What Thompson sampling puts in place of efficacy's bound."""
     return at.efficacy + draw * header.thompson_scale * math.sqrt(at.q)
 

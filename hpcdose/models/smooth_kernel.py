@@ -12,15 +12,14 @@ from ..kernels.backend.compile import borrowing
 from ..kernels.backend.inlining import inline
 from ..kernels.backend.lanes import dot
 from ..kernels.backend.records import part, record
-from ..kernels.codes import Status
 from ..kernels.guards import judge
-from ..kernels.messages import Bounds, Patient, Report, Span
+from ..kernels.messages import Bounds, Patient, Report, Span, Status
 from ..kernels.rule import Rule, check_context, effect_at, on_curve, refused, shared_weight, upper_reading
 
 OUTCOME_SLOTS = 5
 
 
-class Header:
+class SmoothHeader:
     dim: int
     smoothness: float  # infinite for the RBF covariance
     ridge: float
@@ -32,7 +31,7 @@ class Header:
     log_det: float
 
 
-class Posterior:
+class SmoothPosterior:
     """What is known of the latest context. An update reuses the work of the decision before it."""
 
     fresh: bool
@@ -41,8 +40,8 @@ class Posterior:
     toxicity: float
 
 
-header_of, HEADER_SIZE = record(Header)
-posterior_of, POSTERIOR_SIZE = record(Posterior)
+header_of, HEADER_SIZE = record(SmoothHeader)
+posterior_of, POSTERIOR_SIZE = record(SmoothPosterior)
 
 
 @inline
@@ -99,7 +98,7 @@ def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
 
 
 @inline
-def _span(rule: Rule, header: Header, mean: float, variance: float, noise: float, norm: float) -> Span:
+def _span(rule: Rule, header: SmoothHeader, mean: float, variance: float, noise: float, norm: float) -> Span:
     """m(x) ± s(x)·√(γ²·(ln det(I + K/λ) + 2 ln(1/δ′))/λ + S²), and never beyond the norm bound S.
 
     These are the analytic martingale-mixture bounds of Flynn and Reeb.
@@ -111,7 +110,7 @@ def _span(rule: Rule, header: Header, mean: float, variance: float, noise: float
 
 
 @inline
-def _spans(rule: Rule, header: Header, at: Posterior) -> tuple[Span, Span]:
+def _spans(rule: Rule, header: SmoothHeader, at: SmoothPosterior) -> tuple[Span, Span]:
     efficacy = _span(rule, header, at.efficacy, at.variance, rule.efficacy_noise, header.efficacy_norm)
     return efficacy, _span(rule, header, at.toxicity, at.variance, rule.toxicity_noise, header.toxicity_norm)
 
@@ -136,7 +135,7 @@ def append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, wei
 
 @borrowing
 def read(block: Floats, scratch: Floats, x: Floats) -> int:
-    """Leave a context's `Posterior` in the scratch space. Returns the status."""
+    """Leave a context's `SmoothPosterior` in the scratch space. Returns the status."""
     return _read(block, scratch, x).value
 
 

@@ -8,12 +8,10 @@ from numpy.typing import ArrayLike
 from ..arrays import Floats, read_only
 from ..errors import ContextError, refusal
 from ..kernels.backend.lanes import aligned_zeros
-from ..kernels.codes import Source
 from ..kernels.entries import Choices, Outcomes
-from ..kernels.messages import STOPPED
+from ..kernels.messages import STOPPED, Source
 from ..kernels.rule import rule_of
 from ..settings.checks import one_of
-from .causes import cause_of, why_braked
 from .config import Config
 from .decision import Decisions
 from .inputs import (
@@ -27,6 +25,7 @@ from .inputs import (
     parse_sources,
     refuse_named,
 )
+from .setup import why_braked
 from .state import State, settled
 
 NO_DRAWS = read_only(np.empty(0))
@@ -55,7 +54,7 @@ def pieces(config: Config, buffer: Floats, rows: Rows, quick: int = 0) -> Iterat
 
 
 def _prepared(config: Config, buffer: Floats, rows: Rows, span: slice, room: int) -> tuple[Floats, Floats]:
-    if (model := config._kit.growing) is None:
+    if (model := config._setup.growing) is None:
         return buffer, rows.contexts[span]
     try:
         return model.prepare(buffer, np.ascontiguousarray(rows.contexts[span]), room)
@@ -84,7 +83,7 @@ def decisions_of(config: Config, buffer: Floats, rows: Rows, out: Choices) -> De
         causes = dict.fromkeys(range(len(codes)), why_braked(buffer))
     elif np.count_nonzero(codes):
         for row in np.flatnonzero(codes).tolist():
-            causes[row] = cause_of(config, buffer, int(codes[row]), rows.contexts[row], rows.table, row)
+            causes[row] = config._setup.cause_of(buffer, int(codes[row]), rows.contexts[row], rows.table, row)
     return Decisions(
         dose=dose,
         max_safe_dose=safe,
@@ -109,17 +108,17 @@ def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | N
         >>> hd.decide_many(hd.init(config), {"age": [55, 70]}).dose
         array([0.1, 0.1])
     """
-    config, kit = one_of(state, "state", State).config, state._kit
+    config, setup = one_of(state, "state", State).config, state._setup
     rows = parse_rows(config, opened(contexts, config))
     refuse_named(config, rows.table)
     count = len(rows.contexts)
     draws = read_only(rng.standard_normal(count)) if rng is not None and draws_from(config, rng) else NO_DRAWS
     out, buffer = empty_choices(count), sized(config, state._buffer, rows, 0)
     scratch = np.zeros(rule_of(buffer).scratch_size)
-    bounded = 0 if kit.batching is None else kit.batching.bound_rows(buffer, read_only(rows.contexts), draws, *out[2:4])
+    bounded = setup.batching.bound_rows(buffer, read_only(rows.contexts), draws, *out[2:4]) if setup.batching else 0
     for span, x in pieces(config, buffer, rows, bounded):
         piece = out if len(x) == count else part_of(out, span)
-        status, row = kit.entries.decide_rows(buffer, scratch, x, draws[span], piece, max(bounded - span.start, 0))
+        status, row = setup.entries.decide_rows(buffer, scratch, x, draws[span], piece, max(bounded - span.start, 0))
         if status:
             raise refusal(status, rows.where(span.start + row))
     return decisions_of(config, buffer, rows, out)
@@ -163,7 +162,7 @@ def update_many(
     buffer, scratch = owned(sized(config, state._buffer, rows, int(np.count_nonzero(doses))))
     for span, x in pieces(config, buffer, rows):
         columns = Outcomes._make(read_only(column[span]) for column in outcomes)
-        status, row = state._kit.entries.update_rows(buffer, scratch, x, columns)
+        status, row = state._setup.entries.update_rows(buffer, scratch, x, columns)
         if status:
             raise refusal(status, rows.where(span.start + row))
     return settled(config, buffer)

@@ -5,10 +5,8 @@ import math
 import numpy as np
 
 from ..errors import DosingError, refusal
-from ..kernels.codes import Source, Status
-from ..kernels.messages import EXACT
+from ..kernels.messages import EXACT, Source, Status
 from ..settings.checks import Real, one_of
-from .causes import cause_of
 from .config import Config
 from .decision import Decision, decision_of
 from .inputs import Context, check_length, draws_from, parse_context, parse_number, parse_reading
@@ -35,20 +33,20 @@ def decide(state: State, context: Context, *, rng: np.random.Generator | None = 
     """
     if type(state) is not State:
         one_of(state, "state", State)
-    kit, buffer = state._kit, state._buffer
-    if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and kit.takes_any_array:
+    setup, buffer = state._setup, state._buffer
+    if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and setup.takes_any_array:
         x = context
     else:
         x = parse_context(state.config, context, True)
 
     draw = rng.standard_normal() if rng is not None and draws_from(state.config, rng) else _NO_DRAW
-    if kit.growing is not None:
+    if setup.growing is not None:
         check_length(state.config, len(x))
-        buffer, (x,) = kit.growing.prepare(buffer, x[None], 0)
-    status, dose, safe, efficacy, toxicity, reason, risk, cause = kit.entries.decide(buffer, x, draw)
+        buffer, (x,) = setup.growing.prepare(buffer, x[None], 0)
+    status, dose, safe, efficacy, toxicity, reason, risk, cause = setup.entries.decide(buffer, x, draw)
     if status:
         raise refusal_of(status, state.config, context)
-    words = cause_of(state.config, buffer, cause, x, context) if cause else ""
+    words = setup.cause_of(buffer, cause, x, context) if cause else ""
     return decision_of(dose, safe, efficacy, toxicity, reason, risk, words)
 
 
@@ -82,8 +80,8 @@ def update(
     """
     if type(state) is not State:
         one_of(state, "state", State)
-    kit, buffer = state._kit, state._buffer
-    if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and kit.takes_any_array:
+    setup, buffer = state._setup, state._buffer
+    if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and setup.takes_any_array:
         x = context
     else:
         x = parse_context(state.config, context, False)
@@ -99,14 +97,14 @@ def update(
     if source is not _POLICY and source is not _EXTERNAL:
         raise refusal(Status.SOURCE)
 
-    if kit.growing is not None:
+    if setup.growing is not None:
         check_length(state.config, len(x))
-        buffer, (x,) = kit.growing.prepare(buffer, x[None], int(dose != 0.0))
+        buffer, (x,) = setup.growing.prepare(buffer, x[None], int(dose != 0.0))
     if buffer is state._buffer:
         buffer = buffer.copy()
-    if status := kit.entries.update(buffer, x, dose, decided, efficacy, toxicity, side, measured):
+    if status := setup.entries.update(buffer, x, dose, decided, efficacy, toxicity, side, measured):
         raise refusal_of(status, state.config, context, (dose, efficacy, toxicity))
-    return state_of(state.config, buffer if kit.growing is None else kit.growing.trim(buffer), kit)
+    return state_of(state.config, buffer if setup.growing is None else setup.growing.trim(buffer), setup)
 
 
 def refusal_of(

@@ -20,7 +20,7 @@ from ..settings.covariates import Covariate, Numeric, can_be_zero, column_names,
 from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
 from ..settings.groups import By, parse_groups
 from ..tables.cells import key
-from .kit import Kit
+from .setup import Setup
 
 # The curve of a model that cannot learn one, when none is stated. Evolved to a model that can, it is learnt again.
 _UNSTATED = Proportional()
@@ -96,7 +96,7 @@ class Config:
     day_first: bool | None = None
 
     def __attrs_post_init__(self) -> None:
-        storage, covariates = self._kit.storage, named_covariates(self)
+        storage, covariates = self._setup.storage, named_covariates(self)
         if self.baseline is None:
             positive(self.threshold, "Config.threshold, with no baseline,")
         elif self.baseline == self.threshold:
@@ -125,9 +125,9 @@ class Config:
         return self.curve or Proportional()
 
     @functools.cached_property
-    def _kit(self) -> Kit:
+    def _setup(self) -> Setup:
         groups = cuts_of(self) if self.guarantee.counts_groups else {}
-        return Kit(
+        return Setup(
             self.model, named_covariates(self), groups, self.baseline if isinstance(self.baseline, str) else None
         )
 
@@ -154,24 +154,23 @@ def covariate_columns(config: Config) -> list[str]:
 
 def context_columns(config: Config) -> list[str]:
     """The covariates' columns, and those of the groups that the model counts."""
-    return [column.name for column, _ in config._kit.encoding.columns if hasattr(column, "name")]
+    return [column.name for column, _ in config._setup.encoding.columns if hasattr(column, "name")]
 
 
 def context_length(config: Config) -> int | None:
     """None for a finite model with no named covariates."""
-    return config._kit.length
+    return config._setup.length
 
 
 def for_encoded_contexts(config: Config) -> Config:
     """The same design, for a policy that gets simulated contexts, which are already checked and rescaled."""
-    if config._kit.takes_any_array:
+    if config._setup.takes_any_array:
         return config
-    kit = config._kit
-    for name, centre, scale in (kit.described[at] for at in (kit.baseline_entry, kit.per_entry) if at is not None):
+    for name, centre, scale in config._setup.baseline_and_per:
         if (centre, scale) != (0, 1):
             raise ConfigError(f"your own policy needs {shown(name)} in its own unit; remove its centre and scale")
     covariates = [Numeric(each.name) if isinstance(each, Numeric) else each for each in named_covariates(config)]
-    scales = {key(numeric.name): numeric for numeric, _ in config._kit.encoding.numerics}
+    scales = {key(numeric.name): numeric for numeric, _ in config._setup.encoding.numerics}
     groups = {
         name: [(cut - by.centre) / by.scale for cut in cuts] if (by := scales.get(key(name))) else cuts
         for name, cuts in cuts_of(config).items()
@@ -181,9 +180,9 @@ def for_encoded_contexts(config: Config) -> Config:
 
 def baselines_of(config: Config, contexts: Floats) -> Floats:
     """Each patient's reading with no drug, from their encoded contexts."""
-    if (at := config._kit.baseline_entry) is None:
+    if (at := config._setup.baseline_entry) is None:
         return np.full(len(contexts), config.baseline or 0.0)
-    return config._kit.described[at].centre + config._kit.described[at].scale * contexts[:, at]
+    return config._setup.described[at].centre + config._setup.described[at].scale * contexts[:, at]
 
 
 def shape(config: Config) -> Shape:
@@ -191,11 +190,11 @@ def shape(config: Config) -> Shape:
 
 
 def fresh_buffer(config: Config) -> Floats:
-    kit, levels, delta, guarantee = config._kit, tuple(config.doses.levels), config.delta, config.guarantee
+    setup, levels, delta, guarantee = config._setup, tuple(config.doses.levels), config.delta, config.guarantee
     baseline = None if isinstance(config.baseline, str) else config.baseline or 0.0
     curve = shape(config), config.curve is not None
-    terms = Terms(config.threshold, baseline, delta, levels, *curve, kit.groupings, kit.sides, kit.per_entry)
-    start = kit.storage.start(terms)
+    terms = Terms(config.threshold, baseline, delta, levels, *curve, setup.groupings, setup.sides, setup.per_entry)
+    start = setup.storage.start(terms)
     buffer = np.concatenate([np.zeros(RULE_SIZE + padded(len(levels))), start.block])
     buffer[RULE_SIZE : RULE_SIZE + len(levels)] = levels
 
@@ -205,9 +204,9 @@ def fresh_buffer(config: Config) -> Floats:
     rule.needs_efficacy, rule.needs_draw = guarantee.needs_efficacy, config.model.is_random
     guarantee.arm(rule)
     rule.threshold, rule.delta, rule.baseline = config.threshold, delta, baseline or 0.0
-    if kit.baseline_entry is not None:
-        _, rule.baseline, rule.baseline_scale = kit.described[kit.baseline_entry]
-        rule.baseline_entry = -1 if config.model.dim is None else kit.baseline_entry  # `Finite` puts it last
+    if setup.baseline_entry is not None:
+        _, rule.baseline, rule.baseline_scale = setup.described[setup.baseline_entry]
+        rule.baseline_entry = -1 if config.model.dim is None else setup.baseline_entry  # `Finite` puts it last
     for name, value in start.rule.items():
         setattr(rule, name, value)
     rule.reads_placebo |= config.baseline is not None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 import attrs
 
 from ..arrays import Codes, Floats
-from ..kernels.codes import Reason
+from ..kernels.messages import Reason
 
 _REASONS, _NO_WORDS = tuple(Reason), ""
 

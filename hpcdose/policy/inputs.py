@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 from ..arrays import Flags, Floats, Ints
 from ..errors import ConfigError, ContextError, OutcomeError, TableError, refusal, shown
 from ..files import PathLike
-from ..kernels.codes import Source, Status
-from ..kernels.messages import EXACT
+from ..kernels.messages import EXACT, Source, Status
 from ..models.calibrated.model import Scale
 from ..settings.checks import floats
 from ..settings.encoding import cells_of
@@ -43,18 +42,18 @@ class Rows(NamedTuple):
 
 
 def check_length(config: Config, length: int) -> None:
-    if (wanted := config._kit.length) not in (None, length):
+    if (wanted := config._setup.length) not in (None, length):
         dim = wanted if config.model.dim is None else config.model.dim
         extras = f" and a number for each of {context_columns(config)[dim - wanted :]}" * (dim != wanted)
         raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={dim}{extras}")
 
 
 def _check_bare(config: Config, rows: Floats) -> None:
-    if config._kit.encoding.rescales:
+    if config._setup.encoding.rescales:
         cause = "the config centres or scales its covariates, and a bare array does not say whether that has been done"
         raise ContextError(f"{cause}; pass values by name, or rescale them yourself and remove centre and scale")
     check_length(config, rows.shape[1])
-    for name, at, low, high in config._kit.encoding.ranges:
+    for name, at, low, high in config._setup.encoding.ranges:
         if (outside := (rows[:, at] < low) | (rows[:, at] > high)).any():
             where = f"row {outside.argmax()}: " * (len(rows) > 1)
             raise ContextError(f"{where}{shown(name)} is outside its range of {low:g} to {high:g}; check its unit")
@@ -62,14 +61,14 @@ def _check_bare(config: Config, rows: Floats) -> None:
 
 def parse_raw(config: Config, context: object, deciding: bool) -> Floats:
     """One context, before it is rescaled."""
-    kit = config._kit
-    if not isinstance(context, list) and (raw := kit.encoding.raw_row(context)) is not None:
-        if not kit.reads_names or (deciding and kit.anchors and not any(map(raw.item, kit.anchors))):
+    setup = config._setup
+    if not isinstance(context, list) and (raw := setup.encoding.raw_row(context)) is not None:
+        if not setup.reads_names or (deciding and setup.anchors and not any(map(raw.item, setup.anchors))):
             parse_rows(config, as_row(context))  # refuses it
         return raw
     if (x := floats(context, "the context", ContextError)).ndim != 1:
         raise ContextError(f"a context is one flat list of numbers, not shape {x.shape}; for rows, use the batch calls")
-    if not kit.takes_any_array or len(x) != kit.length:
+    if not setup.takes_any_array or len(x) != setup.length:
         _check_bare(config, x[None])
     return x
 
@@ -78,7 +77,7 @@ def parse_context(config: Config, context: object, deciding: bool) -> Floats:
     raw = parse_raw(config, context, deciding)
     if deciding and config.patient and key(config.patient) in (cells_of(context) or ()):
         refuse_named(config, as_row(context))
-    return config._kit.encoding.rescaled(raw)
+    return config._setup.encoding.rescaled(raw)
 
 
 def refuse_named(config: Config, table: Table | None) -> None:
@@ -96,17 +95,17 @@ def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()
 
 
 def parse_rows(config: Config, contexts: object, *, deciding: bool = True) -> Rows:
-    kit = config._kit
+    setup = config._setup
     if (table := as_table(contexts)) is not None:
-        if not kit.reads_names:
+        if not setup.reads_names:
             raise TableError("the config has no covariates to match the names to; list them, or pass a plain array")
-        rows = kit.encoding.table(table)
-        if deciding and kit.anchors and not (anchored := rows[:, kit.anchors].any(axis=1)).all():
+        rows = setup.encoding.table(table)
+        if deciding and setup.anchors and not (anchored := rows[:, setup.anchors].any(axis=1)).all():
             cause = "every covariate that is neither centred nor categorical is 0"
             raise TableError(f"{table.where(int(anchored.argmin()))}: {cause}, so {NEEDS_INTERCEPT}")
         return Rows(rows, table)
     if (rows := floats(contexts, "the contexts", ContextError)).shape == (0,):
-        return Rows(rows.reshape(0, kit.length or 0), None)
+        return Rows(rows.reshape(0, setup.length or 0), None)
     if rows.ndim != 2:
         raise ContextError(f"the contexts need one row for each patient, not shape {rows.shape}")
     _check_bare(config, rows)

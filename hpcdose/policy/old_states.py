@@ -11,8 +11,7 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import FileError
 from ..kernels.messages import AS_DECIDED, EVERYONE
-from ..kernels.normal import normal_cdf, upper_quantile
-from ..kernels.regression import ROW
+from ..kernels.numerics import ROW, normal_cdf, upper_quantile
 from ..kernels.rule import Rule, effect_at, rule_of
 from ..kernels.step import block_of, levels_of
 from ..models.calibrated.debts import MOST_DEBT, model_of, risk_for
@@ -55,7 +54,7 @@ def upgraded(config: Config, old: Learnt) -> Learnt:
     if is_first:  # nothing was kept of whose errors were large, and a category not met had the widest margin
         learnt.first.means[OVERSHOOT], learnt.unmet_leverage, learnt.refused = 0.5, LARGEST_LEVERAGE, 0
         learnt.first.scatter[OVERSHOOT * (ROW + 1)] = learnt.first.squares[OVERSHOOT] = 1.25 * learnt.visits
-    return {**new, **config._kit.storage.learnt(buffer)}
+    return {**new, **config._setup.storage.learnt(buffer)}
 
 
 def _convert(model: Forecaster, rule: Rule, old: Learnt, margin: float, debt: float, is_linear: bool) -> None:

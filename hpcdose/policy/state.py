@@ -13,8 +13,8 @@ from ..models import Fit
 from ..models.interface import CHECK_PREFIX, Fields, Learnt
 from ..settings.checks import one_of
 from .config import Config, fresh_buffer
-from .kit import Kit
 from .old_states import upgraded
+from .setup import Setup
 
 _TALLIES = (
     "direction",
@@ -60,7 +60,7 @@ class State:
 
     config: Config
     _buffer: Floats
-    _kit: Kit
+    _setup: Setup
 
     def __init__(self) -> None:
         raise TypeError("get a State from hpcdose.init(config), update or load")
@@ -74,7 +74,7 @@ class State:
     @property
     def fit(self) -> Fit:
         """The model's estimates and their uncertainty. Its arrays are copies."""
-        return cast(Fit, self._kit.storage.fit(self._buffer))
+        return cast(Fit, self._setup.storage.fit(self._buffer))
 
     @property
     def braked(self) -> bool:
@@ -110,16 +110,16 @@ class State:
 class _Draft:
     """A mutable twin of `State`, for the same reason as `Decision`'s."""
 
-    __slots__ = ("_buffer", "_kit", "config")
+    __slots__ = ("_buffer", "_setup", "config")
     config: Config
     _buffer: Floats
-    _kit: Kit
+    _setup: Setup
 
 
-def state_of(config: Config, buffer: Floats, kit: Kit) -> State:
+def state_of(config: Config, buffer: Floats, setup: Setup) -> State:
     """Wrap a buffer that nobody will write to again."""
     draft = _Draft()
-    draft.config, draft._buffer, draft._kit = config, buffer, kit
+    draft.config, draft._buffer, draft._setup = config, buffer, setup
     draft.__class__ = State  # type: ignore[assignment]
     return draft  # type: ignore[return-value]
 
@@ -130,22 +130,22 @@ def init(config: Config) -> State:
     Args:
         config: The design to follow.
     """
-    return state_of(one_of(config, "config", Config), fresh_buffer(config), config._kit)
+    return state_of(one_of(config, "config", Config), fresh_buffer(config), config._setup)
 
 
 def learnt(state: State) -> Learnt:
-    return {**Fields(rule_of(state._buffer), _TALLIES).read(), **state._kit.storage.learnt(state._buffer)}
+    return {**Fields(rule_of(state._buffer), _TALLIES).read(), **state._setup.storage.learnt(state._buffer)}
 
 
 def restore(config: Config, fields: Learnt) -> State:
     if "direction" not in fields:
         fields = upgraded(config, fields)
-    buffer = config._kit.storage.restore(fresh_buffer(config), fields)
+    buffer = config._setup.storage.restore(fresh_buffer(config), fields)
     Fields(rule_of(buffer), _TALLIES).write(fields)
-    return state_of(config, buffer, config._kit)
+    return state_of(config, buffer, config._setup)
 
 
 def settled(config: Config, buffer: Floats) -> State:
     """Wrap a buffer that was worked on, and that nobody will write to again."""
-    kit = config._kit
-    return state_of(config, buffer if kit.growing is None else kit.growing.trim(buffer), kit)
+    setup = config._setup
+    return state_of(config, buffer if setup.growing is None else setup.growing.trim(buffer), setup)

@@ -8,8 +8,7 @@ import numpy as np
 lazy from matplotlib.figure import Figure
 lazy from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from ..errors import ConfigError, FileError
-from ..extras import needs
+from ..errors import ConfigError, FileError, needs
 from ..files import PathLike, as_path, check_output, write_output
 from ..settings.checks import one_of
 from ..settings.plain import describe

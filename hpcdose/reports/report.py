@@ -11,7 +11,7 @@ lazy import jinja2
 lazy from scipy.special import betainc
 
 from ..arrays import Floats, Ints
-from ..extras import needs
+from ..errors import needs
 from ..files import PathLike, as_path, check_output, make_folder, write_output
 from ..settings.assumptions import normal_quantile
 from ..settings.checks import one_of

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..errors import ConfigError, shown
-from ..kernels.codes import Source
 from ..kernels.ledger import UNNAMED
+from ..kernels.messages import Source
 from ..models.calibrated.model import Calibrated, Scale
 from ..models.guarantees import EachRisk
 from ..models.linear import Linear

@@ -144,7 +144,7 @@ def blocks_of(
 
 
 def _baselines(config: Config, patients: Patients) -> Floats:
-    if isinstance(config.baseline, str) and patients.contexts.shape[1] <= (config._kit.baseline_entry or 0):
+    if isinstance(config.baseline, str) and patients.contexts.shape[1] <= (config._setup.baseline_entry or 0):
         check_length(config, patients.contexts.shape[1])
     return baselines_of(config, patients.contexts)
 
@@ -167,14 +167,14 @@ def _adapted(scenario: Scenario, configs: Sequence[Config]) -> Scenario:
     if not isinstance(scenario, Synthetic):
         has_baseline = any(config.baseline for config in configs)
         return _Changed(scenario, functools.partial(_from_baseline, configs)) if has_baseline else scenario
-    for kit in (config._kit for config in configs):
-        for name, centre, _ in (kit.described[at] for at in (kit.baseline_entry, kit.per_entry) if at is not None):
+    for setup in (config._setup for config in configs):
+        for name, centre, _ in setup.baseline_and_per:
             if centre == 0 or isinstance(scenario, Risks):
                 raise ConfigError(
                     f"{type(scenario).__name__} does not know a usual value of {shown(name)}; replay a table, or "
                     f"use a scenario such as LogNormal with Numeric({shown(name)}, centre=..., scale=...)"
                 )
-    sized = [functools.partial(_sized, config, at) for config in configs if (at := config._kit.per_entry) is not None]
+    sized = [functools.partial(_sized, config, at) for config in configs if (at := config._setup.per_entry) is not None]
     return _Changed(scenario, sized[0]) if sized else scenario
 
 
@@ -189,7 +189,7 @@ def _from_baseline(configs: Sequence[Config], patients: Patients) -> Patients:
 def _sized(config: Config, at: int, patients: Patients) -> Patients:
     """With a log-normal size as the covariate that doses are `per`. A larger patient tolerates more."""
     check_length(config, patients.contexts.shape[1])
-    (_, centre, scale), contexts = config._kit.described[at], patients.contexts.copy()
+    (_, centre, scale), contexts = config._setup.described[at], patients.contexts.copy()
     sizes = np.exp(contexts[:, at] * scale / centre)
     contexts[:, at] = (sizes - 1) * centre / scale
     return _rescaled(attrs.evolve(patients, contexts=contexts), 1 / sizes, None)

@@ -20,8 +20,7 @@ lazy from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 lazy from pyarrow import parquet
 
 from ..arrays import Floats, Ints
-from ..errors import DosingError, TableError, shown, suggestion
-from ..extras import needs
+from ..errors import DosingError, TableError, needs, shown, suggestion
 from ..files import PathLike, as_path, check_size, read_text, reading
 from .cells import BLANKS, as_number, bare, is_number, key
 from .columns import Column, as_array, distinct

@@ -1,6 +1,6 @@
 """Checks for a policy that wraps, embeds or replaces hpcdose's own. Needs the 'testing' extra."""
 
-from ..extras import needs
+from ..errors import needs
 from ..simulation.designs import Policy
 
 with needs("testing"):

@@ -284,7 +284,7 @@ def _groups(visit: CheckedVisit, is_trial: bool) -> list[str]:
     """Only a trial knows whether a dose was the one decided, since `update` is told just the dose given."""
     x = visit.context.tolist()
     names = [f"x[{j}] = {entry:g}" for j, entry in enumerate(x[: visit.config.model.dim]) if entry in (0, 1)]
-    for start, size, cuts in visit.config._kit.groupings:
+    for start, size, cuts in visit.config._setup.groupings:
         value = f"in band {bisect.bisect(cuts, x[start])}" if cuts else f"= {x[start : start + size]}"
         names.append(f"x[{start}:{start + size}] {value}")
     names += ["the dose decided"] * (is_trial and visit.given == visit.dose == visit.library_dose)

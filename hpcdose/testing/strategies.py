@@ -134,19 +134,19 @@ def length_of(config: Config) -> int:
 
 def allowed_entries(config: Config) -> dict[int, Floats]:
     """For each column that cannot hold just any number: where it starts in a context, and rows that it may hold."""
-    kit, allowed = config._kit, {}
-    for column, at in kit.encoding.columns:
+    setup, allowed = config._setup, {}
+    for column, at in setup.encoding.columns:
         if isinstance(column, hd.Categorical):
-            allowed[kit.offset + at] = np.eye(len(column.categories))[:, 1:]
+            allowed[setup.offset + at] = np.eye(len(column.categories))[:, 1:]
         elif not isinstance(column, hd.Numeric):
-            allowed[kit.offset + at] = np.array([[1.0]] if isinstance(column, hd.Intercept) else [[0.0], [1.0], [2.0]])
-        elif (column.low, column.high) != (None, None) or at in (kit.baseline_entry, kit.per_entry):
-            allowed[kit.offset + at] = (_values_of(config, column, at)[:, None] - column.centre) / column.scale
+            allowed[setup.offset + at] = np.c_[[1.0] if isinstance(column, hd.Intercept) else [0.0, 1.0, 2.0]]
+        elif (column.low, column.high) != (None, None) or at in (setup.baseline_entry, setup.per_entry):
+            allowed[setup.offset + at] = (_values_of(config, column, at)[:, None] - column.centre) / column.scale
     return allowed
 
 
 def _values_of(config: Config, column: hd.Numeric, at: int) -> Floats:
-    threshold, is_baseline, is_per = config.threshold, at == config._kit.baseline_entry, at == config._kit.per_entry
+    threshold, is_baseline, is_per = config.threshold, at == config._setup.baseline_entry, at == config._setup.per_entry
     usual = column.centre or threshold - (abs(threshold) or 1.0)  # with nothing to say otherwise, high readings are bad
     ends = sorted([usual, (usual + threshold) / 2]) if is_baseline else [0.5, 100.0] if is_per else [-1.0, 1.0]
     low = min(ends[0], math.inf if column.high is None else column.high - 2) if column.low is None else column.low

@@ -8,7 +8,7 @@ from ..errors import refusal
 from ..kernels.backend.records import dtype_of
 from ..kernels.entries import Arrays, Logged, Outcomes
 from ..kernels.guards import LIMITS_SIZE
-from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, Entry, clock_of
+from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, LedgerEntry, clock_of
 from ..kernels.rule import rule_of
 from ..policy.batch import decisions_of, empty_choices, owned, part_of, pieces, sized
 from ..policy.config import Config
@@ -16,14 +16,14 @@ from ..policy.decision import Decisions
 from ..policy.inputs import Rows
 from .record.read import Record
 
-_ENTRY = dtype_of(Entry)
+_ENTRY = dtype_of(LedgerEntry)
 
 
 class LedgerBuffers:
     """Owns the `arrays` that the ledger's `kernels` take. If it `keeps` its entries, their ring never wraps."""
 
     def __init__(self, config: Config, buffer: Floats, *, keeps: bool) -> None:
-        self.kernels, self._keeps = config._kit.entries, keeps
+        self.kernels, self._keeps = config._setup.entries, keeps
         self._history_size = LIMITS_SIZE + rule_of(buffer).past_size
         self.arrays: Arrays = (*owned(buffer), np.zeros(CLOCK_SIZE), np.zeros(ENTRY_SIZE), np.zeros(0), np.zeros(0))
         self.clock = clock_of(self.arrays[2])

@@ -8,14 +8,14 @@ import numpy as np
 
 from ..arrays import Flags, Floats, Ints
 from ..errors import shown
-from ..kernels.entries import Entries
+from ..kernels.entries import EntryPoints
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
 from ..kernels.rule import rule_of
-from ..policy.causes import why_braked
 from ..policy.config import Config, fresh_buffer
 from ..policy.decision import Decisions
 from ..policy.inputs import Rows, Tabular, is_yes_or_no
+from ..policy.setup import why_braked
 from ..policy.state import State, settled
 from ..settings.checks import Normals, one_of
 from ..settings.covariates import Categorical, width
@@ -109,7 +109,7 @@ def recommend(config: Config, record: Tabular, patients: Tabular, *, seed: int =
 def advice_for(config: Config, record: Tabular, patients: Tabular, seed: int, *, compiled: bool) -> Recommendation:
     """`recommend`, whose kernels run as Python unless they are `compiled`."""
     ledger = LedgerBuffers(config, fresh_buffer(config), keeps=True)
-    ledger.kernels = ledger.kernels if compiled else Entries(ledger.kernels.kernel_type, compiled=False)
+    ledger.kernels = ledger.kernels if compiled else EntryPoints(ledger.kernels.kernel_type, compiled=False)
     so_far, normals = read_record(record, config), Normals(seed)
     seen = ledger.play_back(config, so_far)
     state = settled(config, ledger.buffer.copy())

@@ -9,12 +9,10 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import ContextError, DosingError, LimitError, OutcomeError, refusal, shown
-from ..kernels.codes import Reason, Status
 from ..kernels.entries import PlainOutcome
 from ..kernels.ledger import PENDING, UNNAMED
-from ..kernels.messages import EXACT
+from ..kernels.messages import EXACT, Reason, Status
 from ..policy.calls import ARRAY, FLOAT64, PACKED, refusal_of
-from ..policy.causes import cause_of
 from ..policy.config import Config, fresh_buffer
 from ..policy.decision import Decision, decision_of
 from ..policy.inputs import Context, Rows, Tabular, check_length, draws_from, parse_number, parse_raw, parse_reading
@@ -78,12 +76,12 @@ class Trial:
     """
 
     def __init__(self, config: Config, record: Tabular | None = None, *, seed: int = 0) -> None:
-        self._config, self._kit = one_of(config, "config", Config), config._kit
+        self._config, self._setup = one_of(config, "config", Config), config._setup
         self._ledger, self._normals = LedgerBuffers(config, fresh_buffer(config), keeps=True), Normals(seed)
         so_far = None if record is None else read_record(record, config)
         self._recorder, self._kernels, self._lock = Recorder(config, so_far), self._ledger.kernels, threading.RLock()
         self._is_random, self._needs_efficacy = config.model.is_random, config.guarantee.needs_efficacy
-        self._takes_arrays = self._kit.takes_any_array and self._kit.encoding.is_onto
+        self._takes_arrays = self._setup.takes_any_array and self._setup.encoding.is_onto
         self._room = 0  # visits that are sure to fit
         self._open: dict[int, Visit] = {}  # the ledger alone says what is pending, so Ctrl-C cannot part the two
         # A visit carries its trial's mark. A copy has a new one, and honours the old for the visits that it inherits.
@@ -130,19 +128,19 @@ class Trial:
         """
         try:
             self._lock.acquire()  # `with` would add a tenth to the round
-            kit, recorder, ledger = self._kit, self._recorder, self._ledger
+            setup, recorder, ledger = self._setup, self._recorder, self._ledger
             row, draw, who = ledger.clock.count, _NAN, UNNAMED
             if type(context) is ARRAY and context.dtype is FLOAT64 and context.strides == PACKED and self._takes_arrays:
                 raw = x = context
             else:
-                x = kit.encoding.rescaled(raw := self._parse(context))
+                x = setup.encoding.rescaled(raw := self._parse(context))
                 if patient is None and not isinstance(context, list):
                     patient = recorder.identify(context, row)
             if rng is not None:
                 draw = rng.standard_normal() if draws_from(self._config, rng) else _NAN
             elif self._is_random:
                 draw = self._normals.at(row)
-            if self._room <= 0 or kit.growing is not None or not row:
+            if self._room <= 0 or setup.growing is not None or not row:
                 x = self._make_room(x)
             if patient is not None:
                 who = recorder.ids.numbers.get(patient, UNNAMED) if type(patient) in (str, int) else UNNAMED
@@ -156,7 +154,7 @@ class Trial:
             )
             if status:
                 raise refusal_of(status, self._config, context)
-            words = cause_of(self._config, ledger.buffer, cause, x, context) if cause else ""
+            words = self._setup.cause_of(ledger.buffer, cause, x, context) if cause else ""
             decision = decision_of(dose, safe, efficacy, toxicity, reason, risk, words)
             visit: Visit = _Draft(dose, decision, row + 1, patient, self._mark)
             visit.__class__ = Visit
@@ -260,7 +258,7 @@ class Trial:
             patient: Who they are, as for `decide`.
         """
         with self._lock:
-            config, x = self._config, self._kit.encoding.rescaled(self._parse(context))
+            config, x = self._config, self._setup.encoding.rescaled(self._parse(context))
             if patient is None and config.patient is not False:
                 patient = self._recorder.identify(context, self._ledger.clock.count)
             who = np.array([UNNAMED if patient is None else self._recorder.ids.number(patient, joins=False)])
@@ -284,7 +282,7 @@ class Trial:
         self._open, self._inherited, self._given, self._ledger.entries["answered"] = saved[3:]
 
     def _parse(self, context: Context) -> Floats:
-        raw, encoding = parse_raw(self._config, context, True), self._kit.encoding
+        raw, encoding = parse_raw(self._config, context, True), self._setup.encoding
         if not (encoding.is_onto or isinstance(context, dict) or encoding.encodes(raw)):
             raise ContextError("the context does not encode its intercept or categories rightly; pass a named row")
         if encoding.labels and (cells := cells_of(context)):
@@ -300,7 +298,7 @@ class Trial:
 
     def _make_room(self, x: Floats) -> Floats:
         """Returns the kernel's x."""
-        ledger, recorder, growing = self._ledger, self._recorder, self._kit.growing
+        ledger, recorder, growing = self._ledger, self._recorder, self._setup.growing
         if ledger.clock.count >= MOST_ROWS:
             raise LimitError(f"a trial holds {MOST_ROWS:,} visits at most; start another, or use decide and update")
         check_length(self._config, len(x))
@@ -330,7 +328,7 @@ class Trial:
         """Giving nothing has already counted, so a dose given in spite of it is a row of its own."""
         ledger, contexts, size = self._ledger, self._recorder.contexts, self._recorder.row_size
         contexts[ledger.clock.count * size :] = raw = contexts[(number - 1) * size : number * size]
-        x = self._make_room(self._kit.encoding.rescaled(np.frombuffer(raw)))
+        x = self._make_room(self._setup.encoding.rescaled(np.frombuffer(raw)))
         self._room -= 1
         return self._kernels.override(ledger.arrays, x, number - 1, outcome, is_known)
 

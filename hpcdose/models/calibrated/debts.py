@@ -11,8 +11,7 @@ from typing import NamedTuple
 from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.records import part, record
-from ...kernels.codes import Reason, Status
-from ...kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, Bounds, Patient, Report
+from ...kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, Bounds, Patient, Reason, Report, Status
 from ...kernels.rule import Rule, check_context, count_up_to, effect_at, refused
 from ..guarantees import SLACK
 from . import dosing, learning

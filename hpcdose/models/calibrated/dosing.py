@@ -4,11 +4,9 @@ import math
 
 from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
-from ...kernels.codes import Reason, Status
 from ...kernels.guards import limits_of
-from ...kernels.messages import NO_CAUSE, Bounds, Patient
-from ...kernels.normal import normal_cdf, upper_quantile
-from ...kernels.regression import ROW, place
+from ...kernels.messages import NO_CAUSE, Bounds, Patient, Reason, Status
+from ...kernels.numerics import ROW, normal_cdf, place, upper_quantile
 from ...kernels.rule import ROUNDING_GUARD, Rule, as_given, dose_for, effect_at, next_level
 from .forecasting import Forecast, Forecaster, Work, forecast_of, locate, moved
 from .learner import EFFICACY

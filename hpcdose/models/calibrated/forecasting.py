@@ -8,7 +8,7 @@ from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.lanes import clamp, equal, fma, load, load_rest, splat, store, total
 from ...kernels.backend.records import part, record
 from ...kernels.messages import Patient
-from ...kernels.regression import ROW, Placed, Regression, place
+from ...kernels.numerics import ROW, Placed, Regression, place
 from ...kernels.rule import Rule, effect_at
 from .learner import OVERSHOOT, UNKNOWNS, Posterior, dose_column, effect_of, pieces_of
 from .returning import CARRIED, describe, past_of

@@ -14,7 +14,7 @@ from ...arrays import Floats
 from ...kernels.backend.inlining import called, inline
 from ...kernels.backend.lanes import Lanes, add_scaled, clamp, dot, fma, load, splat, store
 from ...kernels.backend.records import part
-from ...kernels.regression import ROW, Regression
+from ...kernels.numerics import ROW, Regression
 
 # A row is a, the pieces, t, efficacy, the forecast's squared overshoot, and a again for each share that may carry over.
 UNKNOWNS, LATENT, EFFICACY, OVERSHOOT = 6, 6, 7, 8

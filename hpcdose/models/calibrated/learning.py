@@ -7,8 +7,7 @@ from ...kernels.backend.inlining import called, if_present, inline
 from ...kernels.backend.lanes import add_scaled, fma, load, splat, store
 from ...kernels.backend.records import part
 from ...kernels.messages import ABOVE, BELOW, EXACT, Patient, Report
-from ...kernels.normal import normal_cdf
-from ...kernels.regression import Placed, Regression, include, move_ridge
+from ...kernels.numerics import Placed, Regression, include, move_ridge, normal_cdf
 from ...kernels.rule import Rule, effect_at
 from . import dosing, forecasting, learner
 from .forecasting import Forecaster, Learnt, Work

@@ -11,7 +11,7 @@ from ...arrays import Floats
 from ...kernels.backend.inlining import if_present
 from ...kernels.backend.lanes import dot, store
 from ...kernels.backend.records import part, record
-from ...kernels.regression import COLUMNS, Regression
+from ...kernels.numerics import COLUMNS, Regression
 from .learner import LATENT, Posterior, dose_column, effect_of, pieces_of
 
 CARRIED = np.array([0.0, 0.3, 0.55, 0.75])  # the shares of an exposure that may last to the next reading

@@ -10,9 +10,8 @@ from ...arrays import Floats
 from ...errors import ConfigError, FileError
 from ...kernels.backend.lanes import padded
 from ...kernels.backend.records import laid_out
-from ...kernels.factor import tiled
 from ...kernels.messages import BY_ENTRY, EVERYONE, FIRST_VISITS
-from ...kernels.regression import COLUMNS, ROW
+from ...kernels.numerics import COLUMNS, ROW, tiled
 from ...kernels.rule import effect_at, rule_of
 from ...kernels.step import block_of
 from ...settings.assumptions import normal_quantile

@@ -13,9 +13,9 @@ lazy from scipy.optimize import brentq
 from ...arrays import Codes, Floats, Ints, read_only
 from ...errors import OutcomeError, refusal, shown
 from ...kernels.backend.compile import kernel
-from ...kernels.codes import Reason, Source
 from ...kernels.entries import RowsDone
 from ...kernels.ledger import UNNAMED, in_turn
+from ...kernels.messages import Reason, Source
 from ...kernels.rule import ROUNDING_GUARD, fraction_for
 from ...policy.config import Config, context_length, for_encoded_contexts
 from ...policy.inputs import check_length

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...arrays import Flags, Floats
-from ...policy.config import Config, cuts_of, for_encoded_contexts
+from ...policy.config import Config, for_encoded_contexts
 from ...settings.covariates import Categorical, Numeric
 from ...tables.cells import key
 from ..designs import Custom, FixedDose, Oracle, config_of
@@ -32,10 +32,10 @@ class Tightest(NamedTuple):
 
 def _groups(config: Config, block: Block) -> Iterator[tuple[str, Flags]]:
     """Each group's name and members. It is written apart from the model's own groups, so as to be a check on them."""
-    x, kit, bands = block.patients.contexts, config._kit, {key(name): cuts for name, cuts in cuts_of(config).items()}
-    columns = {kit.offset + at: column for column, at in kit.encoding.columns}
+    x, setup, bands = block.patients.contexts, config._setup, config._setup.cuts
+    columns = {setup.offset + at: column for column, at in setup.encoding.columns}
     yield EVERYONE, np.ones(len(x), bool)
-    for start, size, cuts in kit.groupings:
+    for start, size, cuts in setup.groupings:
         name = getattr(column := columns[start], "name", "")
         if isinstance(column, Categorical):
             for category, entries in zip(column.categories, np.eye(size + 1)[:, 1:], strict=True):
@@ -51,8 +51,8 @@ def _groups(config: Config, block: Block) -> Iterator[tuple[str, Flags]]:
                 own = (group for group in named if block.groups[group][row])
                 yield next(own, f"{name}: {label:.17g}"), x[:, start] == label
     for at in range(config.model.dim or 0):
-        if not kit.reads_names or isinstance(columns.get(at), Numeric):
-            for side, entry in enumerate(kit.sides.get(at, (0.0, 1.0))):
+        if not setup.reads_names or isinstance(columns.get(at), Numeric):
+            for side, entry in enumerate(setup.sides.get(at, (0.0, 1.0))):
                 yield f"{getattr(columns.get(at), 'name', f'x[{at}]')}: {side}", x[:, at] == entry
 
 

@@ -215,14 +215,14 @@ class CompiledModel:
     def __init__(self, config: Config, x: Floats, rounds: int, most_open: int, check: Callable[[], None]) -> None:
         self.config, self.check, self.fresh = config, check, fresh_buffer(config)
         rule_of(self.fresh).simulated = True
-        if growing := config._kit.growing:
+        if growing := config._setup.growing:
             self.fresh, x = growing.prepare(self.fresh, x[:1], rounds)
         self.buffers = LedgerBuffers(config, self.fresh, keeps=False)
         self.buffers.make_room(most_open, x.shape[1])
 
     def play(self, laboratory: Laboratory | None, queue: Queue, truth: TrueOutcomes, places: Places) -> RowsDone:
         self.buffers.make_room_for_patients(int(queue.who.max()) + 1)
-        loop, (now, rounds, length) = _compiled(self.config._kit.storage.kernel_type, laboratory is None), places
+        loop, (now, rounds, length) = _compiled(self.config._setup.storage.kernel_type, laboratory is None), places
         for span, x in pieces(self.config, self.fresh, Rows(queue.x, None)):
             self.check()
             piece, place = Queue(x, *(column[span] for column in queue[1:])), (now + span.start) % length  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from ...arrays import Codes, Flags, Floats, Ints
 from ...errors import ConfigError, LimitError
 from ...kernels.backend.compile import kernel
 from ...kernels.backend.inlining import inline
-from ...kernels.codes import Reason
+from ...kernels.messages import Reason
 from ...policy.config import Config
 from ...settings.doses import Doses
 from ...settings.plain import describe

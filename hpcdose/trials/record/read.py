@@ -169,12 +169,12 @@ def _numbered(table: Table, name: str | None, config: Config, ids: PatientIds, o
 
 def record_encoding(config: Config, table: Table | None, width: int = 0) -> Encoding:
     """A design that names no covariates has them in its record as x0, x1 and so on: `dim` or `width` of them."""
-    if config._kit.reads_names:
-        return config._kit.encoding
+    if config._setup.reads_names:
+        return config._setup.encoding
     if table is not None and not (width := next(j for j in itertools.count() if f"x{j}" not in table)) and len(table):
         parse_rows(config, table)  # refuses it
     numbered = (Numeric(f"x{j}") for j in range(config.model.dim or width))
-    return Encoding([*numbered, *(column for column, _ in config._kit.encoding.columns)])
+    return Encoding([*numbered, *(column for column, _ in config._setup.encoding.columns)])
 
 
 def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Rows, Ints]:
@@ -191,7 +191,7 @@ def read_patients(patients: Tabular, config: Config, record: Record) -> tuple[Ro
         table.refuse(name, twice, "the patient is listed twice; ask for one dose at a time")
     if name and not may_return and (back := (numbers >= 0) & (numbers < known)).any():
         table.refuse(name, back, f"counting the record, {RETURNED.format(name)}")
-    named = config._kit.reads_names
+    named = config._setup.reads_names
     return parse_rows(config, table) if named else Rows(record_encoding(config, table).table(table), table), numbers
 
 

@@ -62,7 +62,7 @@ class Recorder:
         if taken := {key(name) for name in (*context_columns(config), self.id_column)} & {*TRIAL_COLUMNS}:
             raise ConfigError(f"a trial's record has its own column named {shown(min(taken))}; rename yours")
         self.ids, self.contexts = PatientIds(), bytearray()  # the contexts are not rescaled
-        self.row_size = 8 * (config._kit.length or 0)  # in bytes
+        self.row_size = 8 * (config._setup.length or 0)  # in bytes
         self.replaced_doses: set[float] = set()
         self.labels: dict[float, str] = {}  # the text of each group
         self.unused_ids: dict[int, str] = {}  # by row, where nobody returns
