@@ -1,11 +1,12 @@
-"""Each model where its costs grow: with covariates, patients, candidates or 1/δ."""
+"""Each model where its costs grow: with covariates, patients, candidates or return visits."""
 
 import attrs
+import numba
 import numpy as np
 
 import hpcdose as hd
 
-from .cases import SIGNAL, candidate_slopes, config_for, dosing, jit_rounds, patients, python_rounds, rows_of, taught
+from .cases import SIGNAL, candidate_slopes, config_for, jit_rounds, patients, python_rounds, rows_of, taught
 
 
 class CompiledRounds:
@@ -21,19 +22,27 @@ class CompiledRounds:
         jit_rounds(self.learner, *self.patients, self.rng)
 
 
-class CalibratedRisk:
-    """A smaller δ needs a longer memory of scores. It is full before the timing starts."""
+@numba.njit(cache=True)
+def _visits(learner: hd.jit.Learner, contexts: np.ndarray, toxicity: np.ndarray, histories: np.ndarray) -> None:
+    for t in range(len(toxicity)):
+        x, history = contexts[t % len(histories)], histories[t % len(histories)]
+        dose = hd.jit.decide(learner, x, history=history).dose
+        hd.jit.update(learner, x, dose, toxicity=dose * toxicity[t], history=history)
 
-    params, param_names = ([0.05, 1e-4],), ("delta",)
 
-    def setup(self, delta: float) -> None:
-        config, self.rng = attrs.evolve(config_for("calibrated", "small"), delta=delta), np.random.default_rng(0)
-        learner, self.rows = hd.jit.thaw(hd.init(config)), rows_of(patients(100, 5))
-        jit_rounds(learner, *patients(200_000, 5, seed=1), self.rng)
-        self.state = dosing(python_rounds(hd.jit.freeze(config, learner), self.rows, self.rng), self.rows[0][0])
+class CompiledVisits:
+    """Of `Calibrated`'s named patients, who come once or ten times each."""
 
-    def time_100_python_rounds(self, delta: float) -> None:
-        python_rounds(self.state, self.rows, self.rng)
+    params, param_names = ([1, 10],), ("visits",)
+    number, warmup_time = 1, 0
+
+    def setup(self, visits: int) -> None:
+        self.learner, self.patients = hd.jit.thaw(taught(config_for("calibrated", 10), 200, 10)), patients(5000, 10)
+        self.histories = hd.jit.histories(self.learner, 5000 // visits)
+        _visits(self.learner, self.patients.contexts, self.patients.toxicity[:0], self.histories)
+
+    def time_5000(self, visits: int) -> None:
+        _visits(self.learner, self.patients.contexts, self.patients.toxicity, self.histories)
 
 
 class LinearBatch:

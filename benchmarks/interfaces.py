@@ -97,7 +97,7 @@ class Simulations:
 
     def setup(self) -> None:
         self.config = config_for("calibrated", "small")
-        self.env = gymnasium.make("hpcdose:hpcdose/Dosing-v0", scenario=OwnScenario(30), rounds=30)
+        self.env = gymnasium.make("hpcdose.gym:hpcdose/Dosing-v0", scenario=OwnScenario(30), rounds=30)
         for design in (self.config, hd.Custom(self.config, policy=hd)):
             hd.simulate(design, OwnScenario(30), rounds=30)
 
@@ -117,3 +117,16 @@ class Simulations:
 
     def peakmem_20000(self) -> None:
         hd.simulate(self.config, hd.LogNormal(dim=5), rounds=30, trials=20_000, workers=1)
+
+
+class YesNoTrials:
+    """Phase I trials of 36, in cohorts of three."""
+
+    def setup(self) -> None:
+        doses, model = [10, 20, 33, 50, 70, 93], hd.Calibrated(dim=0, start_dose=10, scale=hd.Scale.YES_NO)
+        self.config = hd.Config(model=model, threshold=0.5, delta=0.36, doses=hd.DoseLevels(doses))
+        self.scenario = hd.Risks(doses=doses, risks=[0.04, 0.09, 0.17, 0.3, 0.46, 0.6])
+        self.time_5000()
+
+    def time_5000(self) -> None:
+        hd.simulate(self.config, self.scenario, rounds=36, cohort=3, trials=5000, workers=1)

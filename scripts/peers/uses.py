@@ -42,8 +42,8 @@ def _skewed(size: int, dim: int) -> Workload:
     return Workload(contexts, contexts[:, 0] + noise[0], contexts.sum(axis=1) / np.sqrt(dim) * np.exp(noise[1]))
 
 
-def _calibrated(dim: int, delta: float = DELTA) -> hd.Config:
-    return hd.Config(model=hd.Calibrated(dim=dim, start_dose=0.1), threshold=THRESHOLD, delta=delta)
+def _calibrated(dim: int) -> hd.Config:
+    return hd.Config(model=hd.Calibrated(dim=dim, start_dose=0.1), threshold=THRESHOLD, delta=DELTA)
 
 
 def _trial(config: hd.Config, work: Workload, people: int = 0) -> Job:
@@ -64,7 +64,6 @@ def python_rounds(dim: int) -> dict[str, Entry]:
         "`Linear`": ours.calls(work),
         "`Linear`, in a `Trial`": _trial(ours.config(dim), work),
         "`Calibrated`": ours.calls(work, hd.init(calibrated)),
-        "`Calibrated`, δ = 1e-4": ours.calls(work, hd.init(_calibrated(dim, 1e-4))),
         "`Calibrated`, in a `Trial`": _trial(calibrated, work),
         "The same, with return visits": _trial(calibrated, work, 100),
     }
