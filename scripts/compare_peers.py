@@ -1,7 +1,7 @@
 """Time hpcdose beside its peers, interleaved in one run, and print the figures of docs/speed.md.
 
-Needs the 'peers' extra and a C compiler. Every figure is the median of the repeats, on one thread
-unless it says otherwise.
+Needs the 'peers' extra and a C compiler. Vowpal Wabbit joins in if it is installed. Every figure is the median of the
+repeats, on one thread unless it says otherwise.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from peers import ours, theirs, uses
@@ -55,10 +56,9 @@ def python_round(dim: int) -> dict[str, Entry]:
     return {
         "hpcdose": entry(ours.calls, 5000, dim),
         "Algorithm 1 in NumPy, no checks": entry(theirs.numpy_loop, 5000, dim),
-        "Vowpal Wabbit": entry(theirs.vowpal_wabbit, 2000, dim),
+        **({"Vowpal Wabbit": entry(theirs.vowpal_wabbit, 2000, dim)} if find_spec("vowpalwabbit") else {}),
         "river": entry(theirs.river, 500, dim),
         "contextualbandits": entry(theirs.contextualbandits, 200, dim),
-        "The convex programs in cvxpy": entry(theirs.cvxpy_programs, 10, dim),
     }
 
 

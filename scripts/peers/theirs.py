@@ -7,9 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import cvxpy
 import numpy as np
-import vowpalwabbit
+lazy import vowpalwabbit
 from contextualbandits.linreg import LinearRegression
 from contextualbandits.online import LinUCB
 from river import bandit
@@ -166,20 +165,3 @@ def contextualbandits_ridge(work: Workload) -> Job:
     seen = workload(1000, work.dim)
     ridge = LinearRegression(fit_intercept=False).fit(seen.contexts, seen.efficacy)
     return lambda: ridge.predict_ucb(work.contexts)
-
-
-def cvxpy_programs(work: Workload) -> Job:
-    """The paper's two convex programs, compiled once. The update is not timed."""
-    dim, vector = work.dim, cvxpy.Variable(work.dim)
-    x, root, centre = (
-        cvxpy.Parameter(dim),
-        cvxpy.Parameter((dim, dim), value=np.eye(dim)),
-        cvxpy.Parameter(dim, value=np.zeros(dim)),
-    )
-    program = cvxpy.Problem(cvxpy.Maximize(x @ vector), [cvxpy.norm(root @ vector - centre) <= _radius(dim, 0)])
-
-    def job() -> None:
-        for x.value in np.repeat(work.contexts, 2, axis=0):
-            program.solve(solver=cvxpy.CLARABEL)
-
-    return job
