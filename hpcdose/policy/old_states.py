@@ -85,7 +85,8 @@ def _convert(model: Forecaster, rule: Rule, old: Learnt, margin: float, debt: fl
     if model.learns_curve and count >= 3:
         variance = (0.09 + float(field(old, "first_score_squares"))) / (1 + count)
         doubt = 1 / (squares[0] + (prior := variance / (0.09 + 1.69 * variance)))
-        exponent = max(1 + doubt * (float(field(old, "first_dose_by_toxicity")) + 0.3 * prior), 0.3)
+        bend = doubt * (float(field(old, "first_dose_by_toxicity")) + 0.3 * prior)
+        exponent = max(1 + bend - 0.7 * math.sqrt(doubt * variance), 0.4)  # it took a standard error off, going down
     else:  # the doses do not matter, so take them to have been the safe ones
         dose = -toxicity - margin * of_mean
     noise = max(margin, 1e-3) / max(upper_quantile(risk_for(debt, rule.delta)), 0.1)
