@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import hpcdose as hd
+from hpcdose.policy.config import baselines_of
 
 ROOT = Path(__file__).parents[1]
 DIM = 3
@@ -63,12 +64,13 @@ def patients(count, dim=DIM, seed=0):
 
 def play(state, contexts, efficacy, toxicity, rng=None):
     """The policy's own doses, one call at a time, for proportional outcomes."""
-    decisions, rng = [], rng or np.random.default_rng(0)
-    for context, benefit, harm in zip(contexts, efficacy, toxicity, strict=True):
+    decisions, rng, baselines = [], rng or np.random.default_rng(0), baselines_of(state.config, np.asarray(contexts))
+    for context, benefit, harm, baseline in zip(contexts, efficacy, toxicity, baselines, strict=True):
         decisions.append(hd.decide(state, context, rng=rng))
         dose = decisions[-1].dose
         share = dose / state.config.doses.maximum
-        state = hd.update(state, context, dose=dose, efficacy=share * benefit, toxicity=share * harm)
+        reading = baseline + share * (harm - baseline)
+        state = hd.update(state, context, dose=dose, efficacy=share * benefit, toxicity=reading)
     return state, decisions
 
 

@@ -94,7 +94,7 @@ def test_a_context_of_the_wrong_length_is_refused(name, length):
         ({"efficacy": np.nan}, "NaN or infinite"),
         ({"efficacy": -np.inf}, "NaN or infinite"),
         ({"dose": 1e-320, "toxicity": 1.0}, "scaled to the full dose"),
-        ({"dose": 0.0}, "subtract the baseline"),
+        ({"dose": 0.0}, "no drug as Config.baseline"),
         ({"toxicity": "0.1"}, "real numbers"),
         ({"toxicity": None}, "real numbers"),
         ({"source": "external"}, "Source.POLICY or Source.EXTERNAL"),

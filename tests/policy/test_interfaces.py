@@ -13,16 +13,18 @@ from hypothesis import strategies as st
 
 import hpcdose as hd
 from hpcdose import jit, testing
+from hpcdose.policy.config import baselines_of
 from hpcdose.settings.checks import generator
 
 
 @numba.njit
-def jit_trial(learner, rows, efficacy, toxicity, maximum, rng):
+def jit_trial(learner, rows, efficacy, toxicity, maximum, rng, baselines=None):
     doses = np.empty(len(rows))
     for t in range(len(rows)):
         doses[t] = jit.decide(learner, rows[t], rng=rng).dose
         share = doses[t] / maximum
-        jit.update(learner, rows[t], doses[t], share * efficacy[t], share * toxicity[t])
+        baseline = 0.0 if baselines is None else baselines[t]
+        jit.update(learner, rows[t], doses[t], share * efficacy[t], baseline + share * (toxicity[t] - baseline))
     return doses
 
 
@@ -35,17 +37,21 @@ def thawed(state, contexts):
     return jit.thaw(state, (values[0].shape[1], values[1].shape[1])), np.hstack(values)
 
 
-def assert_all_agree(design, contexts, efficacy, toxicity):
-    fresh, maximum = hd.init(design), design.doses.maximum
+def assert_all_agree(design, contexts, efficacy, amounts):
+    fresh, maximum, baselines = hd.init(design), design.doses.maximum, baselines_of(design, contexts)
+    toxicity = baselines + np.sign(design.threshold - baselines) * amounts
     final, decisions = play(fresh, contexts, efficacy, toxicity, generator(0, 0, 1))
     doses = np.array([decision.dose for decision in decisions])
 
     share = doses / maximum
-    assert hd.update_many(fresh, contexts, dose=doses, efficacy=share * efficacy, toxicity=share * toxicity) == final
+    readings = baselines + share * (toxicity - baselines)
+    assert hd.update_many(fresh, contexts, dose=doses, efficacy=share * efficacy, toxicity=readings) == final
 
-    learner, rows = thawed(fresh, contexts)
-    np.testing.assert_array_equal(jit_trial(learner, rows, efficacy, toxicity, maximum, generator(0, 0, 1)), doses)
-    assert jit.freeze(design, learner) == final
+    if design._setup.takes_any_array:  # a learner cannot check a covariate's range
+        learner, rows = thawed(fresh, contexts)
+        compiled = jit_trial(learner, rows, efficacy, toxicity, maximum, generator(0, 0, 1), baselines)
+        np.testing.assert_array_equal(compiled, doses)
+        assert jit.freeze(design, learner) == final
 
     scenario = hd.Replay(contexts=contexts, efficacy=efficacy, toxicity=toxicity)
     for result in hd.simulate(

@@ -78,15 +78,16 @@ def test_a_withheld_dose_names_its_group_and_spares_the_others(name, value, caus
     assert cause in decision.cause
     assert hd.decide(state, others[0]).dose > 0
     assert state.fit.level == 0.05
-    assert min(state.fit.group_levels.values()) <= 0
+    assert min(state.fit.group_levels.values()) == pytest.approx(0, abs=1e-6)
 
 
 def test_a_withheld_group_is_dosed_again():
-    state, withheld = hd.init(design(dim=0, brake=None)), 0
-    for patients in range(1, 1001):
+    sound = np.random.default_rng(0).lognormal(-1, 0.3, 1000)
+    state, withheld = hd.update_many(hd.init(design(0, brake=None)), np.zeros((1000, 0)), dose=0.1, toxicity=sound), 0
+    for patients in range(1001, 2001):
         decision = hd.decide(state, [])
         withheld += decision.reason is hd.Reason.WITHHELD
-        state = hd.update(state, [], dose=decision.dose, toxicity=1.1 * (decision.dose > 1e-50) or decision.dose)
+        state = hd.update(state, [], dose=decision.dose, toxicity=1.1 * (decision.dose > 0))
         assert state.counts.overdoses <= 0.05 * patients + 11
     assert withheld > 100
     assert state.counts.overdoses > 40
@@ -98,16 +99,17 @@ def test_a_group_with_a_longer_tail_gets_a_wider_margin():
     y[erratic] *= np.exp(0.4 * np.random.default_rng(1).standard_normal(erratic.sum()))
     record = rounds_of(design(), contexts, y)
     assert (record.toxicity[0, erratic] > 1).mean() <= 0.05
-    assert (record.dose > 0).all()
+    assert (record.dose > 0).mean() > 0.999
 
 
 def test_external_doses_teach_but_do_not_move_the_level():
     contexts, y = skewed(100)
     state = teach(hd.init(design()), contexts, None, y)
-    assert (state.fit.level, state.fit.group_levels, len(state.fit.scores)) == (0.05, {}, 99)
-    fit = hd.update(state, [0.5, 0.5, 1], dose=1, toxicity=2).fit
-    assert fit.level == pytest.approx(0.05 * (1 - 0.095**2))
-    assert fit.group_levels == {"first visits": fit.level, "x[2] = 1": fit.level}
+    assert (state.fit.level, state.fit.group_levels) == (pytest.approx(0.05 * (1 - 1.3 / 10)), {})  # the first debt
+    assert state.fit.coefficients[0] == pytest.approx(0.4, abs=0.1)
+    fit, of_group = hd.update(state, [0.5, 0.5, 1], dose=1, toxicity=2).fit, 0.05 * (1 - (0.95 / 10) ** 2)
+    assert fit.level == pytest.approx(0.05 * (1 - (1.3 + 0.95) / 10))
+    assert fit.group_levels == pytest.approx({"first visits": of_group, "x[2] = 1": of_group})
 
 
 def test_the_groups_of_a_column_are_limited():

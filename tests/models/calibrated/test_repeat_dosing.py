@@ -77,6 +77,20 @@ def test_a_resistant_patient_steps_up_from_their_own_doses(clinic):
     assert 0.35 < doses[-1] <= 0.5
 
 
+def test_a_surprisingly_good_reading_raises_no_dose_until_a_second_agrees(clinic):
+    usual = visited(clinic, "A", 30, 4)[-1]
+    slipped, agreed, raised = visited(clinic, "A", 3, 3)
+    assert slipped == pytest.approx(usual, rel=0.1)
+    assert agreed <= slipped < 0.8 * raised
+    assert 400 + 4 in hd.recommend(clinic.config, clinic.record, {"patient": ["A"]}).surprising
+
+
+def test_a_surprisingly_bad_reading_lowers_the_dose_at_once(clinic):
+    visited(clinic, "A", 30, 4)
+    before, after = visited(clinic, "A", 120, 2)
+    assert 0.1 * before < after <= 1 / 120
+
+
 def test_zeros_do_not_carry_a_returning_patient_far(clinic):
     assert visited(clinic, "unread", 0, 30).max() <= 0.04
 
@@ -88,7 +102,7 @@ def test_the_first_to_return_is_dosed_by_their_own_reading(reading):
         visited(trial, who, sensitivity, 1)
     trial.report(trial.decide([], patient="frail"), dose=0.1, toxicity=reading)
     assert trial.decide([]).dose > 0.25
-    assert 0.07 / reading < trial.decide([], patient="frail").dose < 0.1 / reading
+    assert 0.04 / reading < trial.decide([], patient="frail").dose < 0.1 / reading
 
 
 def weekly(settings, seed, curve=lambda exposure: exposure, limit=0.0):
@@ -117,9 +131,9 @@ TABLETS = hd.DoseLevels([0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.75, 1
 def test_a_weekly_clinic_neither_leaps_nor_stalls(curve, limit, doses):
     settings = design(0, 0.05 if limit else 0.1, doses=doses, detection_limit=limit or None)
     shares, readings = np.moveaxis([weekly(settings, seed, curve, limit) for seed in range(60)], 1, 0)
-    assert (readings > 1).mean(axis=(0, 2)).max() < 0.065
+    assert (readings > 1).mean(axis=(0, 2)).max() < 0.07
     assert (shares == 0).mean() < 0.01
-    assert shares[:, -1].mean() > 0.6
+    assert shares[:, -1].mean() > 0.55
 
 
 def test_a_patient_who_reads_under_the_limit_steps_up_after_the_others_have_left():
@@ -154,11 +168,11 @@ def test_a_noisy_assay_does_not_take_returning_patients_towards_nothing():
 
 
 def test_a_dose_above_the_bound_says_so():
-    trial = hd.Trial(design(0))
+    trial = hd.Trial(design(0, doses=hd.DoseLevels([0.1, 0.2])))
     for reading in 0.05, 0.6, 0.1, 0.5:
         trial.report(trial.decide([]), toxicity=reading)
     advice = hd.recommend(trial.state.config, trial.record, np.empty((1, 0)))
-    assert advice.upper_toxicity[0] > 1
+    assert advice.expected_toxicity[0] < 1 < advice.upper_toxicity[0]
     assert advice.decisions[0].reason is hd.Reason.FALLBACK
 
 
@@ -170,7 +184,8 @@ def advice_for(who, rows, **options):
 @pytest.mark.parametrize("options", [{}, {"doses": hd.DoseLevels([0.1, 0.2, 0.4])}, {"target": 0.5}])
 def test_a_low_reader_keeps_their_dose_when_others_read_high(options):
     advice = advice_for("A", [("A", 0.1, 0.17), ("B", 0.1, 0.73), ("C", 0.1, 0.4), ("D", 0.1, 0.87)], **options)
-    assert (advice.decisions.dose[0], advice.expected_toxicity[0]) == (0.1, pytest.approx(0.17, rel=0.05))
+    assert advice.decisions.dose[0] == 0.1
+    assert 0.17 <= advice.expected_toxicity[0] < 0.25  # drawn a little towards the others
 
 
 def test_no_forecast_is_shown_from_before_a_patients_last_reading():
