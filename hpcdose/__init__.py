@@ -27,18 +27,17 @@ from .errors import (
 from .kernels.messages import Reason, Source
 from .models import Fit, Model
 from .models.calibrated.model import Calibrated, CalibratedFit, Scale
-from .models.finite import Candidates, Finite, FiniteFit
+from .models.finite import Finite, FiniteFit
 from .models.linear import Linear, LinearFit, Optimism, Thompson
 from .models.smooth import RBF, Matern, Smooth, SmoothFit
-from .policy.batch import decide_many, update_many
-from .policy.calls import decide, update
+from .policy.calls import decide, decide_many, update, update_many
 from .policy.config import Brake, Config
 from .policy.decision import Decision, Decisions
 from .policy.files import load, read_design, save
 from .policy.state import Counts, State, init
 from .reports.plots import plot
 from .reports.report import write_report
-from .settings.assumptions import Bounded, Gaussian, KnownNoise, Paper, Signal, SubGaussian, Tight
+from .settings.assumptions import Bounded, Candidates, Gaussian, KnownNoise, Paper, Signal, SubGaussian, Tight
 from .settings.covariates import Categorical, Intercept, Numeric
 from .settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
 from .simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle, Policy, regret_bound

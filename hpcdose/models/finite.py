@@ -1,79 +1,47 @@
 """`Finite`: efficacy and toxicity are each one of a known list of functions (the paper's Algorithm 2).
 
-This file has the model, what it has learnt, and its storage. `finite_kernel` has the arithmetic of a round.
+First come the model and what it has learnt, then the kernel, and last its storage. A round bounds both signals over the
+surviving candidates, and rules out those that fit badly. The kernel never calls the user's functions. Its x holds their
+values at the context: efficacy's, then toxicity's. A baseline that is a covariate follows them.
 """
 
-from collections.abc import Callable
-from typing import ClassVar
+import math
+from typing import ClassVar, NamedTuple
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Floats, Ints, read_only
+from ..arrays import Floats, Ints
 from ..errors import ConfigError, ContextError, LimitError, refusal
-from ..kernels.backend.records import laid_out
-from ..kernels.messages import Status
-from ..kernels.rule import LARGEST_COVARIATE
+from ..kernels.backend.inlining import inline
+from ..kernels.backend.records import laid_out, part, record
+from ..kernels.guards import judge
+from ..kernels.messages import Bounds, Patient, Report, Span, Status
+from ..kernels.rule import (
+    LARGEST_COVARIATE,
+    Rule,
+    check_context,
+    effect_at,
+    on_curve,
+    refused,
+    upper_reading,
+    weight_of,
+)
 from ..kernels.step import block_of, block_start
-from ..settings.assumptions import Confidence, Noise, Tight
-from ..settings.checks import checked, count, floats, function, not_negative, parsed, positive
-from . import finite_kernel as kernel
+from ..settings.assumptions import MOST_PAIRED_CANDIDATES, Candidates, Confidence, Tight, answers
+from ..settings.checks import checked, count
 from .guarantees import EachRisk, each_risk
 from .interface import Fields, Learnt, Start, Storage, Terms, Truth, field, vector
 
 MOST_CANDIDATES = 1_000_000
-MOST_PAIRED_CANDIDATES = 4000  # where every pair of candidates has a distance
 # No file can hold the candidates, so a state keeps a few contexts and each candidate's weighted sum over them.
 # No two sets of these weights have the same sum, so even candidates whose values are 0 or 1 are told apart.
 _CHECK_WEIGHTS = np.sqrt([2.0, 3.0, 5.0, 7.0, 11.0, 13.0, 17.0, 19.0])
 _SIGNALS = "efficacy", "toxicity"
 _SAME_CANDIDATES = "pass the same functions in the same order, or learn the outcomes again from `init`"
-
-
-@attrs.frozen(field_transformer=checked)
-class Candidates:
-    """The functions that one signal may be.
-
-    Args:
-        evaluate: Takes a context, and returns every candidate's value at the full dose, always in one order.
-        noise: How much patients with the same context differ.
-        assay_noise: The sub-Gaussian constant of the reading's own error, which does not shrink with the dose.
-            It must be independent of `noise`.
-        vectorised: Whether `evaluate` takes a matrix of contexts, and returns a row for each. Batches are then faster.
-    """
-
-    evaluate: Callable[[Floats], ArrayLike] = attrs.field(metadata=parsed(function))
-    noise: Noise = attrs.field(kw_only=True)
-    assay_noise: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(not_negative))
-    vectorised: bool = attrs.field(kw_only=True, default=False)
-
-    def values(self, contexts: ArrayLike) -> Floats:
-        """A row of checked values for each of the `contexts`."""
-        rows = floats(contexts, "contexts", ContextError)
-        if rows.ndim != 2 or len(rows) == 0:
-            raise ContextError("contexts must have one row for each patient, and at least one row")
-        values = np.array(answers(self, rows))
-        if not np.abs(values).max() <= LARGEST_COVARIATE:
-            raise refusal(Status.CANDIDATE_VALUE)
-        return values
-
-    def eluder_lower_bound(self, contexts: ArrayLike, *, resolution: float) -> int:
-        """A lower bound on the eluder dimension, from a greedy walk through the `contexts`.
-
-        A context counts if two candidates differ at it by more than `resolution`, though they are
-        within `resolution` of each other, in Euclidean distance, over the contexts counted before.
-        """
-        limit = positive(resolution, "resolution") ** 2
-        values = self.values(contexts)
-        left, right = np.triu_indices(count(values.shape[1], "the number of candidates", MOST_PAIRED_CANDIDATES), 1)
-        distance, length = np.zeros(len(left)), 0
-        for row in values:
-            gaps = (row[left] - row[right]) ** 2
-            if (gaps > limit).any():
-                close = distance + gaps <= limit
-                left, right, distance, length = left[close], right[close], (distance + gaps)[close], length + 1
-        return length
+# exp(-40) is below the rounding of a sum that holds a 1.
+NEGLIGIBLE = 40.0
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
@@ -111,25 +79,6 @@ class Finite:
             return lambda rows: np.array([candidates.values(row[None])[0, index] for row in rows])
 
         return draw(self.efficacy), draw(self.toxicity)
-
-
-def answers(candidates: Candidates, contexts: Floats) -> Floats:
-    """A row of values for each context. It may be the function's own array, and its values are not yet checked."""
-    if not np.abs(contexts).max(initial=0.0) <= LARGEST_COVARIATE:
-        raise refusal(Status.CONTEXT_VALUE)
-
-    rows, name = read_only(contexts), "what `evaluate` returns"
-    values = floats(candidates.evaluate(rows if candidates.vectorised else rows[0]), name, ContextError)
-    values = values if candidates.vectorised else values[None]
-    if values.ndim != 2 or not values.size or (candidates.vectorised and len(values) != len(rows)):
-        raise refusal(Status.CANDIDATE_COUNT)
-    if len(values) < len(rows):
-        values = np.repeat(values, len(rows), axis=0)
-        for at in range(1, len(rows)):
-            if (answer := floats(candidates.evaluate(rows[at]), name, ContextError)).shape != values.shape[1:]:
-                raise refusal(Status.CANDIDATE_COUNT)
-            values[at] = answer
-    return values
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -171,9 +120,167 @@ class FiniteFit:
     toxicity: FiniteEstimate
 
 
+class Class:
+    """One signal's candidates."""
+
+    size: int
+    excess: Floats  # residual sum of squares, above the least
+    alive: Floats  # 1 for a member of the confidence set
+    distance: Floats  # for `Paper`, Σ (f − g)² of every pair
+
+
+class Classes:
+    tight: bool
+    count: int
+    efficacy: Class
+    toxicity: Class
+    # The contexts at which a saved state checks its candidates. They end the block, and only Python uses them.
+    check_count: int
+    check_dim: int
+
+
+classes_of, _ = record(Classes)
+
+
+@inline
+def _values(both: Classes, x: Floats) -> tuple[Floats, Floats]:
+    return part(x, 0, both.efficacy.size), part(x, both.efficacy.size, both.toxicity.size)
+
+
+@inline
+def _check(both: Classes, rule: Rule, x: Floats) -> Status:
+    status = check_context(x, both.efficacy.size + both.toxicity.size + (rule.baseline_scale > 0.0))
+    if status == Status.OK:
+        return status
+    return Status.CANDIDATE_COUNT if status == Status.CONTEXT_LENGTH else Status.CANDIDATE_VALUE
+
+
+@inline
+def _span(candidates: Class, values: Floats) -> Span:
+    low, high = math.inf, -math.inf
+    for f in range(len(values)):
+        if candidates.alive[f] > 0.0:
+            low, high = min(low, values[f]), max(high, values[f])
+    return Span(low, high)
+
+
+@inline
+def _spans(both: Classes, x: Floats) -> tuple[Span, Span]:
+    benefits, harms = _values(both, x)
+    harm = _span(both.toxicity, harms)
+    if both.count == 0 and not both.tight:  # the paper's initial safe dose
+        harm = Span(harm.low, max(harm.high, 1.0))
+    return _span(both.efficacy, benefits), harm
+
+
+@inline
+def _best(candidates: Class) -> int:
+    best, least = 0, math.inf
+    for f in range(len(candidates.excess)):
+        if candidates.excess[f] < least:
+            best, least = f, candidates.excess[f]
+    return best
+
+
+@inline
+def _keep_likely(candidates: Class, noise: float, log_inverse_risk: float) -> None:
+    """`Tight`: keep f if RSS(f) ≤ 2γ²·(ln(1/δ′) − ln mean exp(−RSS/2γ²)). Ville's inequality keeps the truth."""
+    excess, unit = candidates.excess, 2.0 * noise**2
+    mixture = 0.0
+    for f in range(len(excess)):
+        if excess[f] < NEGLIGIBLE * unit:
+            mixture += math.exp(-excess[f] / unit)
+    cutoff = unit * (math.log(len(excess) / mixture) + log_inverse_risk)
+    for f in range(len(excess)):
+        candidates.alive[f] = excess[f] <= cutoff
+
+
+@inline
+def _keep_near(candidates: Class, noise: float, log_inverse_risk: float, count: int) -> None:
+    """`Paper`: keep f if Σ(f − f̂)² is within Algorithm 2's radius, where f̂ has the least RSS."""
+    size, best = len(candidates.alive), _best(candidates)
+    printed = 512.0 * (math.log(48.0 * size * math.log(2.0 * (count + 1))) + log_inverse_risk)
+    radius = max(printed, 8.0 * noise**2 * (math.log(size) + log_inverse_risk))
+    for f in range(size):
+        candidates.alive[f] = candidates.distance[best * size + f] <= radius
+
+
+@inline
+def _observe(
+    rule: Rule, both: Classes, candidates: Class, values: Floats, y: float, noise: float, weight: float
+) -> None:
+    excess, size = candidates.excess, len(values)
+    # Add (y − f)² − (y − pivot)². With the value nearest y as pivot, rounding cannot blur the likely candidates.
+    pivot = values[0]
+    for f in range(size):
+        pivot = values[f] if abs(values[f] - y) < abs(pivot - y) else pivot
+    for f in range(size):
+        excess[f] += weight * (values[f] - pivot) * ((values[f] - y) + (pivot - y))
+    least = excess[_best(candidates)]
+    for f in range(size):
+        excess[f] -= least
+    if both.tight:
+        _keep_likely(candidates, noise, rule.log_inverse_risk)
+        return
+    for f in range(size):
+        row, value = part(candidates.distance, f * size, size), values[f]
+        for g in range(size):
+            row[g] += weight * (values[g] - value) ** 2
+    _keep_near(candidates, noise, rule.log_inverse_risk, both.count)
+
+
+@inline
+def _best_value(candidates: Class, values: Floats) -> Span:
+    """The best candidate's value, which is between the bounds and quicker to find."""
+    for f in range(len(values)):
+        if candidates.excess[f] == 0.0 and candidates.alive[f] > 0.0:
+            return Span(values[f], values[f])
+    return _span(candidates, values)
+
+
+class FiniteKernel(NamedTuple):
+    block: Floats
+    scratch: Floats
+
+    def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
+        status = _check(classes_of(self.block), rule, patient.x)
+        if status != Status.OK:
+            return refused(status)
+        efficacy, toxicity = _spans(classes_of(self.block), patient.x)
+        return on_curve(rule, patient.allowance, efficacy.high, toxicity.high + rule.margin)
+
+    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+        both, effect = classes_of(self.block), effect_at(rule, dose)
+        best = patient.x[both.efficacy.size + _best(both.toxicity)] if both.count else math.nan
+        return effect * best, upper_reading(rule, _spans(both, patient.x)[1].high + rule.margin, effect)
+
+    def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
+        both = classes_of(self.block)
+        status = _check(both, rule, patient.x)
+        if status != Status.OK or report.dose == 0.0:
+            return status
+        benefits, harms = _values(both, patient.x)
+        efficacy, toxicity = _best_value(both.efficacy, benefits), _best_value(both.toxicity, harms)
+        if judge(rule, report, efficacy, toxicity) != Status.OK:
+            efficacy, toxicity = _spans(both, patient.x)
+        return judge(rule, report, efficacy, toxicity)
+
+    def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
+        if report.dose == 0.0:
+            return
+        both, effect = classes_of(self.block), report.effect
+        benefits, harms = _values(both, patient.x)
+        both.count += 1
+        for candidates, values, reading, noise, assay_noise in (
+            (both.efficacy, benefits, report.efficacy, rule.efficacy_noise, rule.efficacy_assay_noise),
+            (both.toxicity, harms, report.toxicity, rule.toxicity_noise, rule.assay_noise),
+        ):
+            _observe(rule, both, candidates, values, reading / effect, noise, weight_of(noise, assay_noise, effect))
+
+
 @attrs.frozen
 class FiniteStorage(Storage):
-    kernel_type = kernel.FiniteKernel
+    kernel_type = FiniteKernel
 
     model: Finite
     baseline_entry: int | None = None  # in the context
@@ -210,12 +317,12 @@ class FiniteStorage(Storage):
         return buffer
 
     def fit(self, buffer: Floats) -> FiniteFit:
-        def estimate(learnt: kernel.Class, candidates: Candidates) -> FiniteEstimate:
+        def estimate(learnt: Class, candidates: Candidates) -> FiniteEstimate:
             survivors = np.flatnonzero(learnt.alive) if learnt.size else None
             best = int(learnt.excess.argmin()) if learnt.size else None
             return FiniteEstimate(survivors=survivors, best=best, candidates=candidates, size=learnt.size)
 
-        both, model = kernel.classes_of(block_of(buffer)), self.model
+        both, model = classes_of(block_of(buffer)), self.model
         efficacy, toxicity = estimate(both.efficacy, model.efficacy), estimate(both.toxicity, model.toxicity)
         return FiniteFit(efficacy=efficacy, toxicity=toxicity)
 
@@ -225,7 +332,7 @@ class FiniteStorage(Storage):
         return buffer, values if self.baseline_entry is None else np.c_[values, contexts[:, self.baseline_entry]]
 
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
-        both = kernel.classes_of(block_of(buffer))
+        both = classes_of(block_of(buffer))
         wanted = size if isinstance(size, tuple) and len(size) == 2 else (size, size)
         if (held := (both.efficacy.size, both.toxicity.size)) != (0, 0):
             if size is not None and wanted != held:
@@ -239,14 +346,14 @@ class FiniteStorage(Storage):
         return np.append(buffer[: block_start(buffer)], self._block(*sizes))
 
     def trim(self, buffer: Floats) -> Floats:
-        has_learnt = kernel.classes_of(block_of(buffer)).count
+        has_learnt = classes_of(block_of(buffer)).count
         return buffer if has_learnt else np.append(buffer[: block_start(buffer)], self._block(0, 0))
 
     def _block(self, *sizes: int) -> Floats:
         tight, lengths = isinstance(self.model.confidence, Tight), dict[str, int]()
         for name, size in zip(_SIGNALS, sizes, strict=True):
             lengths |= {f"{name}.excess": size, f"{name}.alive": size, f"{name}.distance": 0 if tight else size**2}
-        both = kernel.classes_of(block := laid_out(kernel.Classes, lengths))
+        both = classes_of(block := laid_out(Classes, lengths))
         both.tight, (both.efficacy.size, both.toxicity.size) = tight, sizes
         both.efficacy.alive[:] = both.toxicity.alive[:] = 1.0
         return block
@@ -261,7 +368,7 @@ class FiniteStorage(Storage):
 
 
 def _check_contexts(buffer: Floats) -> Floats:
-    both = kernel.classes_of(block_of(buffer))
+    both = classes_of(block_of(buffer))
     return buffer[len(buffer) - both.check_count * both.check_dim :].reshape(both.check_count, both.check_dim)
 
 
@@ -272,11 +379,11 @@ def _with_checks(buffer: Floats, contexts: Floats, values: Floats) -> Floats:
             break
         is_new = not len(kept) or (len(context) == kept.shape[1] and context.tolist() not in kept.tolist())
         if is_new and np.abs(row).max() <= LARGEST_COVARIATE:
-            both = kernel.classes_of(block_of(buffer := np.append(buffer, context)))
+            both = classes_of(block_of(buffer := np.append(buffer, context)))
             both.check_count, both.check_dim = len(kept) + 1, len(context)
     return buffer
 
 
 def _fields(buffer: Floats) -> Fields:
-    both, arrays = kernel.classes_of(block_of(buffer)), ("excess", "alive", "distance")
+    both, arrays = classes_of(block_of(buffer)), ("excess", "alive", "distance")
     return Fields(both, ["count"], {f"{a}_{b}": getattr(getattr(both, a), b) for a in _SIGNALS for b in arrays})

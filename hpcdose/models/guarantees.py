@@ -1,13 +1,13 @@
 """What a model promises. Each kind of guarantee owns its wording, and the checks that hold a policy to it."""
 
 import math
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import attrs
 
 from ..errors import ConfigError
 from ..kernels.rule import Rule
-from ..settings.assumptions import Confidence, Noise, tail_bound
+from ..settings.assumptions import Candidates, Confidence, Signal, tail_bound
 
 # The count bound's constant: δ/η overdoses use up the level, and one more may follow.
 SLACK = 11
@@ -100,13 +100,7 @@ class OverdoseCount:
 
 
 Guarantee = EachRisk | OverdoseCount
-
-
-class Noisy(Protocol):
-    @property
-    def noise(self) -> Noise: ...
-    @property
-    def assay_noise(self) -> float: ...
+type Noisy = Signal | Candidates
 
 
 def each_risk(efficacy: Noisy, toxicity: Noisy, confidence: Confidence, threshold: float, delta: float) -> EachRisk:

@@ -1,11 +1,13 @@
 """`Smooth`: kernel ridge regression, for signals that are unknown smooth functions of the context.
 
-This file has the model, what it has learnt, and its storage. `smooth_kernel` has the arithmetic of a round.
+First come the model and what it has learnt, then the kernel, and last its storage. The kernel keeps a Cholesky factor L
+of K + λ/w that gains a row a patient. The block is a header, the inverse length scales, and then the rows. A row holds
+the context, both outcomes, their weight w, both entries of L⁻¹y, and the row of L.
 """
 
 import math
 import numbers
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import attrs
 import numpy as np
@@ -13,11 +15,26 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..errors import ConfigError, FileError, refusal
-from ..kernels.rule import LARGEST_OUTCOME, rule_of
+from ..kernels.backend.compile import borrowing
+from ..kernels.backend.inlining import inline
+from ..kernels.backend.lanes import dot
+from ..kernels.backend.records import part, record
+from ..kernels.guards import judge
+from ..kernels.messages import Bounds, Patient, Report, Span, Status
+from ..kernels.rule import (
+    LARGEST_OUTCOME,
+    Rule,
+    check_context,
+    effect_at,
+    on_curve,
+    refused,
+    rule_of,
+    shared_weight,
+    upper_reading,
+)
 from ..kernels.step import block_of, resized
 from ..settings.assumptions import Signal, Tight
 from ..settings.checks import Numbers, checked, count, each, number, parsed, positive, up_to
-from . import smooth_kernel as kernel
 from .guarantees import EachRisk, each_risk
 from .interface import Learnt, Start, Storage, Terms, Truth, field, vector
 
@@ -25,6 +42,7 @@ MOST_PATIENTS = 10_000
 MOST_COVARIATES = 4096
 SMALLEST_RIDGE = 1e-8
 _OUTCOMES = ("efficacy", "toxicity", "weights")
+OUTCOME_SLOTS = 5
 
 
 def _length_scale(given: object, name: str) -> float | tuple[float, ...]:
@@ -46,11 +64,7 @@ class RBF:
     """
 
     length_scale: float | Numbers = attrs.field(metadata=parsed(_length_scale))
-
-    @property
-    def smoothness(self) -> float:
-        """It is the limit of ever smoother Matérn covariances."""
-        return math.inf
+    smoothness: ClassVar[float] = math.inf  # it is the limit of ever smoother Matérn covariances
 
 
 @attrs.frozen(field_transformer=checked)
@@ -120,7 +134,7 @@ class Smooth:
 
         def covariances(rows: Floats, centres: Floats) -> Floats:
             gaps = (rows[:, None] - centres) / self.covariance.length_scale
-            elementwise = np.vectorize(kernel.covariance, otypes=[float])
+            elementwise = np.vectorize(covariance, otypes=[float])
             return np.asarray(elementwise((gaps**2).sum(axis=2), self.covariance.smoothness))
 
         def draw(signal: Signal) -> Truth:
@@ -166,31 +180,186 @@ class SmoothFit:
     def predict(self, context: ArrayLike) -> Prediction:
         """The estimated efficacy and toxicity of a `context`, at the full dose."""
         x, scratch = vector(context, "context", self.contexts.shape[1]), np.zeros(rule_of(self._buffer).scratch_size)
-        if status := kernel.read(block_of(self._buffer), scratch, x.copy()):
+        if status := read(block_of(self._buffer), scratch, x.copy()):
             raise refusal(status)
-        found = kernel.posterior_of(scratch)
+        found = posterior_of(scratch)
         return Prediction(efficacy=found.efficacy, toxicity=found.toxicity, uncertainty=math.sqrt(found.variance))
+
+
+class SmoothHeader:
+    dim: int
+    smoothness: float  # infinite for the RBF covariance
+    ridge: float
+    efficacy_norm: float
+    toxicity_norm: float
+    capacity: int  # of rows
+    # Learnt:
+    count: int
+    log_det: float
+
+
+class SmoothPosterior:
+    """What is known of the latest context. An update reuses the work of the decision before it."""
+
+    fresh: bool
+    variance: float
+    efficacy: float
+    toxicity: float
+
+
+header_of, HEADER_SIZE = record(SmoothHeader)
+posterior_of, POSTERIOR_SIZE = record(SmoothPosterior)
+
+
+@inline
+def row_start(dim: int, index: int) -> int:
+    return HEADER_SIZE + dim + index * (dim + OUTCOME_SLOTS) + index * (index + 1) // 2
+
+
+@inline
+def _row_at(block: Floats, dim: int, index: int) -> Floats:
+    return part(block, row_start(dim, index), dim + OUTCOME_SLOTS + index + 1)
+
+
+@inline
+def covariance(square_distance: float, smoothness: float) -> float:
+    """RBF, or Matérn with smoothness 1/2, 3/2 or 5/2. It is 1 at no distance."""
+    if smoothness == math.inf:
+        exponent, factor = 0.5 * square_distance, 1.0
+    else:
+        exponent = math.sqrt(2.0 * smoothness * square_distance)
+        factor = 1.0 + (exponent if smoothness > 1.0 else 0.0) + (exponent**2 / 3.0 if smoothness > 2.0 else 0.0)
+    # Far smaller values would slow the solve with subnormal products, and change no bound.
+    return factor * math.exp(-exponent) if exponent < 100.0 else 0.0
+
+
+@inline
+def _read(block: Floats, scratch: Floats, x: Floats) -> Status:
+    """Check a context and solve L v = k(x), unless that is already done."""
+    header, latest = header_of(block), posterior_of(scratch)
+    dim = header.dim
+    status = check_context(x, dim)
+    if status != Status.OK:
+        return status
+    for j in range(dim):
+        latest.fresh &= scratch[POSTERIOR_SIZE + j] == x[j]
+        scratch[POSTERIOR_SIZE + j] = x[j]
+    if latest.fresh:
+        return status
+
+    v, scales = part(scratch, POSTERIOR_SIZE + dim, header.count), part(block, HEADER_SIZE, dim)
+    efficacy = toxicity = 0.0
+    for i in range(header.count):
+        row, square_distance = _row_at(block, dim, i), 0.0
+        for j in range(dim):
+            square_distance += ((x[j] - row[j]) * scales[j]) ** 2
+        v[i] = covariance(square_distance, header.smoothness)
+    for i in range(header.count):
+        row, at = _row_at(block, dim, i), dim + OUTCOME_SLOTS
+        v[i] = (v[i] - dot(part(row, at, i), part(v, 0, i))) / row[at + i]
+        efficacy += v[i] * row[at - 2]
+        toxicity += v[i] * row[at - 1]
+    latest.variance, latest.efficacy, latest.toxicity = max(1.0 - dot(v, v), 0.0), efficacy, toxicity
+    latest.fresh = True
+    return status
+
+
+@inline
+def _span(rule: Rule, header: SmoothHeader, mean: float, variance: float, noise: float, norm: float) -> Span:
+    """m(x) ± s(x)·√(γ²·(ln det(I + K/λ) + 2 ln(1/δ′))/λ + S²), and never beyond the norm bound S.
+
+    These are the analytic martingale-mixture bounds of Flynn and Reeb.
+    """
+    radius = noise**2 * (header.log_det + 2.0 * rule.log_inverse_risk) / header.ridge + norm**2
+    rounding = 2.3e-16 * (header.count + 1)  # 1 − ‖v‖² cancels at a repeated context
+    width = math.sqrt((variance + rounding) * radius)
+    return Span(max(mean - width, -norm), min(mean + width, norm))
+
+
+@inline
+def _spans(rule: Rule, header: SmoothHeader, at: SmoothPosterior) -> tuple[Span, Span]:
+    efficacy = _span(rule, header, at.efficacy, at.variance, rule.efficacy_noise, header.efficacy_norm)
+    return efficacy, _span(rule, header, at.toxicity, at.variance, rule.toxicity_noise, header.toxicity_norm)
+
+
+@borrowing
+def append(block: Floats, scratch: Floats, efficacy: float, toxicity: float, weight: float) -> None:
+    """Add the context that was just read, with its outcomes at full dose."""
+    header, latest = header_of(block), posterior_of(scratch)
+    dim, count, ridge = header.dim, header.count, header.ridge / max(weight, 1e-200)
+    row, diagonal = _row_at(block, dim, count), math.sqrt(latest.variance + ridge)
+    for j in range(dim):
+        row[j] = scratch[POSTERIOR_SIZE + j]
+    row[dim], row[dim + 1], row[dim + 2] = efficacy, toxicity, weight
+    row[dim + 3], row[dim + 4] = (efficacy - latest.efficacy) / diagonal, (toxicity - latest.toxicity) / diagonal
+    for i in range(count):
+        row[dim + OUTCOME_SLOTS + i] = scratch[POSTERIOR_SIZE + dim + i]
+    row[dim + OUTCOME_SLOTS + count] = diagonal
+    header.count += 1
+    header.log_det += math.log1p(latest.variance / ridge)
+    latest.fresh = False
+
+
+@borrowing
+def read(block: Floats, scratch: Floats, x: Floats) -> int:
+    """Leave a context's `SmoothPosterior` in the scratch space. Returns the status."""
+    return _read(block, scratch, x).value
+
+
+class SmoothKernel(NamedTuple):
+    block: Floats
+    scratch: Floats
+
+    def assess(self, rule: Rule, levels: Floats, patient: Patient) -> Bounds:
+        status = _read(self.block, self.scratch, patient.x)
+        if status != Status.OK:
+            return refused(status)
+        efficacy, toxicity = _spans(rule, header_of(self.block), posterior_of(self.scratch))
+        return on_curve(rule, patient.allowance, efficacy.high, toxicity.high + rule.margin)
+
+    def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
+        latest, effect = posterior_of(self.scratch), effect_at(rule, dose)
+        span = _spans(rule, header_of(self.block), latest)[1]
+        expected = effect * min(max(latest.toxicity, span.low), span.high)
+        return expected, upper_reading(rule, span.high + rule.margin, effect)
+
+    def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
+        header = header_of(self.block)
+        if report.dose == 0.0:
+            return check_context(patient.x, header.dim)
+        if header.count == header.capacity:
+            return Status.FULL
+        status = _read(self.block, self.scratch, patient.x)
+        if status != Status.OK:
+            return status
+        efficacy, toxicity = _spans(rule, header, posterior_of(self.scratch))
+        return judge(rule, report, efficacy, toxicity)
+
+    def learn(self, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
+        if report.dose > 0.0:
+            efficacy, toxicity = report.efficacy / report.effect, report.toxicity / report.effect
+            append(self.block, self.scratch, efficacy, toxicity, shared_weight(rule, report))
 
 
 @attrs.frozen
 class SmoothStorage(Storage):
-    kernel_type = kernel.SmoothKernel
+    kernel_type = SmoothKernel
 
     model: Smooth
 
     def start(self, terms: Terms) -> Start:
         model = self.model
-        block = np.zeros(kernel.row_start(model.dim, 0))
-        header = kernel.header_of(block)
+        block = np.zeros(row_start(model.dim, 0))
+        header = header_of(block)
         header.dim, header.smoothness, header.ridge = model.dim, model.covariance.smoothness, model.ridge
         header.efficacy_norm, header.toxicity_norm = model.efficacy.norm_bound, model.toxicity.norm_bound
-        block[kernel.HEADER_SIZE :] = np.reciprocal(model.covariance.length_scale)
-        return Start(block, kernel.POSTERIOR_SIZE + model.dim)
+        block[HEADER_SIZE:] = np.reciprocal(model.covariance.length_scale)
+        return Start(block, POSTERIOR_SIZE + model.dim)
 
     def learnt(self, buffer: Floats) -> Learnt:
         """The dosed patients themselves: the factor is far larger, and follows from them."""
         dim = self.model.dim
-        starts = np.array([kernel.row_start(dim, index) for index in range(_count(buffer))], np.int64)
+        starts = np.array([row_start(dim, index) for index in range(_count(buffer))], np.int64)
         rows = block_of(buffer)[starts[:, None] + np.arange(dim + len(_OUTCOMES))]
         return {"contexts": rows[:, :dim]} | dict(zip(_OUTCOMES, rows[:, dim:].T, strict=True))
 
@@ -202,16 +371,16 @@ class SmoothStorage(Storage):
         block, scratch = block_of(buffer), np.zeros(rule_of(buffer).scratch_size)
         for x, outcome in zip(field(learnt, "contexts", (size, self.model.dim)), outcomes.tolist(), strict=True):
             in_range = max(map(abs, outcome)) <= LARGEST_OUTCOME and 0 <= outcome[2] <= 1
-            if kernel.read(block, scratch, x.copy()) or not in_range:
+            if read(block, scratch, x.copy()) or not in_range:
                 raise FileError("a saved patient's context or outcome is out of range; use an intact copy")
-            kernel.append(block, scratch, *outcome)
+            append(block, scratch, *outcome)
         return buffer
 
     def fit(self, buffer: Floats) -> SmoothFit:
         return SmoothFit(**self.learnt(buffer), buffer=buffer)
 
     def prepare(self, buffer: Floats, contexts: Floats, room: int) -> tuple[Floats, Floats]:
-        header = kernel.header_of(block_of(buffer))
+        header = header_of(block_of(buffer))
         wanted = header.count + room
         return buffer if wanted <= header.capacity else self.reserve(buffer, _roomy(wanted)), contexts
 
@@ -219,17 +388,17 @@ class SmoothStorage(Storage):
         if size is None:
             raise ConfigError("Smooth needs room to grow; pass thaw a size, the most dosed patients that it will hold")
         dim, capacity = self.model.dim, count(size, "Smooth's number of dosed patients", MOST_PATIENTS, _count(buffer))
-        copy = resized(buffer, kernel.row_start(dim, capacity), kernel.POSTERIOR_SIZE + dim + capacity)
-        kernel.header_of(block_of(copy)).capacity = capacity
+        copy = resized(buffer, row_start(dim, capacity), POSTERIOR_SIZE + dim + capacity)
+        header_of(block_of(copy)).capacity = capacity
         return copy
 
     def trim(self, buffer: Floats) -> Floats:
-        header = kernel.header_of(block_of(buffer))
+        header = header_of(block_of(buffer))
         return buffer if header.capacity <= _roomy(header.count + 1) else self.reserve(buffer, header.count)
 
 
 def _count(buffer: Floats) -> int:
-    return kernel.header_of(block_of(buffer)).count
+    return header_of(block_of(buffer)).count
 
 
 def _roomy(size: int) -> int:

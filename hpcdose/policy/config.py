@@ -18,7 +18,7 @@ from ..models.interface import Terms
 from ..settings.checks import checked, number, parsed, positive, probability, text
 from ..settings.covariates import Covariate, Numeric, can_be_zero, column_names, parse_covariates, width
 from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
-from ..settings.groups import By, parse_groups
+from ..settings.encoding import By, parse_groups
 from ..tables.cells import key
 from .setup import Setup
 

@@ -8,10 +8,17 @@ from collections.abc import Callable
 lazy from statistics import NormalDist
 
 import attrs
+import numpy as np
+from numpy.typing import ArrayLike
 
-from ..errors import ConfigError
+from ..arrays import Floats, read_only
+from ..errors import ConfigError, ContextError, refusal
+from ..kernels.messages import Status
+from ..kernels.rule import LARGEST_COVARIATE
 from . import checks
-from .checks import LARGEST, SMALLEST, checked, number, parsed, positive, probability
+from .checks import LARGEST, SMALLEST, checked, count, floats, number, parsed, positive, probability
+
+MOST_PAIRED_CANDIDATES = 4000  # where every pair of candidates has a distance
 
 
 def tail_bound(scale: float, delta: float) -> float:
@@ -127,6 +134,70 @@ class Signal:
     norm_bound: float = attrs.field(metadata=parsed(positive))
     prior: checks.Numbers | None = attrs.field(default=None, metadata=parsed(checks.each(number)))
     assay_noise: float = attrs.field(default=0.0, metadata=parsed(checks.not_negative))
+
+
+@attrs.frozen(field_transformer=checked)
+class Candidates:
+    """The functions that one signal may be.
+
+    Args:
+        evaluate: Takes a context, and returns every candidate's value at the full dose, always in one order.
+        noise: How much patients with the same context differ.
+        assay_noise: The sub-Gaussian constant of the reading's own error, which does not shrink with the dose.
+            It must be independent of `noise`.
+        vectorised: Whether `evaluate` takes a matrix of contexts, and returns a row for each. Batches are then faster.
+    """
+
+    evaluate: Callable[[Floats], ArrayLike] = attrs.field(metadata=parsed(checks.function))
+    noise: Noise = attrs.field(kw_only=True)
+    assay_noise: float = attrs.field(kw_only=True, default=0.0, metadata=parsed(checks.not_negative))
+    vectorised: bool = attrs.field(kw_only=True, default=False)
+
+    def values(self, contexts: ArrayLike) -> Floats:
+        """A row of checked values for each of the `contexts`."""
+        rows = floats(contexts, "contexts", ContextError)
+        if rows.ndim != 2 or len(rows) == 0:
+            raise ContextError("contexts must have one row for each patient, and at least one row")
+        values = np.array(answers(self, rows))
+        if not np.abs(values).max() <= LARGEST_COVARIATE:
+            raise refusal(Status.CANDIDATE_VALUE)
+        return values
+
+    def eluder_lower_bound(self, contexts: ArrayLike, *, resolution: float) -> int:
+        """A lower bound on the eluder dimension, from a greedy walk through the `contexts`.
+
+        A context counts if two candidates differ at it by more than `resolution`, though they are
+        within `resolution` of each other, in Euclidean distance, over the contexts counted before.
+        """
+        limit = positive(resolution, "resolution") ** 2
+        values = self.values(contexts)
+        left, right = np.triu_indices(count(values.shape[1], "the number of candidates", MOST_PAIRED_CANDIDATES), 1)
+        distance, length = np.zeros(len(left)), 0
+        for row in values:
+            gaps = (row[left] - row[right]) ** 2
+            if (gaps > limit).any():
+                close = distance + gaps <= limit
+                left, right, distance, length = left[close], right[close], (distance + gaps)[close], length + 1
+        return length
+
+
+def answers(candidates: Candidates, contexts: Floats) -> Floats:
+    """A row of values for each context. It may be the function's own array, and its values are not yet checked."""
+    if not np.abs(contexts).max(initial=0.0) <= LARGEST_COVARIATE:
+        raise refusal(Status.CONTEXT_VALUE)
+
+    rows, name = read_only(contexts), "what `evaluate` returns"
+    values = floats(candidates.evaluate(rows if candidates.vectorised else rows[0]), name, ContextError)
+    values = values if candidates.vectorised else values[None]
+    if values.ndim != 2 or not values.size or (candidates.vectorised and len(values) != len(rows)):
+        raise refusal(Status.CANDIDATE_COUNT)
+    if len(values) < len(rows):
+        values = np.repeat(values, len(rows), axis=0)
+        for at in range(1, len(rows)):
+            if (answer := floats(candidates.evaluate(rows[at]), name, ContextError)).shape != values.shape[1:]:
+                raise refusal(Status.CANDIDATE_COUNT)
+            values[at] = answer
+    return values
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)

@@ -1,25 +1,31 @@
-"""How named rows and tables become contexts, and back."""
+"""How named rows and tables become contexts, and back; and how columns put rows in groups."""
 
 import functools
 import hashlib
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from ..arrays import Floats
-from ..errors import TableError
-from ..tables.cells import UNKNOWNS, category_key, key
+from ..arrays import Floats, Ints
+from ..errors import ConfigError, LimitError, TableError, shown
+from ..tables.cells import UNKNOWNS, category_key, key, unguarded
 from ..tables.columns import TEXT, Column
 from ..tables.table import Table, as_row
+from .checks import each, number, text
 from .covariates import Categorical, Covariate, Intercept, Numeric, width
 
 _NUMBERS = frozenset({float, int, bool, np.float64, np.int64})
 _HASHES, _MISSING, _LARGEST = 2.0**52, -(2.0**52), 1e200
 _NAN = (math.nan,)
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-\d+)?", re.ASCII)
+MOST_GROUPS = 1000
+
+# Columns whose values are the groups. A mapping can also give the points at which to cut a numeric one.
+type By = str | Sequence[str] | Mapping[str, Sequence[float] | None]
 
 
 class Label(NamedTuple):
@@ -167,3 +173,36 @@ def _reader(column: Covariate | Label) -> Callable[[object], Sequence[float]]:
     if isinstance(column, Label):
         return lambda cell: (label_of(cell),) if isinstance(cell, str | int | float) else _NAN
     return lambda cell: (1.0,)
+
+
+def parse_groups(given: object, name: str) -> dict[str, tuple[float, ...]]:
+    """Each column's cuts in order, or none if its values are the groups."""
+    if not isinstance(given, Mapping):
+        given = dict.fromkeys(each(text)([given] if isinstance(given, str) else given, name))
+    groups = {
+        text(column, name): () if cuts is None else tuple(sorted(set(each(number)(cuts, f"the cuts of {column}"))))
+        for column, cuts in given.items()
+    }
+    if len(set(map(key, groups))) < len(groups):
+        raise ConfigError(f"{name} lists a column twice; remove one")
+    return groups
+
+
+def named_groups(table: Table, groups: Mapping[str, Sequence[float]]) -> Iterator[tuple[list[str], Ints]]:
+    """For each column, its groups' names and each row's index among them. Blanks are a group of their own."""
+    for column, cuts in groups.items():
+        if cuts:
+            middle = [f"{low:g} to under {high:g}" for low, high in itertools.pairwise(cuts)]
+            names, values = (
+                [f"under {cuts[0]:g}", *middle, f"{cuts[-1]:g} and over"],
+                table.numbers(column, may_be_blank=True),
+            )
+            index = np.where(np.isnan(values), len(names), np.searchsorted(cuts, values, side="right"))
+        else:  # each is named by its first spelling
+            spellings = {category_key(cell): cell for cell in reversed(table.distinct(column)[0])}
+            places = {folded: place for place, folded in enumerate(sorted(spellings.keys() - UNKNOWNS))}
+            names = [" ".join(unguarded(spellings[folded]).split()) for folded in places]
+            index = table.mapped(column, lambda cell, places=places: places.get(category_key(cell), len(places)))  # type: ignore[misc]
+        if len(names) > MOST_GROUPS:
+            raise LimitError(f"{shown(column)} makes over {MOST_GROUPS:,} groups; give the points at which to cut it")
+        yield [f"{column}: {name}" for name in names + ["missing"] * (len(names) in index)], index.astype(np.int64)

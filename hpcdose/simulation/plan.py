@@ -16,9 +16,8 @@ from ..settings.checks import checked, count, generator, number, parse_seed, par
 from ..settings.plain import Plain, describe, holds_code
 from ..version import __version__
 from .designs import Custom, Design, Policy, config_of, parse_designs
-from .scenarios import drawn, enlarged
 from .scenarios.outcomes import Endpoint, NoiseLaw, Outcomes, TrueOutcomes, accumulate, noise_from, scaled
-from .scenarios.patients import NOBODY, Effects, Patients, Scenario, bound_of, parse_scenario
+from .scenarios.patients import NOBODY, Effects, Patients, Scenario, bound_of, drawn, enlarged, parse_scenario
 from .scenarios.synthetic import Risks, Synthetic
 from .scenarios.tables import Replay
 from .scenarios.visits import Visits, check_visits

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import ConfigError
 from ..policy.inputs import Tabular
-from ..settings.groups import By
+from ..settings.encoding import By
 from .designs import Design
 from .engine import OnProgress, execute, tally_task
 from .plan import Delay, Plan

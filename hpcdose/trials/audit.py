@@ -14,8 +14,7 @@ from ..policy.config import Config, cuts_of, named_covariates
 from ..policy.inputs import Tabular, is_yes_or_no
 from ..settings.checks import number, one_of, positive, probability
 from ..settings.covariates import Categorical, Covariate, Numeric, column_names, parse_covariates
-from ..settings.encoding import Encoding
-from ..settings.groups import MOST_GROUPS, By, named_groups, parse_groups
+from ..settings.encoding import MOST_GROUPS, By, Encoding, named_groups, parse_groups
 from ..tables.cells import key
 from ..tables.table import Table
 from .record.ids import patients_in, refuse_copies, repeated

@@ -21,7 +21,7 @@ from ...kernels.ledger import UNNAMED, Ledger, clock_of
 from ...kernels.messages import EXACT, Outcome
 from ...kernels.rule import rule_of
 from ...kernels.step import KernelType, Learner
-from ...policy.batch import pieces
+from ...policy.calls import pieces
 from ...policy.config import Config, fresh_buffer
 from ...policy.inputs import Rows
 from ...trials.buffers import LedgerBuffers

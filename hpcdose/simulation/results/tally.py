@@ -19,9 +19,8 @@ from ...settings.doses import Doses
 from ...settings.plain import describe
 from ..designs import Custom, Design, FixedDose, config_of
 from ..plan import MOST_LISTED_LEVELS, Block, Plan
-from ..scenarios import CHANGED_GROUPS
 from ..scenarios.outcomes import accumulate
-from ..scenarios.patients import EVERYONE
+from ..scenarios.patients import CHANGED_GROUPS, EVERYONE
 from ..scenarios.synthetic import LogNormal, Risks
 from ..scenarios.tables import Replay
 from ..scenarios.visits import beneath

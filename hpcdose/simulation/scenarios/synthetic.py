@@ -16,9 +16,8 @@ from ...models import Model
 from ...policy.config import Config
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import SMALLEST, between, checked, each, parsed, positive, text, up_to
-from . import spans
 from .outcomes import NoiseLaw, noise_from
-from .patients import EVERYONE, Effects, Patients, Response, YesOrNo
+from .patients import EVERYONE, Effects, Patients, Response, YesOrNo, spans
 
 type _Clock = tuple[int, int]  # the rounds played, and those in a trial
 _dim, _correlation = parsed(up_to(4096)), parsed(between(-1, 1))

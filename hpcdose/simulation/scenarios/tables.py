@@ -21,18 +21,27 @@ from ...policy.config import Config, baselines_of, context_columns, context_leng
 from ...policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
 from ...settings.checks import count, floats, one_of
 from ...settings.doses import Curve, shape_of
-from ...settings.groups import By, named_groups
-from ...settings.groups import parse_groups as parse_by
+from ...settings.encoding import By, named_groups
+from ...settings.encoding import parse_groups as parse_by
 from ...tables.cells import key
-from ...tables.dates import holds_dates
 from ...tables.reading import refuse_summaries
 from ...tables.table import Table, aligned
 from ...trials.record.ids import patients_in
-from ...trials.record.order import dosing_order, order_columns
+from ...trials.record.order import dosing_order, holds_dates, order_columns
 from ..designs import Design, config_of, is_yes_no, parse_designs
-from . import rows_of, spans, take
 from .outcomes import OfDose, Outcomes
-from .patients import PROPORTIONAL, Patients, Response, TableRows, parse_contexts, parse_groups, parse_outcomes
+from .patients import (
+    PROPORTIONAL,
+    Patients,
+    Response,
+    TableRows,
+    parse_contexts,
+    parse_groups,
+    parse_outcomes,
+    rows_of,
+    spans,
+    take,
+)
 from .visits import MOST_APART, staggered
 
 

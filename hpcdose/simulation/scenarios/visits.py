@@ -10,9 +10,8 @@ from ...arrays import Floats, Ints
 from ...errors import ConfigError
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import between, checked, count, parsed, up_to
-from . import drawn, form_of, join, spans, take
 from .outcomes import scaled
-from .patients import Patients, Scenario, parse_carry_over, parse_scenario
+from .patients import Patients, Scenario, drawn, form_of, join, parse_carry_over, parse_scenario, spans, take
 
 MOST_APART, MOST_VISITS = 10**6, 10**7
 

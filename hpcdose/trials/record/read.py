@@ -17,11 +17,10 @@ from ...policy.inputs import NAMELESS, OR_RENAME, POLICY, Rows, Tabular, opened,
 from ...settings.covariates import Numeric
 from ...settings.encoding import Encoding
 from ...tables.cells import as_number, key
-from ...tables.dates import holds_dates
 from ...tables.reading import refuse_summaries
 from ...tables.table import Table, as_table
 from .ids import NEEDS_ID, RETURNED, PatientIds, refuse_copies, repeated
-from .order import ROWS, dosing_order, is_a_trials, is_in_order, order_columns
+from .order import ROWS, dosing_order, holds_dates, is_a_trials, is_in_order, order_columns
 
 # The columns that a `Trial` writes, and those that `recommend --out` adds to them.
 TRIAL_COLUMNS = ("sequence", "dose", "efficacy", "toxicity", "source", "lost", "reported")
