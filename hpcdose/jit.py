@@ -20,9 +20,7 @@ from numba.extending import overload, register_jitable
 from .arrays import Floats
 from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
-from .kernels.backend.compile import BUILD, borrowing
-from .kernels.backend.inlining import allocating, inline
-from .kernels.backend.records import absent, part
+from .kernels.backend import BUILD, absent, allocating, borrowing, inline, part
 from .kernels.backend.simd import compiles_to
 from .kernels.entries import Decided, PlainOutcome, plainly
 from .kernels.guards import LIMITS_SIZE, limits_of
@@ -232,7 +230,7 @@ def _compiled_number(given, name):  # type: ignore[no-untyped-def]
 
 @compiles_to(lambda builder, kind, code: code, numba.typeof(Reason.FULL_DOSE))
 def _reason(code: int) -> Reason:
-    return Reason(code)
+    return Reason(code)  # type: ignore[arg-type]
 
 
 def _fingerprint(config: Config) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 import hpcdose as hd
 
 from .arrays import Floats
-from .kernels.backend.compile import cached
+from .kernels.backend import cached
 from .policy.config import for_encoded_contexts
 from .settings.checks import function, one_of
 from .simulation.designs import id_of, parse_policy

@@ -15,7 +15,7 @@ from ..arrays import Floats
 from ..errors import ConfigError, DosingError
 from ..files import check_output
 from ..models.guarantees import OverdoseCount
-from ..policy.config import Config, covariate_columns
+from ..policy.config import Config
 from ..policy.files import read_design
 from ..reports.wording import DISCLAIMER, promise
 from ..tables.cells import decimal_marks, key, limit_text
@@ -65,7 +65,7 @@ def recommend(
     if out is not None:
         _write(out, advice, so_far, new, own, overwrite)
     # Whatever is not a covariate may say who the patient is.
-    labels = {name: cells for name, cells in own.items() if key(name) not in map(key, covariate_columns(config))}
+    labels = {name: cells for name, cells in own.items() if key(name) not in map(key, config._setup.covariate_columns)}
     if as_json:
         print_json(_as_dict(advice, new, labels))
     else:

@@ -13,7 +13,7 @@ lazy from distributed import Client
 import hpcdose as hd
 
 from ..errors import needs
-from ..policy.config import baselines_of, covariate_columns
+from ..policy.config import baselines_of
 from ..policy.files import design_from, read_toml
 from ..reports.plots import check_figure
 from ..reports.report import check_folder
@@ -102,7 +102,9 @@ def replay(
     typed, outcomes = context.params, [toxicity, efficacy or "efficacy", *filter(None, [dose])]
     if design is not None:
         o.refuse(o.given(context, *o.DESIGN, "covariate", "patient", "order"), _IN_THE_FILE)
-        patients = hd.read_table(table, expect=[*outcomes, *covariate_columns(config := hd.read_design(design))])
+        patients = hd.read_table(
+            table, expect=[*outcomes, *(config := hd.read_design(design))._setup.covariate_columns]
+        )
     else:
         patients = hd.read_table(table, expect=[*outcomes, *(covariate or ())])
         names = covariate or _other_numbers(patients, *outcomes, *filter(None, [patient, order]))
@@ -116,7 +118,7 @@ def replay(
     options = o.given(context, "toxicity", "efficacy", "dose", "shuffle", "apart")
     scenario = hd.replay_scenario(config, patients, by=o.subgroups(by), response=response, **options)  # type: ignore[arg-type]
     if not typed["as_json"]:
-        say(f"Covariates: {', '.join(covariate_columns(config)) or 'none'}.")
+        say(f"Covariates: {', '.join(config._setup.covariate_columns) or 'none'}.")
         if dose is None and not scenario.response.doses:
             say(f"The table's outcomes are taken to be at a dose of {full_dose or config.doses.maximum:g}.")
     for note in patients.notes:

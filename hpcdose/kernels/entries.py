@@ -13,9 +13,7 @@ import numpy as np
 
 from ..arrays import Codes, Flags, Floats, Ints
 from . import ledger, step
-from .backend.compile import borrowing, exactly
-from .backend.inlining import allocating, inline
-from .backend.records import part
+from .backend import allocating, borrowing, exactly, inline, part
 from .ledger import PENDING, Ledger, call_in, clock_of, entry_at
 from .messages import Choice, Outcome, Status
 from .rule import next_level, on_curve, rule_of

@@ -3,8 +3,7 @@
 import math
 
 from ..arrays import Floats
-from .backend.inlining import if_present, inline
-from .backend.records import record
+from .backend import if_present, inline, record
 from .messages import EXACT, Reason, Report, Span, Status
 from .rule import PRINTING_ERROR, ROUNDING_GUARD, Rule, dose_for
 

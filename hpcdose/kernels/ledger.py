@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from ..arrays import Floats
 from . import step
-from .backend.inlining import called, inline, method
-from .backend.records import part, record
+from .backend import called, inline, method, part, record
 from .guards import LIMITS_SIZE, braked, limits_of, lower_ceiling, next_evidence, stop, watch
 from .messages import EXACT, Choice, Outcome, Patient, Status
 from .rule import rule_of

@@ -1,7 +1,7 @@
 """What the step, a model and Python say to each other."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ..arrays import Floats
 
@@ -14,68 +14,49 @@ BELOW, EXACT, ABOVE = -1, 0, 1
 class Reason(IntEnum):
     """Why a decision gave this dose, or none. `explanation` says it in words, with the remedy."""
 
-    FULL_DOSE = 0
-    TOXICITY_LIMITED = 1
-    NO_BENEFIT = 2
-    NO_SAFE_LEVEL = 3
-    NEEDS_HISTORY = 4
-    BRAKE = 5
-    START_DOSE = 6
-    STEP_LIMITED = 7
-    WITHHELD = 8
-    LOWEST_LEVEL_TOXIC = 9
-    TARGET = 10
-    ZERO_READINGS = 11
-    AFTER_OVERDOSE = 12
-    AWAITING_OUTCOME = 13
-    RECORDED = 14
-    FALLBACK = 15
-    PAST_THRESHOLD = 16
+    _value_: int
+    explanation: str
 
-    @property
-    def explanation(self) -> str:
-        """The reason in words, with the remedy."""
-        return _EXPLANATIONS[self]
+    def __new__(cls, explanation: str) -> Self:
+        """They are numbered from 0 in this order, and users' arrays hold the numbers, so a new one goes last."""
+        reason = int.__new__(cls, code := len(cls.__members__))
+        reason._value_, reason.explanation = code, explanation
+        return reason
+
+    FULL_DOSE = "The maximum dose is within the toxicity bound."
+    TOXICITY_LIMITED = "This is the highest dose that the toxicity bound allows."
+    NO_BENEFIT = "No dose: even on an optimistic view, the drug does not help this patient."
+    NO_SAFE_LEVEL = (
+        "No dose: the lowest level is not known to be safe for this patient. Add a lower level, or more history."
+    )
+    NEEDS_HISTORY = (
+        "No dose: with no data, the lowest level is not known to be safe, and a zero dose teaches nothing. "
+        "Add history (rows whose source is external) or a lower level."
+    )
+    BRAKE = (
+        "No dose: the outcomes refute the design's assumptions. Correct any slip; or correct the design, and "
+        "start a new state with the patients so far as history (rows whose source is external)."
+    )
+    START_DOSE = "This is the starting dose: too few outcomes are known to go higher."
+    STEP_LIMITED = "The dose is capped at one step above those tolerated, or by this patient's last reading."
+    WITHHELD = "No dose: overdoses have run ahead of delta. Keep reporting every patient, and dosing will resume."
+    LOWEST_LEVEL_TOXIC = "No dose: the lowest level proved too toxic, so the trial has stopped for good."
+    TARGET = "This dose is expected to reach the target, and is less than the highest safe one."
+    ZERO_READINGS = (
+        "The dose goes no higher on readings of zero alone. Leave an outcome blank while it is pending, "
+        "or state the assay's detection_limit."
+    )
+    AFTER_OVERDOSE = "This patient passed the threshold, so their dose is cut at least in proportion, or held."
+    AWAITING_OUTCOME = "The dose is not raised until this patient's last outcome, and all before it, are in."
+    RECORDED = "This dose comes from a record, which does not say why it was given."
+    FALLBACK = (
+        "This is the lowest dose. Too little is known to show that it is safe, but nothing speaks against it, "
+        "and a zero dose would teach nothing."
+    )
+    PAST_THRESHOLD = "No dose: this patient's baseline is already at the threshold, or past it."
 
     def __str__(self) -> str:
         return self.name.lower()
-
-
-_EXPLANATIONS = {
-    Reason.FULL_DOSE: "The maximum dose is within the toxicity bound.",
-    Reason.TOXICITY_LIMITED: "This is the highest dose that the toxicity bound allows.",
-    Reason.NO_BENEFIT: "No dose: even on an optimistic view, the drug does not help this patient.",
-    Reason.NO_SAFE_LEVEL: (
-        "No dose: the lowest level is not known to be safe for this patient. Add a lower level, or more history."
-    ),
-    Reason.NEEDS_HISTORY: (
-        "No dose: with no data, the lowest level is not known to be safe, and a zero dose teaches nothing. "
-        "Add history (rows whose source is external) or a lower level."
-    ),
-    Reason.BRAKE: (
-        "No dose: the outcomes refute the design's assumptions. Correct any slip; or correct the design, and "
-        "start a new state with the patients so far as history (rows whose source is external)."
-    ),
-    Reason.START_DOSE: "This is the starting dose: too few outcomes are known to go higher.",
-    Reason.STEP_LIMITED: "The dose is capped at one step above those tolerated, or by this patient's last reading.",
-    Reason.WITHHELD: (
-        "No dose: overdoses have run ahead of delta. Keep reporting every patient, and dosing will resume."
-    ),
-    Reason.LOWEST_LEVEL_TOXIC: "No dose: the lowest level proved too toxic, so the trial has stopped for good.",
-    Reason.TARGET: "This dose is expected to reach the target, and is less than the highest safe one.",
-    Reason.ZERO_READINGS: (
-        "The dose goes no higher on readings of zero alone. Leave an outcome blank while it is pending, "
-        "or state the assay's detection_limit."
-    ),
-    Reason.AFTER_OVERDOSE: "This patient passed the threshold, so their dose is cut at least in proportion, or held.",
-    Reason.AWAITING_OUTCOME: "The dose is not raised until this patient's last outcome, and all before it, are in.",
-    Reason.RECORDED: "This dose comes from a record, which does not say why it was given.",
-    Reason.FALLBACK: (
-        "This is the lowest dose. Too little is known to show that it is safe, but nothing speaks against it, "
-        "and a zero dose would teach nothing."
-    ),
-    Reason.PAST_THRESHOLD: "No dose: this patient's baseline is already at the threshold, or past it.",
-}
 
 
 class Source(IntEnum):

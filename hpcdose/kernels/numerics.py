@@ -9,8 +9,7 @@ import math
 from typing import Annotated
 
 from ..arrays import Floats
-from .backend import simd
-from .backend.inlining import called, inline
+from .backend import called, inline, simd
 from .backend.lanes import LANES, Lanes, add_scaled, equal, fma, fold, load, repeat, splat, store, total
 
 TILE = 4

@@ -3,16 +3,14 @@
 import math
 
 from ..arrays import Floats
-from .backend.inlining import inline
+from .backend import inline, record
 from .backend.lanes import dot
-from .backend.records import record
 from .messages import NO_CAUSE, Bounds, Reason, Report, Status
 
 ROUNDING_GUARD = 1.0 + 1e-12
 # A dose that is printed to six digits is off by less than this share.
 PRINTING_ERROR = 1e-5
 LARGEST_COVARIATE = 1e50
-LARGEST_OUTCOME = 1e100  # when scaled to the full dose
 SMALLEST_EFFECT = 1e-70  # of a dose that we give, so that its outcome is never too large
 
 
@@ -53,7 +51,7 @@ class Rule:
     log_inverse_risk: float
     # How many standard deviations the reading just learnt was above its forecast, if it was wildly far. Else 0.
     surprise: float
-    # Learnt:
+    # Learnt. A state file holds these, from `direction` on:
     direction: float  # above 0 if high readings are bad, and below if low ones are
     zeros: int  # these three count the readings so far
     ones: int
@@ -125,12 +123,13 @@ def _assay_margin(rule: Rule) -> float:
 
 
 @inline
-def upper_reading(rule: Rule, toxicity_bound: float, effect: float) -> float:
-    """The bound on a reading, from the bound at full dose."""
+def forecast_at(rule: Rule, dose: float, estimate: float, high: float) -> tuple[float, float]:
+    """The expected toxicity and the bound on a reading, from the estimate and the highest mean at full dose."""
+    effect = effect_at(rule, dose)
     if rule.assay_noise == 0.0:
-        return effect * toxicity_bound
+        return effect * estimate, effect * (high + rule.margin)
     noise = math.hypot(effect * rule.toxicity_noise, rule.assay_noise)
-    return effect * (toxicity_bound - rule.margin) + _assay_margin(rule) * noise / rule.assay_noise
+    return effect * estimate, effect * high + _assay_margin(rule) * noise / rule.assay_noise
 
 
 @inline
@@ -142,7 +141,7 @@ def safe_effect(threshold: float, toxicity_bound: float) -> float:
 
 @inline
 def _effect_with_assay_noise(rule: Rule, allowance: float, toxicity_bound: float) -> float:
-    """The effect at which `upper_reading` reaches τ: the root of a quadratic, in a form that does not cancel."""
+    """The effect at which the bound on a reading reaches τ: the root of a quadratic, in a form that does not cancel."""
     fixed, mean = _assay_margin(rule), toxicity_bound * ROUNDING_GUARD - rule.margin
     room = (allowance - fixed) * (allowance + fixed)
     if room <= 0.0:

@@ -11,33 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Floats
-from .backend.inlining import inline, method
+from . import guards
+from .backend import absent, inline, method, part
 from .backend.lanes import padded
-from .backend.records import absent, part
-from .guards import (
-    LIMITS_SIZE,
-    braked,
-    count_flags,
-    is_placebo,
-    lift_ceiling,
-    lower_ceiling,
-    screen,
-    stop,
-    watch,
-    within_limits,
-)
 from .messages import EXACT, STOPPED, Bounds, Choice, Outcome, Patient, Reason, Report, Status
-from .rule import (
-    LARGEST_OUTCOME,
-    PRINTING_ERROR,
-    RULE_SIZE,
-    Rule,
-    as_given,
-    effect_at,
-    risk_on_curve,
-    round_down,
-    rule_of,
-)
+from .rule import PRINTING_ERROR, RULE_SIZE, Rule, as_given, effect_at, risk_on_curve, round_down, rule_of
+
+LARGEST_OUTCOME = 1e100  # when scaled to the full dose
 
 
 class Kernel(Protocol):
@@ -125,11 +105,12 @@ def resized(buffer: Floats, block_size: int, scratch_size: int) -> Floats:
 @inline
 def patient_of(rule: Rule, x: Floats, draw: float, history: Floats, returning: bool) -> Patient:
     """A history is the step's limits and then the model's memory. An empty one gives an unnamed patient."""
-    baseline, allowance, size = rule.baseline, abs(rule.threshold - rule.baseline), min(len(history), LIMITS_SIZE)
+    baseline, allowance = rule.baseline, abs(rule.threshold - rule.baseline)
     entry = rule.baseline_entry if rule.baseline_entry >= 0 else len(x) - 1
     if rule.baseline_scale > 0.0 and 0 <= entry < len(x):  # the model refuses a context that is too short
         baseline += rule.baseline_scale * float(x[entry])
         allowance = abs(rule.threshold - baseline) if (rule.threshold - baseline) * rule.direction >= 0.0 else 0.0
+    size = min(len(history), guards.LIMITS_SIZE)
     past = part(history, size, len(history) - size)
     return Patient(part(x, 0, len(x)), draw, baseline, allowance, past, returning, part(history, 0, size))
 
@@ -166,14 +147,14 @@ def choose(buffer: Floats, patient: Patient, bounds: Bounds) -> tuple[Status, fl
     if safe < lowest and reason != Reason.WITHHELD and reason != Reason.LOWEST_LEVEL_TOXIC:
         reason = Reason.NEEDS_HISTORY if rule.dosed == 0 else Reason.NO_SAFE_LEVEL
     elif len(patient.limits) > 0:
-        safe, reason = within_limits(rule, patient.limits, safe, reason)
+        safe, reason = guards.within_limits(rule, patient.limits, safe, reason)
 
     dose = round_down(safe, levels) if safe >= lowest else 0.0
     if not bounds.efficacy >= 0.0:
         dose, reason = 0.0, Reason.NO_BENEFIT
     if patient.allowance == 0.0:
         dose, safe, reason = 0.0, 0.0, Reason.PAST_THRESHOLD
-    if braked(rule):
+    if guards.braked(rule):
         dose, safe, reason, cause = 0.0, 0.0, Reason.BRAKE, STOPPED
     return status, dose, safe, reason, cause
 
@@ -226,7 +207,7 @@ def report_of(buffer: Floats, patient: Patient, outcome: Outcome) -> tuple[Statu
     elif not (math.isfinite(efficacy) and math.isfinite(reading)):
         status = Status.OUTCOME_VALUE
     elif dose == 0.0:
-        if not (patient.returning or rule.reads_placebo or is_placebo(rule, efficacy, reading)):
+        if not (patient.returning or rule.reads_placebo or guards.is_placebo(rule, efficacy, reading)):
             status = Status.OUTCOME_WITHOUT_DOSE
     elif patient.allowance == 0.0:
         status = Status.PAST_THRESHOLD
@@ -249,7 +230,7 @@ def examine(learner: Learner, patient: Patient, outcome: Outcome) -> tuple[Statu
         return status, report
     verdict = check(learner.model, rule, patient, report)
     if verdict.value <= 0 and report.dose > 0.0:
-        status = screen(rule, patient.allowance, report)
+        status = guards.screen(rule, patient.allowance, report)
     return verdict if status == Status.OK else status, report
 
 
@@ -263,11 +244,11 @@ def react(learner: Learner, patient: Patient, report: Report, verdict: Status, n
     """Show the guards a checked outcome, as soon as it arrives. It is the `number`-th patient's."""
     rule = rule_of(learner.buffer)
     if verdict != Status.OK:
-        stop(rule, verdict, report, number)
+        guards.stop(rule, verdict, report, number)
     if len(patient.limits) > 0:
-        lower_ceiling(patient.limits, rule, patient.allowance, report, number)
+        guards.lower_ceiling(patient.limits, rule, patient.allowance, report, number)
     if rule.refuses_flags and report.dose > 0.0:
-        rule.zeros, rule.ones, rule.amounts = count_flags(rule, report)
+        rule.zeros, rule.ones, rule.amounts = guards.count_flags(rule, report)
     notice(learner.model, rule, patient, report)
 
 
@@ -276,17 +257,17 @@ def absorb(learner: Learner, patient: Patient, report: Report, verdict: Status, 
     """Count the outcome that was just checked, in its turn, and learn it. An impossible one must never raise a dose."""
     rule = rule_of(learner.buffer)
     rule.surprise = 0.0
-    if verdict == Status.OK or (verdict.value < 0 and braked(rule)):
+    if verdict == Status.OK or (verdict.value < 0 and guards.braked(rule)):
         learn(learner.model, rule, levels_of(learner.buffer), patient, report)
     if len(patient.limits) > 0 and verdict == Status.OK and rule.surprise >= 0.0:
-        lift_ceiling(patient.limits, rule, patient.allowance, report, number)
+        guards.lift_ceiling(patient.limits, rule, patient.allowance, report, number)
     rule.patients += 1
     if report.dose > 0.0:
         rule.dosed += 1
         if report.own:
             rule.policy_dosed += 1
             rule.overdoses += report.overdosed
-            watch(rule, report.overdosed)
+            guards.watch(rule, report.overdosed)
 
 
 @inline

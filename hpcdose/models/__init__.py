@@ -1,7 +1,6 @@
 """The models. Each holds the statistical assumptions, and says how much is safe. This is their one list."""
 
 from collections.abc import Sequence
-from typing import assert_never
 
 from .calibrated.model import Calibrated, CalibratedFit
 from .calibrated.storage import CalibratedStorage
@@ -25,5 +24,3 @@ def storage_for(model: Model, entries: Sequence[Entry], baseline_entry: int | No
             return SmoothStorage(model)
         case Calibrated():
             return CalibratedStorage(model, entries)
-        case _:
-            assert_never(model)

@@ -14,20 +14,10 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats, Ints
 from ..errors import ConfigError, ContextError, LimitError, refusal
-from ..kernels.backend.inlining import inline
-from ..kernels.backend.records import laid_out, part, record
+from ..kernels.backend import inline, laid_out, part, record
 from ..kernels.guards import judge
 from ..kernels.messages import Bounds, Patient, Report, Span, Status
-from ..kernels.rule import (
-    LARGEST_COVARIATE,
-    Rule,
-    check_context,
-    effect_at,
-    on_curve,
-    refused,
-    upper_reading,
-    weight_of,
-)
+from ..kernels.rule import LARGEST_COVARIATE, Rule, check_context, forecast_at, on_curve, refused, weight_of
 from ..kernels.step import block_of, block_start
 from ..settings.assumptions import MOST_PAIRED_CANDIDATES, Candidates, Confidence, Tight, answers
 from ..settings.checks import checked, count
@@ -250,9 +240,9 @@ class FiniteKernel(NamedTuple):
         return on_curve(rule, patient.allowance, efficacy.high, toxicity.high + rule.margin)
 
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
-        both, effect = classes_of(self.block), effect_at(rule, dose)
+        both = classes_of(self.block)
         best = patient.x[both.efficacy.size + _best(both.toxicity)] if both.count else math.nan
-        return effect * best, upper_reading(rule, _spans(both, patient.x)[1].high + rule.margin, effect)
+        return forecast_at(rule, dose, best, _spans(both, patient.x)[1].high)
 
     def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
         both = classes_of(self.block)

@@ -6,7 +6,6 @@ from typing import ClassVar
 import attrs
 
 from ..errors import ConfigError
-from ..kernels.rule import Rule
 from ..settings.assumptions import Candidates, Confidence, Signal, tail_bound
 
 # The count bound's constant: δ/η overdoses use up the level, and one more may follow.
@@ -58,11 +57,6 @@ class EachRisk:
         """The most that any data can bring. Bad luck has no limit."""
         return math.inf
 
-    def arm(self, rule: Rule) -> None:
-        """Give the kernels these assumptions."""
-        for name in attrs.fields_dict(EachRisk).keys() & Rule.__annotations__.keys():
-            setattr(rule, name, getattr(self, name))
-
 
 @attrs.frozen(kw_only=True)
 class OverdoseCount:
@@ -94,9 +88,6 @@ class OverdoseCount:
     def most_overdoses(self, patients: int, pending: int = 0) -> float:
         """Among this many patients, if at most `pending` outcomes were ever awaited at once."""
         return self.delta * patients + SLACK + pending
-
-    def arm(self, rule: Rule) -> None:
-        """It has no assumptions to give the kernels."""
 
 
 Guarantee = EachRisk | OverdoseCount

@@ -1,4 +1,7 @@
-"""What the policy asks of a model: a value that users see, and a storage that lays out its buffer."""
+"""What the policy asks of a model: a value that users see, and a storage that lays out its buffer.
+
+The value has `dim`, `is_random`, `guarantee` and `plausible`. mypy checks each use of those against every `Model`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Protocol, runtime_checkable
@@ -7,34 +10,16 @@ import numpy as np
 
 from ..arrays import Floats
 from ..errors import ContextError, FileError
-from ..kernels.backend.records import leaves
+from ..kernels.backend import leaves
 from ..kernels.step import KernelType
 from ..settings.checks import floats
 from ..settings.doses import Shape
-from .guarantees import Guarantee
 
 type Learnt = Mapping[str, Floats]
 type Truth = Callable[[Floats], Floats]
+MOST_COVARIATES = 4096
 # Saved fields that start so only check the config on loading. Two states may differ in them and still be equal.
 CHECK_PREFIX = "check_"
-
-
-class ModelInterface(Protocol):
-    """The value that users build. mypy checks each model against this, as the `model` of its `Storage`."""
-
-    @property
-    def dim(self) -> int | None:
-        """The number of covariates in a context, if the model knows it."""
-
-    @property
-    def is_random(self) -> bool:
-        """Whether a decision needs a random draw."""
-
-    def guarantee(self, threshold: float, delta: float) -> Guarantee:
-        """What it promises on these terms."""
-
-    def plausible(self, rng: np.random.Generator, contexts: Floats) -> tuple[Truth, Truth]:
-        """A random mean efficacy and mean toxicity that meet the assumptions, for contexts like these."""
 
 
 class Grouping(NamedTuple):
@@ -93,9 +78,6 @@ class Storage(Protocol):
     # Whether it takes a context of zeros to have no toxicity.
     needs_intercept: ClassVar[bool] = False
 
-    @property
-    def model(self) -> ModelInterface: ...
-
     def start(self, terms: Terms) -> Start:
         """Refuse terms that the model cannot keep; else lay out its block."""
 
@@ -107,6 +89,13 @@ class Storage(Protocol):
 
     def fit(self, buffer: Floats) -> object:
         """What was learnt, for a person to read."""
+
+    def bound_rows(self, buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, /) -> int:
+        """Optional, and quicker than one at a time: write some leading rows' bounds on the stated curve.
+
+        It stops short of any row that is refused, and returns how many it did.
+        """
+        return 0
 
 
 @runtime_checkable
@@ -121,14 +110,6 @@ class Growing(Protocol):
 
     def trim(self, buffer: Floats) -> Floats:
         """A buffer fit for a `State`, with little room to spare."""
-
-
-@runtime_checkable
-class Batching(Protocol):
-    """A storage that can bound many patients faster than one at a time. Its model doses on the stated curve."""
-
-    def bound_rows(self, buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats, /) -> int:
-        """Write the bounds of some leading rows, stopping short of any that is refused. Returns how many."""
 
 
 class Fields(NamedTuple):

@@ -9,11 +9,8 @@ import math
 import numpy as np
 
 from ..arrays import Floats
-from ..kernels.backend import lanes
-from ..kernels.backend.compile import borrowing
-from ..kernels.backend.inlining import inline
+from ..kernels.backend import borrowing, inline, lanes, part
 from ..kernels.backend.lanes import WIDE, Lanes, aligned_zeros, fma, padded, store
-from ..kernels.backend.records import part
 from ..kernels.messages import Status
 from ..kernels.numerics import TILE
 from ..kernels.rule import Rule, rule_of
@@ -133,7 +130,7 @@ def _bound_groups(
 
 
 def bound_rows(buffer: Floats, rows: Floats, draws: Floats, efficacy: Floats, toxicity: Floats) -> int:
-    """See `Batching`. Each compiled call is short, so that Ctrl-C is heard."""
+    """See `Storage`. Each compiled call is short, so that Ctrl-C is heard."""
     count, dim = rows.shape
     if count < GROUP:
         return 0

@@ -13,13 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Floats
-from ..kernels.backend.inlining import inline
+from ..kernels.backend import inline, part, record
 from ..kernels.backend.lanes import LANES, add_scaled, dot, equal, fma, load, load_rest, padded, splat, store, total
-from ..kernels.backend.records import part, record
 from ..kernels.guards import IMPOSSIBLE, judge
 from ..kernels.messages import Bounds, Patient, Report, Span, Status
 from ..kernels.numerics import add_outer, project, pull_back, tiled
-from ..kernels.rule import LARGEST_COVARIATE, Rule, effect_at, on_curve, refused, shared_weight, upper_reading
+from ..kernels.rule import LARGEST_COVARIATE, Rule, forecast_at, on_curve, refused, shared_weight
 
 RUNGS = 32
 # Rung k has regulariser λ·4ᵏ, and spends a share 1/((k+1)(k+2)) of the estimation risk.
@@ -348,9 +347,8 @@ class LinearKernel(NamedTuple):
         return on_curve(rule, patient.allowance, efficacy, toxicity) if status == Status.OK else refused(status)
 
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
-        at, spans = _spans(rule, _parts(self))
-        effect, upper = effect_at(rule, dose), spans[1].high
-        return effect * min(max(at.toxicity, spans[1].low), upper), upper_reading(rule, upper + rule.margin, effect)
+        at, (_, span) = _spans(rule, _parts(self))
+        return forecast_at(rule, dose, min(max(at.toxicity, span.low), span.high), span.high)
 
     def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
         if report.dose == 0.0:

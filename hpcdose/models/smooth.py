@@ -15,31 +15,18 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Floats
 from ..errors import ConfigError, FileError, refusal
-from ..kernels.backend.compile import borrowing
-from ..kernels.backend.inlining import inline
+from ..kernels.backend import borrowing, inline, part, record
 from ..kernels.backend.lanes import dot
-from ..kernels.backend.records import part, record
 from ..kernels.guards import judge
 from ..kernels.messages import Bounds, Patient, Report, Span, Status
-from ..kernels.rule import (
-    LARGEST_OUTCOME,
-    Rule,
-    check_context,
-    effect_at,
-    on_curve,
-    refused,
-    rule_of,
-    shared_weight,
-    upper_reading,
-)
-from ..kernels.step import block_of, resized
+from ..kernels.rule import Rule, check_context, forecast_at, on_curve, refused, rule_of, shared_weight
+from ..kernels.step import LARGEST_OUTCOME, block_of, resized
 from ..settings.assumptions import Signal, Tight
 from ..settings.checks import Numbers, checked, count, each, number, parsed, positive, up_to
 from .guarantees import EachRisk, each_risk
-from .interface import Learnt, Start, Storage, Terms, Truth, field, vector
+from .interface import MOST_COVARIATES, Learnt, Start, Storage, Terms, Truth, field, vector
 
 MOST_PATIENTS = 10_000
-MOST_COVARIATES = 4096
 SMALLEST_RIDGE = 1e-8
 _OUTCOMES = ("efficacy", "toxicity", "weights")
 OUTCOME_SLOTS = 5
@@ -318,10 +305,9 @@ class SmoothKernel(NamedTuple):
         return on_curve(rule, patient.allowance, efficacy.high, toxicity.high + rule.margin)
 
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
-        latest, effect = posterior_of(self.scratch), effect_at(rule, dose)
+        latest = posterior_of(self.scratch)
         span = _spans(rule, header_of(self.block), latest)[1]
-        expected = effect * min(max(latest.toxicity, span.low), span.high)
-        return expected, upper_reading(rule, span.high + rule.margin, effect)
+        return forecast_at(rule, dose, min(max(latest.toxicity, span.low), span.high), span.high)
 
     def check(self, rule: Rule, patient: Patient, report: Report) -> Status:
         header = header_of(self.block)

@@ -11,12 +11,12 @@ import numpy as np
 from ..arrays import Floats
 from ..errors import ConfigError, shown
 from ..kernels.backend.lanes import padded
-from ..kernels.rule import RULE_SIZE, SMALLEST_EFFECT, dose_for, rule_of
+from ..kernels.rule import RULE_SIZE, SMALLEST_EFFECT, Rule, dose_for, rule_of
 from ..models import Model
 from ..models.guarantees import Guarantee
 from ..models.interface import Terms
 from ..settings.checks import checked, number, parsed, positive, probability, text
-from ..settings.covariates import Covariate, Numeric, can_be_zero, column_names, parse_covariates, width
+from ..settings.covariates import Covariate, Intercept, Numeric, parse_covariates, width
 from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
 from ..settings.encoding import By, parse_groups
 from ..tables.cells import key
@@ -96,7 +96,7 @@ class Config:
     day_first: bool | None = None
 
     def __attrs_post_init__(self) -> None:
-        storage, covariates = self._setup.storage, named_covariates(self)
+        storage, covariates = self._setup.storage, self._setup.covariates
         if self.baseline is None:
             positive(self.threshold, "Config.threshold, with no baseline,")
         elif self.baseline == self.threshold:
@@ -107,9 +107,9 @@ class Config:
             raise ConfigError(
                 f"the covariates make a context of {size} values but dim is {self.model.dim}; set dim={size}"
             )
-        if storage.needs_intercept and covariates and all(map(can_be_zero, covariates)):
+        if storage.needs_intercept and covariates and not (self._setup.anchors or Intercept() in covariates):
             raise ConfigError(f"every covariate is centred or categorical, so {NEEDS_INTERCEPT}")
-        if self.patient and key(self.patient) in map(key, context_columns(self)):
+        if self.patient and key(self.patient) in map(key, self._setup.encoding.names):
             raise ConfigError(f"{shown(self.patient)} names the patient, so it is no covariate or group; remove it")
         fresh_buffer(self)  # the model refuses terms that it cannot keep
 
@@ -127,9 +127,8 @@ class Config:
     @functools.cached_property
     def _setup(self) -> Setup:
         groups = cuts_of(self) if self.guarantee.counts_groups else {}
-        return Setup(
-            self.model, named_covariates(self), groups, self.baseline if isinstance(self.baseline, str) else None
-        )
+        covariates = cast("tuple[Covariate, ...]", self.covariates)  # as stored, a bare name has become `Numeric`
+        return Setup(self.model, covariates, groups, self.baseline if isinstance(self.baseline, str) else None)
 
 
 NEEDS_INTERCEPT = (
@@ -138,28 +137,9 @@ NEEDS_INTERCEPT = (
 )
 
 
-def named_covariates(config: Config) -> tuple[Covariate, ...]:
-    """The covariates as stored, where a bare name has become `Numeric`."""
-    return cast("tuple[Covariate, ...]", config.covariates)
-
-
 def cuts_of(config: Config) -> dict[str, tuple[float, ...]]:
     """The groups as stored: each column's cuts, or none if its values are the groups."""
     return cast("dict[str, tuple[float, ...]]", config.groups)
-
-
-def covariate_columns(config: Config) -> list[str]:
-    return column_names(named_covariates(config))
-
-
-def context_columns(config: Config) -> list[str]:
-    """The covariates' columns, and those of the groups that the model counts."""
-    return [column.name for column, _ in config._setup.encoding.columns if hasattr(column, "name")]
-
-
-def context_length(config: Config) -> int | None:
-    """None for a finite model with no named covariates."""
-    return config._setup.length
 
 
 def for_encoded_contexts(config: Config) -> Config:
@@ -169,7 +149,7 @@ def for_encoded_contexts(config: Config) -> Config:
     for name, centre, scale in config._setup.baseline_and_per:
         if (centre, scale) != (0, 1):
             raise ConfigError(f"your own policy needs {shown(name)} in its own unit; remove its centre and scale")
-    covariates = [Numeric(each.name) if isinstance(each, Numeric) else each for each in named_covariates(config)]
+    covariates = [Numeric(each.name) if isinstance(each, Numeric) else each for each in config._setup.covariates]
     scales = {key(numeric.name): numeric for numeric, _ in config._setup.encoding.numerics}
     groups = {
         name: [(cut - by.centre) / by.scale for cut in cuts] if (by := scales.get(key(name))) else cuts
@@ -202,7 +182,8 @@ def fresh_buffer(config: Config) -> Floats:
     rule.level_count, rule.scratch_size, rule.past_size = len(levels), start.scratch_size, start.past_size
     rule.maximum, rule.exponent, rule.saturation = shape(config)
     rule.needs_efficacy, rule.needs_draw = guarantee.needs_efficacy, config.model.is_random
-    guarantee.arm(rule)
+    for name in attrs.fields_dict(type(guarantee)).keys() & Rule.__annotations__.keys():  # its assumptions
+        setattr(rule, name, getattr(guarantee, name))
     rule.threshold, rule.delta, rule.baseline = config.threshold, delta, baseline or 0.0
     if setup.baseline_entry is not None:
         _, rule.baseline, rule.baseline_scale = setup.described[setup.baseline_entry]

@@ -1,7 +1,6 @@
 """What the policy says about a patient."""
 
 import math
-import types
 from collections.abc import Callable, Iterator, Mapping
 
 import attrs
@@ -58,16 +57,12 @@ class Decision(_Caused):
         return decision_of, (*attrs.astuple(self), self.cause)
 
 
-class _Draft(_Caused):
-    """A mutable twin of `Decision`. Filling it and changing its class is far quicker than a frozen constructor."""
+def mutable_twin(frozen: type) -> type:
+    """A class with the same slots. Filling one and changing its class is far quicker than a frozen constructor."""
+    return type("Draft", frozen.__bases__, {"__slots__": vars(frozen)["__slots__"]})
 
-    __slots__ = ("dose", "efficacy_bound", "max_safe_dose", "reason", "risk", "toxicity_bound")
-    dose: float
-    max_safe_dose: float
-    efficacy_bound: float
-    toxicity_bound: float
-    reason: Reason
-    risk: float
+
+_Draft = mutable_twin(Decision)
 
 
 def decision_of(
@@ -77,9 +72,9 @@ def decision_of(
     draft.dose, draft.max_safe_dose, draft.reason = dose, safe, _REASONS[reason]
     draft.efficacy_bound, draft.toxicity_bound, draft.risk = efficacy, toxicity, risk
     if cause:
-        draft._cause = cause  # type: ignore[attr-defined]
-    draft.__class__ = Decision  # type: ignore[assignment]
-    return draft  # type: ignore[return-value]
+        draft._cause = cause
+    draft.__class__ = Decision
+    return draft  # type: ignore[no-any-return]
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -102,7 +97,7 @@ class Decisions:
     toxicity_bound: Floats
     reason: Codes
     risk: Floats
-    causes: Mapping[int, str] = types.MappingProxyType({})
+    causes: Mapping[int, str] = frozendict()
 
     def __len__(self) -> int:
         return len(self.dose)

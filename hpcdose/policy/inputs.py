@@ -18,7 +18,7 @@ from ..tables.cells import GROUPED, TRUTHS, as_number, key, split_limit
 from ..tables.columns import as_column
 from ..tables.reading import read_table
 from ..tables.table import Frame, Table, aligned, as_row, as_table, listed
-from .config import NEEDS_INTERCEPT, Config, context_columns
+from .config import NEEDS_INTERCEPT, Config
 
 type Context = ArrayLike | Mapping[str, object]
 type Contexts = ArrayLike | Mapping[str, ArrayLike] | list[dict[str, object]] | Frame | Table
@@ -44,7 +44,7 @@ class Rows(NamedTuple):
 def check_length(config: Config, length: int) -> None:
     if (wanted := config._setup.length) not in (None, length):
         dim = wanted if config.model.dim is None else config.model.dim
-        extras = f" and a number for each of {context_columns(config)[dim - wanted :]}" * (dim != wanted)
+        extras = f" and a number for each of {config._setup.encoding.names[dim - wanted :]}" * (dim != wanted)
         raise refusal(Status.CONTEXT_LENGTH, f"got {length} values for dim={dim}{extras}")
 
 
@@ -90,7 +90,7 @@ def refuse_named(config: Config, table: Table | None) -> None:
 def opened(table: Tabular, config: Config | None, columns: Iterable[object] = ()) -> Contexts:
     if type(table) is np.ndarray or not isinstance(table, str | os.PathLike):
         return table
-    designed = [*context_columns(config), config.patient] if isinstance(config, Config) else []
+    designed = [*config._setup.encoding.names, config.patient] if isinstance(config, Config) else []
     return read_table(table, expect=[name for name in (*designed, *columns) if isinstance(name, str)])
 
 

@@ -11,8 +11,8 @@ from ..kernels.entries import entries_for
 from ..kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, RETURN_VISITS, STOPPED
 from ..kernels.rule import rule_of
 from ..models import Model, storage_for
-from ..models.interface import Batching, Entry, Grouping, Growing
-from ..settings.covariates import Categorical, Covariate, Intercept, Numeric, width
+from ..models.interface import Entry, Grouping, Growing
+from ..settings.covariates import Categorical, Covariate, Intercept, Numeric, column_names, width
 from ..settings.encoding import Encoding, Label
 from ..tables.cells import key
 from ..tables.table import Table, as_row
@@ -31,6 +31,7 @@ class Setup:
     def __init__(
         self, model: Model, covariates: Sequence[Covariate], groups: Mapping[str, Sequence[float]], baseline: str | None
     ) -> None:
+        self.covariates, self.covariate_columns = covariates, column_names(covariates)
         self.described = described = [entry for covariate in covariates for entry in _entries_of(covariate)]
         self.baseline_entry = _entry_named(baseline, covariates, "baseline")
         self.per_entry = _entry_named(getattr(model, "per", None), covariates, "per")
@@ -38,7 +39,6 @@ class Setup:
         self.storage = storage = storage_for(model, described, self.baseline_entry)
         self.entries = entries_for(storage.kernel_type)
         self.growing = storage if isinstance(storage, Growing) else None
-        self.batching = storage if isinstance(storage, Batching) else None
 
         # A column of groups that is not a covariate follows the covariates in the context.
         names = {key(getattr(covariate, "name", "")) for covariate in covariates}

@@ -1,5 +1,6 @@
 """A config, and everything learnt under it."""
 
+import itertools
 from collections.abc import Callable
 from typing import Self, cast
 
@@ -8,29 +9,16 @@ import numpy as np
 
 from ..arrays import Floats
 from ..kernels.guards import braked
-from ..kernels.rule import rule_of
+from ..kernels.rule import Rule, rule_of
 from ..models import Fit
 from ..models.interface import CHECK_PREFIX, Fields, Learnt
 from ..settings.checks import one_of
 from .config import Config, fresh_buffer
+from .decision import mutable_twin
 from .old_states import upgraded
 from .setup import Setup
 
-_TALLIES = (
-    "direction",
-    "zeros",
-    "ones",
-    "amounts",
-    "patients",
-    "dosed",
-    "policy_dosed",
-    "overdoses",
-    "brake_count",
-    "brake_evidence",
-    "impossible_patient",
-    "impossible_is_efficacy",
-    "impossible_reading",
-)
+_TALLIES = [*itertools.dropwhile(lambda name: name != "direction", Rule.__annotations__)]
 
 
 @attrs.frozen(kw_only=True)
@@ -107,21 +95,15 @@ class State:
         return self
 
 
-class _Draft:
-    """A mutable twin of `State`, for the same reason as `Decision`'s."""
-
-    __slots__ = ("_buffer", "_setup", "config")
-    config: Config
-    _buffer: Floats
-    _setup: Setup
+_Draft = mutable_twin(State)
 
 
 def state_of(config: Config, buffer: Floats, setup: Setup) -> State:
     """Wrap a buffer that nobody will write to again."""
     draft = _Draft()
     draft.config, draft._buffer, draft._setup = config, buffer, setup
-    draft.__class__ = State  # type: ignore[assignment]
-    return draft  # type: ignore[return-value]
+    draft.__class__ = State
+    return draft  # type: ignore[no-any-return]
 
 
 def init(config: Config) -> State:

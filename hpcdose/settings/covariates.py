@@ -78,11 +78,6 @@ def column_names(covariates: Sequence[Covariate]) -> list[str]:
     return [covariate.name for covariate in covariates if not isinstance(covariate, Intercept)]
 
 
-def can_be_zero(covariate: Covariate) -> bool:
-    """Whether an ordinary patient's entries are 0: one at the centre, or in the reference category."""
-    return isinstance(covariate, Categorical) or (isinstance(covariate, Numeric) and covariate.centre != 0)
-
-
 def width(covariates: Sequence[Covariate]) -> int:
     """The length of the context."""
     return sum(len(covariate.categories) - 1 if isinstance(covariate, Categorical) else 1 for covariate in covariates)

@@ -1,7 +1,7 @@
 """Which doses exist, in the user's unit, and how their effect grows."""
 
 import math
-from typing import ClassVar, NamedTuple, assert_never
+from typing import ClassVar, NamedTuple
 
 import attrs
 import numpy as np
@@ -121,5 +121,3 @@ def shape_of(curve: Curve, full_dose: float) -> Shape:
             if curve.exponent * math.log10(full_dose / curve.half_dose) > 100:
                 raise ConfigError("the Hill curve is flat over every dose; give half_dose in the doses' unit")
             return Shape(full_dose, curve.exponent, (full_dose / curve.half_dose) ** curve.exponent)
-        case _:
-            assert_never(curve)

@@ -129,7 +129,8 @@ class InExpectation:
             raise ConfigError(
                 f"{type(self.config.model).__name__} has no margin to remove; compare it with FixedDose or Oracle"
             )
-        model, risk = stating_noise(self.config), max(math.exp(-guarantee.log_inverse_risk), 5e-324)
+        model = cast(Linear, self.config.model)  # the others state their noise and confidence as it does
+        risk = max(math.exp(-guarantee.log_inverse_risk), 5e-324)
         noise = KnownNoise(model.toxicity.noise.scale, quantile=lambda _: 0.0)
         changes = {
             "toxicity": attrs.evolve(model.toxicity, noise=noise),
@@ -137,10 +138,6 @@ class InExpectation:
         }
         delta = math.nextafter(1, 0)  # which leaves no margin for assay noise either
         return attrs.evolve(self.config, model=attrs.evolve(model, **changes), delta=delta, brake=None)  # type: ignore[arg-type]
-
-
-def is_yes_no(config: Config) -> bool:
-    return isinstance(config.model, Calibrated) and config.model.scale is Scale.YES_NO
 
 
 def credible(config: Config, x: Floats, reading: float) -> float:
@@ -154,11 +151,6 @@ def credible(config: Config, x: Floats, reading: float) -> float:
     baseline = baselines_of(config, x[None]).item()
     furthest = baseline - (1 - 1e-9) * (config.threshold - baseline)
     return max(reading, furthest) if baseline < config.threshold else min(reading, furthest)
-
-
-def stating_noise(config: Config) -> Linear:
-    """The model behind an `EachRisk` guarantee. Each such model states its noise and confidence as `Linear` does."""
-    return cast(Linear, config.model)
 
 
 @attrs.frozen(field_transformer=checked)

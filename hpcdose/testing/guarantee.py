@@ -15,9 +15,10 @@ import hpcdose as hd
 from ..arrays import Floats
 from ..models.guarantees import EachRisk, OverdoseCount
 from ..policy.config import Config, for_encoded_contexts, shape
+from ..policy.inputs import is_yes_or_no
 from ..settings.assumptions import Noise
 from ..settings.checks import count, generator, one_of, parse_seed, probability
-from ..simulation.designs import config_of, is_yes_no, stating_noise
+from ..simulation.designs import config_of
 from ..simulation.engine.group_counts import Tightest, count_overdoses
 from ..simulation.plan import Plan
 from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
@@ -176,7 +177,7 @@ class _Skewed(NamedTuple):
             return x
 
         gap = abs(gap_to_threshold(self.config, contexts_for(np.zeros((1, dim)))[0]))
-        kind, median = (YesOrNo, 2.0) if is_yes_no(self.config) else (Effects, 2 * gap)
+        kind, median = (YesOrNo, 2.0) if is_yes_or_no(self.config) else (Effects, 2 * gap)
         for block in hd.LogNormal(dim=dim, median=median, response=self.response).draw(rng, trials, rounds):
             yield attrs.evolve(kind(**attrs.asdict(block, recurse=False)), contexts=contexts_for(block.contexts))
 
@@ -189,7 +190,7 @@ def _hardest_scenario(config: Config) -> hd.Scenario:
     response = hd.Response(efficacy=config.stated_curve, toxicity=config.stated_curve, assay_noise=assay)
     if isinstance(guarantee, OverdoseCount):
         return _Skewed(config, response)
-    noise = hardest_noise(stating_noise(config).toxicity.noise, config.delta)
+    noise = hardest_noise(cast(hd.Linear, config.model).toxicity.noise, config.delta)
     return hd.Assumed(model=config.model, noise=noise, radius=min(1.0, guarantee.context_bound), response=response)
 
 

@@ -15,8 +15,8 @@ import hpcdose as hd
 from ..arrays import Floats
 from ..errors import shown
 from ..models.guarantees import EachRisk
-from ..policy.config import Config, baselines_of, context_length, shape
-from ..simulation.designs import is_yes_no
+from ..policy.config import Config, baselines_of, shape
+from ..policy.inputs import is_yes_or_no
 
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
 _dims = st.integers(1, 4)
@@ -128,7 +128,7 @@ def configs(draw: st.DrawFn, models: st.SearchStrategy[hd.Model] | None = None) 
 
 def length_of(config: Config) -> int:
     """A finite model does not know it: name its covariates, or get contexts of length 2."""
-    length = context_length(config)
+    length = config._setup.length
     return 2 if length is None else length
 
 
@@ -245,7 +245,7 @@ def reading_for(config: Config, context: Floats, toxicity: float) -> float:
     """What is read when the drug's own toxicity is this. A yes or no is the whole number next to the threshold."""
     gap = gap_to_threshold(config, context)
     sign = math.copysign(1.0, gap)
-    if is_yes_no(config):
+    if is_yes_or_no(config):
         return sign * (math.floor(sign * config.threshold) + (toxicity > abs(gap)))
     return float(baselines_of(config, context[None])[0]) + sign * toxicity
 

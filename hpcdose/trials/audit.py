@@ -10,7 +10,7 @@ lazy from scipy.special import fdtrc, stdtrit
 
 from ..arrays import Floats, Ints
 from ..errors import ConfigError, TableError, shown
-from ..policy.config import Config, cuts_of, named_covariates
+from ..policy.config import Config, cuts_of
 from ..policy.inputs import Tabular, is_yes_or_no
 from ..settings.checks import number, one_of, positive, probability
 from ..settings.covariates import Categorical, Covariate, Numeric, column_names, parse_covariates
@@ -23,7 +23,7 @@ from .record.read import ONE_ROW, id_column, is_own, read_log, refuse_flags, tab
 
 # The alternatives that the test mixes: odds of an overdose from 1.008 to 129 times those at delta.
 _ODDS_RATIOS = 1 + 2.0 ** np.arange(-7, 8)
-_FEWEST_SPARE_ROWS, _MOST_UNUSABLE, _BENDS = 10, 0.05, 5
+_FEWEST_SPARE_ROWS, _MOST_UNUSABLE, _CURVED_TERMS = 10, 0.05, 5
 
 
 class Verdict(enum.Enum):
@@ -206,7 +206,7 @@ def audit(
         remedy = f"so none can pass the threshold of {threshold:g}; to count each 1, audit with a threshold of 0.5"
         refuse_flags(table, toxicity, rows, threshold, remedy)
     patients = _patients(table, config, rows.dose)
-    names = column_names([each for each in (named_covariates(config) if config else ()) if _is_grouping(table, each)])
+    names = column_names([each for each in (config._setup.covariates if config else ()) if _is_grouping(table, each)])
     groups = {name: () for name in names if key(name) not in map(key, groups)} | groups
     included = (own := is_own(rows.dose, rows.decided)) | (rows.dose == 0) | ~own.any()
     dosed, overdosed, missing = included & (rows.dose > 0), past & (rows.dose > 0), np.isnan(rows.toxicity)
@@ -317,20 +317,20 @@ def _proportionality(dose: Floats, toxicity: Floats, contexts: Floats, all_covar
     usable = known & (toxicity > 0)
     if usable.sum() < (1 - _MOST_UNUSABLE) * known.sum():
         return _no_slope("too many toxicities are limits, or at or past the baseline, and have no logarithm")
-    if usable.sum() - contexts.shape[1] - _BENDS * bool(contexts.size) - 2 < _FEWEST_SPARE_ROWS:
+    if usable.sum() - contexts.shape[1] - _CURVED_TERMS * bool(contexts.size) - 2 < _FEWEST_SPARE_ROWS:
         return _no_slope("too few dosed patients")
 
     columns, logs = _standardised(contexts[usable]), np.log([dose[usable], toxicity[usable]]).T
     logs -= logs.mean(axis=0)
     straight, rank = _residuals(columns, logs)
-    bent, bent_rank = _residuals(np.hstack([columns, _bends(columns, logs - straight)]), logs)
-    (x, y), spare = bent.T, len(logs) - bent_rank - 2
+    curved, curved_rank = _residuals(np.hstack([columns, _curved_terms(columns, logs - straight)]), logs)
+    (x, y), spare = curved.T, len(logs) - curved_rank - 2
     if x @ x <= 1e-12 * len(x):
         return _no_slope("the dose does not vary between patients with the same covariates")
     # A policy gives less to those whom it finds sensitive. Where it follows them more closely than a straight line
     # does, what is left of the dose still marks their sensitivity, and the slope comes out too low.
-    explained, bends = max(straight[:, 0] @ straight[:, 0] - x @ x, 0), bent_rank - rank
-    if bends > 0 and fdtrc(bends, spare, explained / bends / (x @ x / spare)) < 0.01:
+    explained, terms = max(straight[:, 0] @ straight[:, 0] - x @ x, 0), curved_rank - rank
+    if terms > 0 and fdtrc(terms, spare, explained / terms / (x @ x / spare)) < 0.01:
         return _no_slope("the doses were fitted to the patients, so the effects of the two cannot be told apart")
 
     slope = float(x @ y / (x @ x))
@@ -359,7 +359,7 @@ def _residuals(columns: Floats, targets: Floats) -> tuple[Floats, int]:
     return targets - columns @ effects, int(rank)
 
 
-def _bends(columns: Floats, fitted: Floats) -> Floats:
+def _curved_terms(columns: Floats, fitted: Floats) -> Floats:
     """Curved terms: in the fitted dose, in the fitted sensitivity, and in a patient's distance from the usual."""
     dose, sensitivity = _standardised(np.column_stack([fitted[:, 0], fitted[:, 1] - fitted[:, 0]])).T
     distance = np.sum((columns / np.maximum(columns.std(axis=0), 1e-300)) ** 2, axis=1)

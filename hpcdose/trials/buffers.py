@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from ..arrays import Floats, Ints
 from ..errors import refusal
-from ..kernels.backend.records import dtype_of
+from ..kernels.backend import dtype_of
 from ..kernels.entries import Arrays, Logged, Outcomes
 from ..kernels.guards import LIMITS_SIZE
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, LedgerEntry, clock_of

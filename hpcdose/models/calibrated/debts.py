@@ -9,8 +9,7 @@ import math
 from typing import NamedTuple
 
 from ...arrays import Floats
-from ...kernels.backend.inlining import called, inline
-from ...kernels.backend.records import part, record
+from ...kernels.backend import called, inline, part, record
 from ...kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, Bounds, Patient, Reason, Report, Status
 from ...kernels.rule import Rule, check_context, count_up_to, effect_at, refused
 from ..guarantees import SLACK

@@ -3,7 +3,7 @@
 import math
 
 from ...arrays import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend import called, inline
 from ...kernels.guards import limits_of
 from ...kernels.messages import NO_CAUSE, Bounds, Patient, Reason, Status
 from ...kernels.numerics import ROW, normal_cdf, place, upper_quantile

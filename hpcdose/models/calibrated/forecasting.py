@@ -4,9 +4,8 @@ import math
 from typing import Annotated, NamedTuple
 
 from ...arrays import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend import called, inline, part, record
 from ...kernels.backend.lanes import clamp, equal, fma, load, load_rest, splat, store, total
-from ...kernels.backend.records import part, record
 from ...kernels.messages import Patient
 from ...kernels.numerics import ROW, Placed, Regression, place
 from ...kernels.rule import Rule, effect_at

@@ -11,9 +11,8 @@ from typing import Annotated
 import numpy as np
 
 from ...arrays import Floats
-from ...kernels.backend.inlining import called, inline
+from ...kernels.backend import called, inline, part
 from ...kernels.backend.lanes import Lanes, add_scaled, clamp, dot, fma, load, splat, store
-from ...kernels.backend.records import part
 from ...kernels.numerics import ROW, Regression
 
 # A row is a, the pieces, t, efficacy, the forecast's squared overshoot, and a again for each share that may carry over.

@@ -3,9 +3,8 @@
 import math
 
 from ...arrays import Floats
-from ...kernels.backend.inlining import called, if_present, inline
+from ...kernels.backend import called, if_present, inline, part
 from ...kernels.backend.lanes import add_scaled, fma, load, splat, store
-from ...kernels.backend.records import part
 from ...kernels.messages import ABOVE, BELOW, EXACT, Patient, Report
 from ...kernels.numerics import Placed, Regression, include, move_ridge, normal_cdf
 from ...kernels.rule import Rule, effect_at

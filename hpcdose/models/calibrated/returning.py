@@ -8,9 +8,8 @@ import math
 import numpy as np
 
 from ...arrays import Floats
-from ...kernels.backend.inlining import if_present
+from ...kernels.backend import if_present, part, record
 from ...kernels.backend.lanes import dot, store
-from ...kernels.backend.records import part, record
 from ...kernels.numerics import COLUMNS, Regression
 from .learner import LATENT, Posterior, dose_column, effect_of, pieces_of
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...arrays import Floats
 from ...errors import ConfigError, FileError
+from ...kernels.backend import laid_out
 from ...kernels.backend.lanes import padded
-from ...kernels.backend.records import laid_out
 from ...kernels.messages import BY_ENTRY, EVERYONE, FIRST_VISITS
 from ...kernels.numerics import COLUMNS, ROW, tiled
 from ...kernels.rule import effect_at, rule_of

@@ -13,10 +13,10 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from typing import cast
 
 from ...errors import ConfigError, DosingError, shown
-from ...kernels.backend.compile import digest
+from ...kernels.backend import digest
 from ...settings.checks import count, function, one_of
 from ..plan import Block, Plan
-from ..results.tally import Recorder, Tally, Treated
+from ..results.tally import Tallier, Tally, Treated
 from .dosers import Best, Doser, best_for
 
 type OnProgress = Callable[[int, int], None]
@@ -44,12 +44,12 @@ def treated(plan: Plan, task: int, report: Report) -> Iterator[tuple[str, Block,
 
 
 def tally_task(plan: Plan, task: int, report: Report) -> dict[str, Tally]:
-    recorders = dict[str, Recorder]()
+    talliers = dict[str, Tallier]()
     for name, block, given in treated(plan, task, report):
-        if name not in recorders:
-            recorders[name] = Recorder(plan, name, plan.trials_in(task), block)
-        recorders[name].add(block, given)
-    return {name: recorder.tally() for name, recorder in recorders.items()}
+        if name not in talliers:
+            talliers[name] = Tallier(plan, name, plan.trials_in(task), block)
+        talliers[name].add(block, given)
+    return {name: tallier.tally() for name, tallier in talliers.items()}
 
 
 def source_digest() -> str:

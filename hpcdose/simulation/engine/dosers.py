@@ -12,12 +12,12 @@ lazy from scipy.optimize import brentq
 
 from ...arrays import Codes, Floats, Ints, read_only
 from ...errors import OutcomeError, refusal, shown
-from ...kernels.backend.compile import kernel
+from ...kernels.backend import kernel
 from ...kernels.entries import RowsDone
 from ...kernels.ledger import UNNAMED, in_turn
 from ...kernels.messages import Reason, Source
 from ...kernels.rule import ROUNDING_GUARD, fraction_for
-from ...policy.config import Config, context_length, for_encoded_contexts
+from ...policy.config import Config, for_encoded_contexts
 from ...policy.inputs import check_length
 from ...settings.checks import SMALLEST, generator
 from ...trials.trial import Trial
@@ -203,11 +203,8 @@ class Doser:
     def play(self, block: Block, truth: TrueOutcomes, asked: Ints) -> tuple[Filled, Floats]:
         """What each round came to, and the doses for new patients like those `asked` at the end of each trial."""
         x, ids, (ends, each) = self._seen(block.patients.contexts), block.patients.patient, asked.shape
-        rows, rounds, is_named = (
-            np.arange(len(x)),
-            self.plan.rounds,
-            ids is not None and tells_ids(self.design, self.plan.scenario),
-        )
+        rows, rounds = np.arange(len(x)), self.plan.rounds
+        is_named = ids is not None and tells_ids(self.design, self.plan.scenario)
         who = np.array(ids) if is_named else np.full(len(x), UNNAMED)
         draws = self.rng.standard_normal(len(x)) if self.rng else np.zeros(len(x))
         after = np.repeat(rounds * np.arange(1, ends + 1) - block.done % rounds, each)
@@ -231,8 +228,8 @@ class Doser:
 
     def _seen(self, contexts: Floats) -> Floats:
         """Without their last entries, if those are only there for another design, or this one takes none."""
-        own, width, is_ours = context_length(self.config), contexts.shape[1], not isinstance(self.design, Custom)
-        others = {(other.model.dim, context_length(other)) for other in map(config_of, self.plan.designs.values())}
+        own, width, is_ours = self.config._setup.length, contexts.shape[1], not isinstance(self.design, Custom)
+        others = {(other.model.dim, other._setup.length) for other in map(config_of, self.plan.designs.values())}
         if own is not None and own < width and ((own == 0 and is_ours) or (own, width) in others):
             return read_only(contexts[:, :own].copy())
         if is_ours:

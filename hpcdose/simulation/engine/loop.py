@@ -14,8 +14,7 @@ import numpy as np
 
 from ...arrays import Codes, Floats, Ints
 from ...kernels import ledger, step
-from ...kernels.backend.compile import borrowing
-from ...kernels.backend.inlining import inline, method
+from ...kernels.backend import borrowing, inline, method
 from ...kernels.entries import Arrays, RowsDone, learner_of, ledger_of
 from ...kernels.ledger import UNNAMED, Ledger, clock_of
 from ...kernels.messages import EXACT, Outcome

@@ -11,8 +11,7 @@ import numpy as np
 
 from ...arrays import Codes, Flags, Floats, Ints
 from ...errors import ConfigError, LimitError
-from ...kernels.backend.compile import kernel
-from ...kernels.backend.inlining import inline
+from ...kernels.backend import inline, kernel
 from ...kernels.messages import Reason
 from ...policy.config import Config
 from ...settings.doses import Doses
@@ -137,7 +136,7 @@ def _over_trials(n: Floats, k: Floats) -> Floats:
     return np.array(np.broadcast_arrays(n.sum(-1), k.sum(-1), np.vecdot(n, n), np.vecdot(k, k), np.vecdot(n, k)))
 
 
-class Recorder:
+class Tallier:
     """Adds up one design's rounds through a task, keeping each trial's sums apart until the end."""
 
     def __init__(self, plan: Plan, name: str, trials: int, first: Block) -> None:

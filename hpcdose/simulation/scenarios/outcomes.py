@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, assert_never
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -10,8 +10,7 @@ lazy from scipy.special import erf
 
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import OutcomeError, shown
-from ...kernels.backend.compile import kernel
-from ...kernels.backend.inlining import inline, method
+from ...kernels.backend import inline, kernel, method
 from ...kernels.rule import count_up_to, effect_of
 from ...settings.assumptions import Gaussian, normal_quantile
 from ...settings.checks import SMALLEST, between, checked, parsed, positive
@@ -209,5 +208,3 @@ def noise_from(law: NoiseLaw, normals: Floats) -> Floats:
             return np.asarray(law.half_width * erf(normals / math.sqrt(2)))
         case TwoPoint():
             return law.size * ((normals > normal_quantile(law.probability)) - law.probability)
-        case _:
-            assert_never(law)

@@ -91,7 +91,7 @@ def _identities(given: ArrayLike) -> Ints:
     return read_only(who.astype(np.int64))
 
 
-def parse_groups(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Flags]:
+def parse_flags(given: Mapping[str, ArrayLike] | None) -> Mapping[str, Flags]:
     groups = {str(name): np.array(flags) for name, flags in given.items()} if isinstance(given, Mapping) else {}
     if not isinstance(given, Mapping | None) or any(each.dtype != bool or each.ndim != 1 for each in groups.values()):
         raise ConfigError("groups must map each group's name to True or False for each patient")
@@ -134,7 +134,7 @@ class Patients:
     mean_efficacy: Outcomes | None = attrs.field(default=None, converter=optional(parse_outcomes))
     true_bound: Callable[[Config], ArrayLike | OfDose] | None = None
     mean_toxicity: Outcomes | None = attrs.field(default=None, converter=optional(parse_outcomes))
-    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups)
+    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_flags)
     response: Response = PROPORTIONAL
     patient: Ints | None = attrs.field(default=None, converter=optional(_identities))
     carry_over: float = 0.0

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...arrays import Flags, Floats, Ints
 from ...errors import ConfigError
-from ...kernels.backend.compile import kernel
+from ...kernels.backend import kernel
 from ...models import Model
 from ...policy.config import Config
 from ...settings.assumptions import normal_quantile

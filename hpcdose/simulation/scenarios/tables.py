@@ -15,33 +15,22 @@ from numpy.typing import ArrayLike
 
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, OutcomeError, TableError, shown
-from ...kernels.backend.compile import kernel
+from ...kernels.backend import kernel
 from ...kernels.ledger import UNNAMED
-from ...policy.config import Config, baselines_of, context_columns, context_length, covariate_columns, cuts_of
-from ...policy.inputs import Rows, Tabular, opened, parse_column, parse_rows
+from ...policy.config import Config, baselines_of, cuts_of
+from ...policy.inputs import Rows, Tabular, is_yes_or_no, opened, parse_column, parse_rows
 from ...settings.checks import count, floats, one_of
 from ...settings.doses import Curve, shape_of
-from ...settings.encoding import By, named_groups
-from ...settings.encoding import parse_groups as parse_by
+from ...settings.encoding import By, named_groups, parse_groups
 from ...tables.cells import key
 from ...tables.reading import refuse_summaries
 from ...tables.table import Table, aligned
 from ...trials.record.ids import patients_in
 from ...trials.record.order import dosing_order, holds_dates, order_columns
-from ..designs import Design, config_of, is_yes_no, parse_designs
+from ..designs import Design, config_of, parse_designs
+from . import patients
 from .outcomes import OfDose, Outcomes
-from .patients import (
-    PROPORTIONAL,
-    Patients,
-    Response,
-    TableRows,
-    parse_contexts,
-    parse_groups,
-    parse_outcomes,
-    rows_of,
-    spans,
-    take,
-)
+from .patients import PROPORTIONAL, Patients, Response, TableRows, parse_contexts, parse_flags, parse_outcomes
 from .visits import MOST_APART, staggered
 
 
@@ -100,7 +89,7 @@ class Replay:
     toxicity: Outcomes = attrs.field(converter=parse_outcomes, eq=_comparable)
     efficacy: Outcomes | None = attrs.field(default=None, converter=optional(parse_outcomes), eq=_comparable)
     shuffle: bool = False
-    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_groups, eq=_comparable)
+    groups: Mapping[str, Flags] = attrs.field(default=None, converter=parse_flags, eq=_comparable)
     response: Response = PROPORTIONAL
     patient: Ints | None = attrs.field(default=None, converter=optional(_by_first_appearance), eq=_comparable)
     apart: int = 0
@@ -129,11 +118,11 @@ class Replay:
         dim, table = self.contexts.shape[1], self._rows
         if self.patient is None or not (self.shuffle or self.apart):
             order = np.arange(len(self.contexts))
-            for span in spans(trials * rounds, dim):
+            for span in patients.spans(trials * rounds, dim):
                 rows = np.arange(span.start, span.stop) % rounds
                 if self.shuffle:
                     _shuffle(rows, rng.random(len(span)), order)
-                yield take(table, rows)
+                yield patients.take(table, rows)
             return
         visits, by_patient = np.bincount(self.patient), np.argsort(self.patient, kind="stable")
         firsts, most = np.cumsum(visits) - visits, min(len(visits), rounds)
@@ -141,7 +130,7 @@ class Replay:
             chosen = rng.choice(len(visits), most, replace=False) if self.shuffle else np.arange(most)
             who, visit = staggered(visits[chosen], self.apart, rounds)
             rows = by_patient[firsts[chosen[who]] + visit]
-            yield from (take(table, rows[span], patient=who[span]) for span in spans(rounds, dim))
+            yield from (patients.take(table, rows[span], patient=who[span]) for span in patients.spans(rounds, dim))
 
 
 type Stated = ArrayLike | str | OfDose
@@ -186,7 +175,7 @@ def replay_scenario(
         raise ConfigError("this model needs an efficacy; add an 'efficacy' column, name another, or use Calibrated")
 
     is_one_grade = isinstance(harm, np.ndarray) and harm.ndim == 1 and np.isin(harm, range(6)).all()
-    if is_one_grade and any(map(is_yes_no, configs)):
+    if is_one_grade and any(map(is_yes_or_no, configs)):
         raise TableError(
             "a yes, a no or a grade at one dose does not say what another dose would do; give a column for each dose, "
             "as in toxicity='dlt_{dose}', or state the risks with Risks"
@@ -210,8 +199,8 @@ def replay_scenario(
     order = _order(configs, rows, patient)
     return Replay(
         contexts=rows.contexts[order],
-        toxicity=rows_of(harm, order),
-        efficacy=None if benefit is None else rows_of(benefit, order),
+        toxicity=patients.rows_of(harm, order),
+        efficacy=None if benefit is None else patients.rows_of(benefit, order),
         shuffle=shuffle,
         groups={name: members[order] for name, members in _groups(configs, rows.table, by).items()},
         response=response,
@@ -229,14 +218,15 @@ def _rows(configs: list[Config], table: Tabular, columns: list[str]) -> tuple[Ro
     """The contexts and, for a table of visits, who each row is about."""
     id_columns = {name for config in configs if (name := config.patient)}
     # A context ends with an entry for each group that its design counts. Those that count none get it cut short.
-    named = len(covariate_columns(configs[0]))
+    named = len(configs[0]._setup.covariate_columns)
     extras = {
-        tuple((key(name), bool(cuts_of(each).get(name))) for name in context_columns(each)[named:]) for each in configs
+        tuple((key(name), bool(cuts_of(each).get(name))) for name in each._setup.encoding.names[named:])
+        for each in configs
     }
     orders, covariates = {config.order for config in configs}, {config.covariates for config in configs}
     if max(len(covariates), len(id_columns), len(orders - {None}), len(extras - {()})) > 1:
         raise ConfigError("designs that replay one table must have the same covariates, patient, order and any groups")
-    widest = max(configs, key=lambda config: context_length(config) or 0)
+    widest = max(configs, key=lambda config: config._setup.length or 0)
     rows = parse_rows(widest, opened(table, widest, [*columns, *id_columns]))
     if rows.table is not None:
         refuse_summaries(rows.table)
@@ -296,6 +286,6 @@ def _groups(configs: list[Config], table: Table | None, by: By) -> dict[str, Fla
         if by:
             raise ConfigError("`by` names columns, so it needs a table; for arrays, pass groups to Replay")
         return {}
-    wanted = [*map(cuts_of, configs), parse_by(by, "by")]
+    wanted = [*map(cuts_of, configs), parse_groups(by, "by")]
     columns = (column for each in wanted for column in named_groups(table, each))
     return {name: np.equal(index, place) for names, index in columns for place, name in enumerate(names)}

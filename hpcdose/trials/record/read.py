@@ -12,7 +12,7 @@ from ...kernels.ledger import UNNAMED
 from ...kernels.rule import PRINTING_ERROR
 from ...models.calibrated.model import Scale
 from ...policy import inputs
-from ...policy.config import Config, context_columns
+from ...policy.config import Config
 from ...policy.inputs import NAMELESS, OR_RENAME, POLICY, Rows, Tabular, opened, parse_rows, sources_in
 from ...settings.covariates import Numeric
 from ...settings.encoding import Encoding
@@ -97,7 +97,7 @@ def id_column(table: Table, config: Config | None) -> tuple[str | None, bool]:
 
 def not_used(names: Iterable[str], config: Config | None, *others: str | None) -> list[str]:
     """The names that are none of the design's columns, nor ours, nor among the `others`."""
-    used = {*map(key, filter(None, (*others, *(() if config is None else context_columns(config)))))}
+    used = {*map(key, filter(None, (*others, *(() if config is None else config._setup.encoding.names))))}
     return [name for name in names if key(name) not in used and key(name).removeprefix("supplied_") not in _OURS]
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...arrays import Floats
 from ...errors import ConfigError, ContextError, TableError, shown
 from ...kernels.ledger import LOST, UNNAMED
-from ...policy.config import Config, context_columns
+from ...policy.config import Config
 from ...policy.inputs import NAMELESS, POLICY, SOURCES, sources_in
 from ...settings.encoding import cells_of
 from ...tables.cells import UNKNOWNS, key, limit_text
@@ -59,7 +59,7 @@ class Recorder:
 
     def __init__(self, config: Config, record: Record | None) -> None:
         self._config, self.id_column = config, (record and record.id_column) or config.patient or "patient"
-        if taken := {key(name) for name in (*context_columns(config), self.id_column)} & {*TRIAL_COLUMNS}:
+        if taken := {key(name) for name in (*config._setup.encoding.names, self.id_column)} & {*TRIAL_COLUMNS}:
             raise ConfigError(f"a trial's record has its own column named {shown(min(taken))}; rename yours")
         self.ids, self.contexts = PatientIds(), bytearray()  # the contexts are not rescaled
         self.row_size = 8 * (config._setup.length or 0)  # in bytes
