@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from .calibrated.model import Calibrated, CalibratedFit
-from .calibrated.storage import CalibratedStorage
+from .calibrated.model import Calibrated, CalibratedFit, CalibratedStorage
 from .finite import Finite, FiniteFit, FiniteStorage
 from .interface import Entry, Storage
 from .linear import Linear, LinearFit, LinearStorage

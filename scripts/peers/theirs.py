@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-lazy import vowpalwabbit
 from contextualbandits.linreg import LinearRegression
 from contextualbandits.online import LinUCB
 from river import bandit
 from scipy.linalg import blas
+lazy import vowpalwabbit
 
 from .workload import DELTA, NOISE, THRESHOLD, Job, Workload, workload
 

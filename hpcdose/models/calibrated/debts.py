@@ -53,7 +53,7 @@ def _work_in(model: CalibratedKernel) -> Work:
 @inline
 def weighed(debt: float, cause: int) -> float:
     """A patient is in many groups, and chance alone gives one of them a small debt. So theirs count as a square."""
-    return debt if cause == EVERYONE else debt * abs(debt) / MOST_DEBT
+    return debt if cause == EVERYONE else debt * abs(debt) * (1.0 / MOST_DEBT)
 
 
 @inline

@@ -48,10 +48,10 @@ def error_at(work: Work, forecast: Forecast, effect: float) -> tuple[float, floa
 
 
 @called
-def stands(work: Work, forecast: Forecast, effect: float, z: float, doubts: float) -> bool:
+def stands(work: Work, forecast: Forecast, effect: float, z: float, allowed_sd: float) -> bool:
     """Whether a dose would be safe if the forecast were out by so many standard deviations, and likely is anyway."""
     error, variance = error_at(work, forecast, effect)
-    return error <= 0.0 and error - doubts * math.sqrt(max(variance - work.outside, 0.0)) <= -z
+    return error <= 0.0 and error - allowed_sd * math.sqrt(max(variance - work.outside, 0.0)) <= -z
 
 
 @called
@@ -88,11 +88,12 @@ def propose(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: 
 
     # The user has said that the start is safe, and a zero dose teaches nothing.
     is_starting = learnt.first.rows < FIRST_PATIENTS and not (learnt.is_alarmed or work.returns)
-    if is_starting and (learnt.history_rows == 0 or stands(work, forecast, effect_at(rule, unit), z, 0.0)):
+    is_untested = learnt.history_rows == 0 and learnt.visits <= FIRST_PATIENTS
+    if is_starting and (is_untested or stands(work, forecast, effect_at(rule, unit), z, 0.0)):
         dose, reason = unit, Reason.START_DOSE
     if dose < lowest:
-        doubts = TOO_TOXIC if is_yes_no else PATIENCE * math.log(1.0 + learnt.refused)
-        if stands(work, forecast, effect_at(rule, lowest), model.quantile if is_yes_no else z, doubts):
+        allowed_sd = TOO_TOXIC if is_yes_no else PATIENCE * math.log(1.0 + learnt.refused)
+        if stands(work, forecast, effect_at(rule, lowest), model.quantile if is_yes_no else z, allowed_sd):
             dose, reason = lowest, Reason.FALLBACK
         elif len(levels) == 0:  # doubt alone no more than halves what the forecast would allow at face value
             face_value = work.steady * math.exp(work.usual - (forecast.error + z) / forecast.slope)

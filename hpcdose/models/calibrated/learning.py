@@ -95,9 +95,9 @@ def _note_own(past: Floats, work: Work, dose: float, implied: float, is_read: bo
     A surprisingly good reading may be a slip, so it is set aside until a second agrees.
     """
     own = past_of(past)
-    is_doubted, own.was_surprising = surprise < 0.0 and not own.was_surprising, surprise < 0.0
-    own.most = min(dose, own.tolerated if own.visits else dose) if is_doubted else implied
-    if not is_doubted:
+    is_set_aside, own.was_surprising = surprise < 0.0 and not own.was_surprising, surprise < 0.0
+    own.most = min(dose, own.tolerated if own.visits else dose) if is_set_aside else implied
+    if not is_set_aside:
         own.tolerated, own.highest_read = max(own.tolerated, dose), max(own.highest_read, dose * is_read)
         remember(past, work.row, work.shift, work.x)
 
