@@ -30,11 +30,8 @@ _DOSES = np.isin(np.arange(ROW), [0, OVERSHOOT + 1, OVERSHOOT + 2, OVERSHOOT + 3
 def upgraded(config: Config, old: Learnt) -> Learnt:
     """The same, as the present format holds it."""
     unkept = ["direction", "zeros", "ones", "impossible_patient", "impossible_is_efficacy", "impossible_reading"]
-    new = dict.fromkeys(unkept, _NONE) | {
-        "amounts": field(old, "dosed"),
-        "brake_count": field(old, "policy_dosed"),
-        **old,
-    }
+    counts = {"amounts": field(old, "dosed"), "brake_count": field(old, "policy_dosed")}
+    new = {**dict.fromkeys(unkept, _NONE), **counts, **old}
     if not isinstance(config.model, Calibrated):
         return new
     buffer, dim, is_first = fresh_buffer(config), config.model.dim, "inverse_pivots" in old
@@ -52,7 +49,7 @@ def upgraded(config: Config, old: Learnt) -> Learnt:
         margin = _margin(old, config.delta, debts[0], levels_of(buffer))
         _convert(block.forecaster, rule_of(buffer), old, margin, debts[0], config.model.scale is Scale.LINEAR)
     if is_first:  # nothing was kept of whose errors were large, and a category not met had the widest margin
-        learnt.first.means[OVERSHOOT], learnt.unmet_leverage, learnt.refused = 0.5, LARGEST_LEVERAGE, 0
+        learnt.first.means[OVERSHOOT], learnt.unmet_leverage = 0.5, LARGEST_LEVERAGE
         learnt.first.scatter[OVERSHOOT * (ROW + 1)] = learnt.first.squares[OVERSHOOT] = 1.25 * learnt.visits
     return {**new, **config._setup.storage.learnt(buffer)}
 
@@ -62,7 +59,7 @@ def _convert(model: Forecaster, rule: Rule, old: Learnt, margin: float, debt: fl
     rows, count, worst = (float(field(old, name)) for name in ("first_rows", "first_score_count", "worst_ratio"))
     if not 0 <= count <= rows < 2**53:
         raise FileError("the saved scores do not fit their count; use an intact copy")
-    learnt.visits, learnt.efficacies, learnt.refused = int(rows), float(field(old, "measured")), int(1 / rule.delta)
+    learnt.visits, learnt.efficacies = int(rows), float(field(old, "measured"))
     learnt.is_alarmed = worst * effect_at(rule, model.start_dose) > rule.threshold
     for name in "low", "high", "mean", "scatter":
         getattr(learnt, name)[:dim] = field(old, f"first_covariate_{name}", (dim,))
@@ -74,7 +71,8 @@ def _convert(model: Forecaster, rule: Rule, old: Learnt, margin: float, debt: fl
 
     # The mean, and then each covariate's slope, of: log effect, toxicity over effect, overshoot and efficacy.
     dose, toxicity, overshoot, efficacy = np.c_[field(old, "first_means", (4,)), field(old, "first_slopes", (dim, 4)).T]
-    squares, of_mean, exponent, doubt = field(old, "first_squares", (4,)).clip(0), np.eye(1, dim + 1)[0], 1.0, 0.0
+    squares, of_mean = field(old, "first_squares", (4,)).clip(0), np.eye(1, dim + 1)[0]
+    exponent, descent, doubt, z = 1.0, 1.0, 0.0, max(upper_quantile(risk_for(debt, rule.delta)), 0.1)
     if count < 3:  # it went by the worst reading alone
         toxicity, margin = math.log(max(worst, 0.1 * rule.threshold)) * of_mean, 1e-3
     elif is_linear:
@@ -85,11 +83,11 @@ def _convert(model: Forecaster, rule: Rule, old: Learnt, margin: float, debt: fl
     if model.learns_curve and count >= 3:
         variance = (0.09 + float(field(old, "first_score_squares"))) / (1 + count)
         doubt = 1 / (squares[0] + (prior := variance / (0.09 + 1.69 * variance)))
-        bend = doubt * (float(field(old, "first_dose_by_toxicity")) + 0.3 * prior)
-        exponent = max(1 + bend - 0.7 * math.sqrt(doubt * variance), 0.4)  # it took a standard error off, going down
+        exponent = max(1 + doubt * (float(field(old, "first_dose_by_toxicity")) + 0.3 * prior), 0.3)
+        descent = max(exponent - 0.7 * math.sqrt(doubt * variance), 0.4)  # its slope below the usual dose
     else:  # the doses do not matter, so take them to have been the safe ones
         dose = -toxicity - margin * of_mean
-    noise = max(margin, 1e-3) / max(upper_quantile(risk_for(debt, rule.delta)), 0.1)
+    noise = max(margin, 1e-3) / z
 
     reading, shares = dose + toxicity, np.zeros(ROW)
     for k in range(1, UNKNOWNS):  # how the readings would have fallen among the pieces
@@ -105,9 +103,11 @@ def _convert(model: Forecaster, rule: Rule, old: Learnt, margin: float, debt: fl
     first.scatter[:] = scatter.flat[: len(first.scatter)]
     first.squares[OVERSHOOT] = float(field(old, "first_overshoot_scatter")) / noise**4
     belief = learnt.belief
-    belief.weights[:UNKNOWNS] = np.r_[exponent, -np.ones(UNKNOWNS - 1)] / noise
+    belief.weights[:UNKNOWNS] = np.r_[descent, -np.ones(UNKNOWNS - 1)] / noise
     belief.logs[:UNKNOWNS], belief.covariance[:] = np.log(np.abs(belief.weights[:UNKNOWNS])), 0.0
-    belief.covariance[0] = doubt * (noise / exponent) ** 2
+    # Above the usual dose, the slope is made up by a margin that grows with the step, and by the shorter flat step.
+    belief.covariance[1:UNKNOWNS] = 0.5 * min(1 - exponent / descent, 0) / z**2
+    belief.covariance[0] = doubt * (noise / descent) ** 2
 
     # No patient's own past is in a state, so of return visits only their spread can carry on.
     returns = float(field(old, "return_score_count"))

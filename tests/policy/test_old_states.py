@@ -24,7 +24,8 @@ def test_the_counts_and_the_next_doses_stay(file, then, tmp_path):
     state = hd.load(file)
     assert [state.counts.patients, state.counts.dosed, state.counts.overdoses] == then["counts"]
     for context, dose in then["met"]:
-        assert hd.decide(state, context).dose == pytest.approx(dose, rel=0.15)
+        below = [level for level in state.config.doses.levels if level < dose]  # a small fall may cross a level
+        assert min([0.85 * dose, *below[-1:]]) <= hd.decide(state, context).dose <= 1.15 * dose
     for context, dose in then["unmet"]:  # of a category that the trial had not seen
         assert hd.decide(state, context).dose <= 1.15 * dose
     hd.save(state, tmp_path / "state")

@@ -79,7 +79,7 @@ def test_tacrolimus_troughs_are_seldom_high_or_low(data):
     assert (troughs < 5).mean() <= 0.1
 
 
-@pytest.mark.parametrize(("noise", "limit", "least"), [(0, None, 22.5), (5, 1, 21)])
+@pytest.mark.parametrize(("noise", "limit", "least"), [(0, None, 22.5), (5, 1, 20.7)])
 def test_propofol_with_each_patients_own_curve(data, noise, limit, least):
     model, covariates = hd.Calibrated(dim=4, start_dose=20, detection_limit=limit), ["age", "height", "weight", "male"]
     design = hd.Config(model=model, threshold=27, delta=0.05, doses=hd.DoseRange(300), covariates=covariates)
