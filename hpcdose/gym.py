@@ -6,30 +6,27 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import register_environment
+import hpcdose as hd
+
 from .arrays import Floats
 from .errors import ConfigError, OutcomeError, needs, refusal
 from .kernels.messages import Status
 from .kernels.rule import LARGEST_COVARIATE
-from .policy.config import Config
-from .settings.assumptions import Gaussian
 from .settings.checks import count, floats, one_of, positive
 from .simulation.designs import credible
 from .simulation.plan import MOST_ROUNDS, Block, blocks_of
 from .simulation.scenarios.outcomes import Endpoint, TrueOutcomes
 from .simulation.scenarios.patients import Patients, Scenario, parse_scenario
-from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Sphere
-from .simulation.scenarios.tables import Replay
 from .simulation.scenarios.visits import beneath
 from .simulation.simulating import rows_in
 
 with needs("gym"):
     import gymnasium
 
-register_environment()
+hd.register_environment()
 
 _ROUNDING = 1e-6  # of an action that has passed through float32, as a share of the maximum
-_SAMPLE = 1000
+_SAMPLE, _USUAL = 1000, hd.Sphere(dim=5, noise=hd.Gaussian(0.1))
 type _Row = tuple[Patients, TrueOutcomes, int]
 
 
@@ -60,11 +57,11 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
         *,
         threshold: float | None = None,
         bounds: tuple[ArrayLike, ArrayLike] | None = None,
-        config: Config | None = None,
+        config: hd.Config | None = None,
     ) -> None:
-        self.scenario = Sphere(dim=5, noise=Gaussian(0.1)) if scenario is None else parse_scenario(scenario, "scenario")
+        self.scenario = _USUAL if scenario is None else parse_scenario(scenario, "scenario")
         self.rounds = rows_in(self.scenario) or 1000 if rounds is None else count(rounds, "rounds", MOST_ROUNDS)
-        self.config = one_of(config, "config", Config | None)
+        self.config = one_of(config, "config", hd.Config | None)
         if config and (max_dose, threshold) != (None, None):
             raise ConfigError("the config already gives max_dose and threshold; pass it, or them")
         self.threshold = config and config.threshold if threshold is None else positive(threshold, "threshold")
@@ -130,10 +127,10 @@ class DosingEnv(gymnasium.Env[Floats, Floats]):
     def _bounds(self, sample: Floats) -> tuple[ArrayLike, ArrayLike]:
         """With room to spare, so that a cast to float32 stays inside, and a constant column has a width."""
         source, is_sized = beneath(self.scenario), self.config and self.config._setup.per_entry is not None
-        if isinstance(source, Sphere | Bump | Assumed | LogNormal) and not is_sized:
-            radius = 10.0 if isinstance(source, LogNormal) else 1.001 * getattr(source, "radius", 1.0)
+        if isinstance(source, hd.Sphere | hd.Bump | hd.Assumed | hd.LogNormal) and not is_sized:
+            radius = 10.0 if isinstance(source, hd.LogNormal) else 1.001 * getattr(source, "radius", 1.0)
             return -radius, radius
-        sample, spare = (source.contexts, 0.001) if isinstance(source, Replay) else (sample, 1.0)
+        sample, spare = (source.contexts, 0.001) if isinstance(source, hd.Replay) else (sample, 1.0)
         low, high = sample.min(axis=0), sample.max(axis=0)
         pad = np.where(high > low, spare * (high - low), 1.0) + _ROUNDING * np.maximum(-low, high)
         return low - pad, high + pad

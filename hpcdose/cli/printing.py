@@ -48,14 +48,8 @@ def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: 
 
 
 def print_json(data: object) -> None:
-    def finite(item: object) -> object:
-        if isinstance(item, dict):
-            return {name: finite(part) for name, part in item.items()}
-        if isinstance(item, list | tuple):
-            return [finite(part) for part in item]
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    print(json.dumps(finite(data), allow_nan=False))
+    """JSON has no NaN or infinity, so they become null."""
+    print(json.dumps(json.loads(json.dumps(data), parse_constant=lambda _: None)))
 
 
 @contextlib.contextmanager

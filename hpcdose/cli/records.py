@@ -11,20 +11,17 @@ import attrs
 import numpy as np
 import typer
 
+import hpcdose as hd
+
 from ..arrays import Floats
-from ..errors import ConfigError, DosingError
 from ..files import check_output
 from ..models.guarantees import OverdoseCount
-from ..policy.config import Config
-from ..policy.files import read_design
 from ..reports.wording import DISCLAIMER, promise
 from ..tables.cells import decimal_marks, key, limit_text
 from ..tables.columns import as_text
 from ..tables.delimited import check_csv_name, write_csv
 from ..tables.reading import file_and_sheet
 from ..tables.table import Table, listed
-from ..trials.audit import Audit, Verdict
-from ..trials.audit import audit as audit_log
 from ..trials.recommend import Recommendation, advice_for
 from ..trials.record.read import ADVICE_COLUMNS, table_of
 from . import options as o
@@ -55,7 +52,7 @@ def recommend(
     ids and dates. 'source' may mark history and overrides, and 'lost' the outcomes that will never come.
     Name a workbook's sheet as in trial.xlsx#record.
     """
-    config = read_design(design)
+    config = hd.read_design(design)
     if out is not None:
         check_csv_name(out)
         check_output(out, inputs=[file_and_sheet(each)[0] for each in (design, record, patients)], overwrite=overwrite)
@@ -72,7 +69,7 @@ def recommend(
         _print_advice(advice, so_far, new, labels)
 
 
-def _promptly(config: Config, record: Table, new: Table, seed: int) -> Recommendation:
+def _promptly(config: hd.Config, record: Table, new: Table, seed: int) -> Recommendation:
     """A small record is quicker to run as Python than its kernels are to load, let alone to compile."""
     rows = len(record) + len(new)
     if rows * ((config.model.dim or 0) + rows * (config._setup.growing is not None) + 30) ** 2 <= _MOST_STEPS:
@@ -80,7 +77,7 @@ def _promptly(config: Config, record: Table, new: Table, seed: int) -> Recommend
             with np.errstate(all="ignore"):
                 return advice_for(config, record, new, seed, compiled=False)
         except (ArithmeticError, ValueError) as error:  # Python raises where a kernel would go on with infinity or NaN
-            if isinstance(error, DosingError):
+            if isinstance(error, hd.DosingError):
                 raise
     return advice_for(config, record, new, seed, compiled=True)
 
@@ -200,9 +197,9 @@ def audit(
 ) -> None:
     """Test whether a log's overdose rate is compatible with delta. Look as often as you like."""
     if design is None and (threshold is None or delta is None):
-        raise ConfigError("an audit needs --threshold and --delta, or --design")
-    terms = functools.partial(audit_log, threshold=threshold, delta=delta, baseline=baseline, false_alarm=false_alarm)
-    config = None if design is None else read_design(design)
+        raise hd.ConfigError("an audit needs --threshold and --delta, or --design")
+    terms = functools.partial(hd.audit, threshold=threshold, delta=delta, baseline=baseline, false_alarm=false_alarm)
+    config = None if design is None else hd.read_design(design)
     found = terms(log, config, by=o.subgroups(by), covariates=covariate or None, dose=dose, toxicity=toxicity)
     if as_json:
         findings = [attrs.asdict(f) | {"rate": f.rate, "verdict": f.verdict.value} for f in found.findings]
@@ -212,7 +209,7 @@ def audit(
         _print_audit(found)
 
 
-def _print_audit(found: Audit) -> None:
+def _print_audit(found: hd.Audit) -> None:
     rows = []
     for f in found.findings:
         sizes, rate = map("{:,}".format, (f.patients, f.overdoses, f.unknown)), f"{f.rate:.2%}" * bool(f.patients)
@@ -220,10 +217,10 @@ def _print_audit(found: Audit) -> None:
     print_grid(["group", "dosed", "overdosed", "unknown", "rate", "evidence", "needed", "verdict"], rows)
     known = f"{found.overall.patients - found.overall.unknown:,} of {found.overall.patients:,}"
     verdicts = {
-        Verdict.EXCEEDED: f"EXCEEDED: the overdose rate is above {found.delta:g} in the groups marked.",
-        Verdict.COMPATIBLE: f"Compatible with an overdose rate of {found.delta:g}. That is no proof of safety.",
-        Verdict.INCONCLUSIVE: f"No verdict: too little to judge, with outcomes for {known} doses.",
-        Verdict.NO_OUTCOMES: "No verdict: no dosed patient has an outcome yet.",
+        hd.Verdict.EXCEEDED: f"EXCEEDED: the overdose rate is above {found.delta:g} in the groups marked.",
+        hd.Verdict.COMPATIBLE: f"Compatible with an overdose rate of {found.delta:g}. That is no proof of safety.",
+        hd.Verdict.INCONCLUSIVE: f"No verdict: too little to judge, with outcomes for {known} doses.",
+        hd.Verdict.NO_OUTCOMES: "No verdict: no dosed patient has an outcome yet.",
     }
     say(verdicts[found.verdict])
     if found.external:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from ..arrays import Floats
 from .backend import called, inline, simd
-from .backend.lanes import LANES, Lanes, add_scaled, equal, fma, fold, load, repeat, splat, store, total
+from .backend.lanes import LANES, Lanes, add_scaled, equal, fma, fold, load, splat, store, total
 
 TILE = 4
 COLUMNS, ROW = 12, 16  # of a regression, whose row is padded to whole vectors
@@ -46,7 +46,7 @@ def project(factor: Floats, rows: int, x: Floats, z: Floats) -> float:
     squares = splat(0.0)
     for tile in range(rows // TILE):
         i = tile * TILE
-        x0, x1, x2, x3 = repeat(x, i), repeat(x, i + 1), repeat(x, i + 2), repeat(x, i + 3)
+        x0, x1, x2, x3 = splat(x[i]), splat(x[i + 1]), splat(x[i + 2]), splat(x[i + 3])
         squares = splat(0.0)
         for column in range(width // LANES):
             j = column * LANES

@@ -93,15 +93,6 @@ def block_of(buffer: Floats) -> Floats:
     return part(buffer, block_start(buffer), len(buffer) - block_start(buffer))
 
 
-def resized(buffer: Floats, block_size: int, scratch_size: int) -> Floats:
-    """A copy whose block is cut to size, or extended with zeros."""
-    copy = np.empty(block_start(buffer) + block_size)
-    kept = min(len(copy), len(buffer))
-    copy[:kept], copy[kept:] = buffer[:kept], 0.0
-    rule_of(copy).scratch_size = scratch_size
-    return copy
-
-
 @inline
 def patient_of(rule: Rule, x: Floats, draw: float, history: Floats, returning: bool) -> Patient:
     """A history is the step's limits and then the model's memory. An empty one gives an unnamed patient."""

@@ -31,19 +31,19 @@ _SCALE, _COST, _EFFICACY, _TOXICITY, _X = range(_FIELDS * GROUP, (_FIELDS + 5) *
 @inline
 def _four_sums(weights: Floats, across: int, down: int, vectors: Floats, start: int, stop: int) -> Four:
     """For k from 0 to 3, the sum over i of weights[k·across + i·down] times the i-th vector."""
-    s0 = s1 = s2 = s3 = lanes.wide_zeros()
+    s0 = s1 = s2 = s3 = lanes.wide_splat(0.0)
     for i in range(start, stop):
         vector, at = lanes.wide_load(vectors, i * WIDE), i * down
-        s0 = fma(lanes.wide_repeat(weights, at), vector, s0)
-        s1 = fma(lanes.wide_repeat(weights, at + across), vector, s1)
-        s2 = fma(lanes.wide_repeat(weights, at + 2 * across), vector, s2)
-        s3 = fma(lanes.wide_repeat(weights, at + 3 * across), vector, s3)
+        s0 = fma(lanes.wide_splat(weights[at]), vector, s0)
+        s1 = fma(lanes.wide_splat(weights[at + across]), vector, s1)
+        s2 = fma(lanes.wide_splat(weights[at + 2 * across]), vector, s2)
+        s3 = fma(lanes.wide_splat(weights[at + 3 * across]), vector, s3)
     return s0, s1, s2, s3
 
 
 @inline
 def _add_squares(four: Four, squares: Lanes) -> Lanes:
-    last_two = fma(four[2], four[2], fma(four[3], four[3], lanes.wide_zeros()))
+    last_two = fma(four[2], four[2], fma(four[3], four[3], lanes.wide_splat(0.0)))
     return squares + fma(four[0], four[0], fma(four[1], four[1], last_two))
 
 
@@ -54,7 +54,7 @@ def _project(block: Floats, triangular: bool, rows: Floats, first: int, work: Fl
     dim, width = header.dim, padded(header.dim)
     tiles, factor = (dim + TILE - 1) // TILE, HEADER_SIZE + TILE * width
     x, z = part(work, _X, width * WIDE), part(work, _X + width * WIDE, width * WIDE)
-    x_square = q = u_square = lanes.wide_zeros()
+    x_square = q = u_square = lanes.wide_splat(0.0)
     for j in range(dim):
         vector = lanes.wide_column(rows, first, j)
         store(x, j * WIDE, vector)

@@ -20,7 +20,7 @@ from ..kernels.backend.lanes import dot
 from ..kernels.guards import judge
 from ..kernels.messages import Bounds, Patient, Report, Span, Status
 from ..kernels.rule import Rule, check_context, forecast_at, on_curve, refused, rule_of, shared_weight
-from ..kernels.step import LARGEST_OUTCOME, block_of, resized
+from ..kernels.step import LARGEST_OUTCOME, block_of, block_start
 from ..settings.assumptions import Signal, Tight
 from ..settings.checks import Numbers, checked, count, each, number, parsed, positive, up_to
 from .guarantees import EachRisk, each_risk
@@ -374,7 +374,9 @@ class SmoothStorage(Storage):
         if size is None:
             raise ConfigError("Smooth needs room to grow; pass thaw a size, the most dosed patients that it will hold")
         dim, capacity = self.model.dim, count(size, "Smooth's number of dosed patients", MOST_PATIENTS, _count(buffer))
-        copy = resized(buffer, row_start(dim, capacity), POSTERIOR_SIZE + dim + capacity)
+        length = block_start(buffer) + row_start(dim, capacity)
+        copy = np.append(buffer[:length], np.zeros(max(length - len(buffer), 0)))
+        rule_of(copy).scratch_size = POSTERIOR_SIZE + dim + capacity
         header_of(block_of(copy)).capacity = capacity
         return copy
 

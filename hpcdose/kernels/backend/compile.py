@@ -18,6 +18,7 @@ from numba.core import codegen, config
 from numba.core.caching import FunctionCache
 
 _STRICT = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_owners: list[object] = []  # the dispatchers that own the machine code which `exactly` hands out
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
@@ -96,12 +97,6 @@ def exactly[**P, R](function: Callable[P, R], variant: str) -> Callable[P, R]:
         return kinds.get(kind, types.Array(types.float64, 1, "C", readonly=name == "x"))
 
     signature = tuple(type_of(*each) for each in function.__annotations__.items() if each[0] != "return")
-    compiled = borrowing(function, variant)
+    _owners.append(compiled := borrowing(function, variant))
     compile_for = getattr(compiled, "compile", None)  # absent with the JIT off
-    return function if compile_for is None else cast(Callable[P, R], _keep(compiled, compile_for(signature)))
-
-
-@functools.cache
-def _keep(owner: object, entry_point: object) -> object:
-    """Hold on to the dispatcher, which owns the machine code."""
-    return entry_point
+    return function if compile_for is None else cast(Callable[P, R], compile_for(signature))

@@ -43,25 +43,14 @@ def store(array: Floats, start: int, lanes: Lanes) -> None:
     array[start : start + len(lanes)] = lanes
 
 
-@simd.compiles_to(simd.repeat, LANES)
-def repeat(array: Floats, index: int) -> Lanes:
-    """`splat(array[index])`, without the test for a negative index."""
-    return splat(array[index])
-
-
-@simd.compiles_to(simd.zeros, WIDE)
-def wide_zeros() -> Lanes:
-    return np.zeros(WIDE)
+@simd.compiles_to(simd.splat, WIDE)
+def wide_splat(value: float) -> Lanes:
+    return np.full(WIDE, value)
 
 
 @simd.compiles_to(simd.load, WIDE)
 def wide_load(array: Floats, start: int) -> Lanes:
     return array[start : start + WIDE].copy()
-
-
-@simd.compiles_to(simd.repeat, WIDE)
-def wide_repeat(array: Floats, index: int) -> Lanes:
-    return np.full(WIDE, array[index])
 
 
 @simd.compiles_to(simd.column, WIDE)

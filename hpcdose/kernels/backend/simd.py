@@ -78,17 +78,9 @@ def erfc(builder: Builder, number: Value, x: Value) -> Value:
     return call
 
 
-def zeros(builder: Builder, vector: Value) -> Value:
-    return vector(None)
-
-
 def splat(builder: Builder, vector: Value, value: Value) -> Value:
     first = builder.insert_element(vector(None), value, _INDEX(0))
     return _pick(builder, first, first, [0] * vector.count)
-
-
-def repeat(builder: Builder, vector: Value, array: Value, index: Value) -> Value:
-    return splat(builder, vector, builder.load(builder.gep(array.data, [index])))
 
 
 def load(builder: Builder, vector: Value, array: Value, start: Value) -> Value:
