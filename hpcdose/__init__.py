@@ -32,11 +32,9 @@ from .models.linear import Linear, LinearFit, Optimism, Thompson
 from .models.smooth import RBF, Matern, Smooth, SmoothFit
 from .policy.calls import decide, decide_many, update, update_many
 from .policy.config import Brake, Config
-from .policy.decision import Decision, Decisions
 from .policy.files import load, read_design, save
-from .policy.state import Counts, State, init
-from .reports.plots import plot
-from .reports.report import write_report
+from .policy.state import Counts, Decision, Decisions, State, init
+from .reports.report import plot, write_report
 from .settings.assumptions import Bounded, Candidates, Gaussian, KnownNoise, Paper, Signal, SubGaussian, Tight
 from .settings.covariates import Categorical, Intercept, Numeric
 from .settings.doses import DoseLevels, DoseRange, Hill, Power, Proportional
@@ -45,9 +43,8 @@ from .simulation.plan import Delay
 from .simulation.results import Estimate, Result
 from .simulation.scenarios.outcomes import TwoPoint, Uniform
 from .simulation.scenarios.patients import Patients, Response, Scenario
-from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Risks, Sphere
+from .simulation.scenarios.synthetic import Assumed, Bump, LogNormal, Risks, Sphere, Visits
 from .simulation.scenarios.tables import Replay, replay_scenario
-from .simulation.scenarios.visits import Visits
 from .simulation.simulating import replay, simulate
 from .simulation.studies import Study, StudyResults, read_study, run_study
 from .tables.reading import read_table

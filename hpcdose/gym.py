@@ -17,7 +17,7 @@ from .simulation.designs import credible
 from .simulation.plan import MOST_ROUNDS, Block, blocks_of
 from .simulation.scenarios.outcomes import Endpoint, TrueOutcomes
 from .simulation.scenarios.patients import Patients, Scenario, parse_scenario
-from .simulation.scenarios.visits import beneath
+from .simulation.scenarios.synthetic import beneath
 from .simulation.simulating import rows_in
 
 with needs("gym"):

@@ -21,7 +21,7 @@ from .arrays import Floats
 from .errors import ConfigError, ContextError, DosingError, refusal
 from .kernels import step
 from .kernels.backend import BUILD, absent, allocating, borrowing, inline, part
-from .kernels.backend.simd import compiles_to
+from .kernels.backend.lanes import compiles_to
 from .kernels.entries import Decided, PlainOutcome, plainly
 from .kernels.guards import LIMITS_SIZE, limits_of
 from .kernels.messages import EXACT, Choice, Outcome, Patient, Reason, Source, Status

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 import hpcdose as hd
-from hpcdose.reports.plots import COLOURS
+from hpcdose.reports.report import COLOURS
 from hpcdose.simulation.results import EveryRound
 
 BLUE, ORANGE, GREEN, PINK, *_, GREY = COLOURS

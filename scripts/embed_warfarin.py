@@ -16,7 +16,7 @@ from hamberg import CYP2C9, VKORC1, Floats, Hamberg, population
 from matplotlib.figure import Figure
 
 import hpcdose as hd
-from hpcdose.reports.plots import COLOURS
+from hpcdose.reports.report import COLOURS
 
 DAYS, PATIENTS, STARTING_EACH_DAY = 90, 100, 2
 WEEKLY = (0, 2, *range(5, DAYS, 7))

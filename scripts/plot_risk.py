@@ -12,7 +12,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy.stats import norm
 
 import hpcdose as hd
-from hpcdose.reports.plots import COLOURS
+from hpcdose.reports.report import COLOURS
 
 WEIGHT, SPREAD, MG_PER_KG = 80, 0.3, 0.5  # of the patient shown; of log tolerance; and the median tolerance
 CONFIG = hd.Config(

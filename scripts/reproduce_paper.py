@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 import hpcdose as hd
-from hpcdose.reports.plots import COLOURS
+from hpcdose.reports.report import COLOURS
 
 TIGHT = hd.Tight(estimation_risk=0.01)
 RIDGES = [digit * 10.0**power for power in range(-4, 2) for digit in (1, 3)]

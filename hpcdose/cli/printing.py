@@ -20,13 +20,9 @@ from ..simulation.results import Estimate, Result, visit_rows
 _SECONDS_BETWEEN_LINES, _MOST_VISITS = 30, 12
 
 
-def say(*lines: str) -> None:
+def say(*lines: str, stderr: bool = False) -> None:
     for line in lines:
-        Console(soft_wrap=True).print(Text(printable(line)))
-
-
-def warn(text: str) -> None:
-    Console(soft_wrap=True, stderr=True).print(Text(printable(text)))
+        Console(soft_wrap=True, stderr=stderr).print(Text(printable(line)))
 
 
 def print_grid(header: Sequence[str], rows: Iterable[Sequence[str]], *, labels: int = 1) -> None:

@@ -15,7 +15,7 @@ import hpcdose as hd
 
 from ..arrays import Floats
 from ..files import check_output
-from ..models.guarantees import OverdoseCount
+from ..models.interface import OverdoseCount
 from ..reports.wording import DISCLAIMER, promise
 from ..tables.cells import decimal_marks, key, limit_text
 from ..tables.columns import as_text

@@ -15,14 +15,13 @@ import hpcdose as hd
 from ..errors import needs
 from ..policy.config import baselines_of
 from ..policy.files import design_from, read_toml
-from ..reports.plots import check_figure
-from ..reports.report import check_folder
+from ..reports.report import check_figure, check_folder
 from ..simulation.simulating import Options
 from ..simulation.studies import study_from
 from ..tables.cells import key
 from ..trials.record.read import ADVICE_COLUMNS, TRIAL_COLUMNS
 from . import options as o
-from .printing import print_json, print_results, progress_bar, say, warn
+from .printing import print_json, print_results, progress_bar, say
 
 _ENOUGH = 100_000  # patients, to find the best fixed dose
 _IN_THE_FILE = "{} cannot be used with a file; set it in the file"
@@ -121,8 +120,7 @@ def replay(
         say(f"Covariates: {', '.join(config._setup.covariate_columns) or 'none'}.")
         if dose is None and not scenario.response.doses:
             say(f"The table's outcomes are taken to be at a dose of {full_dose or config.doses.maximum:g}.")
-    for note in patients.notes:
-        warn(note)
+    say(*patients.notes, stderr=True)
     _run(context, config, scenario, {})
 
 
@@ -151,7 +149,7 @@ def _other_numbers(table: hd.Table, *taken: str) -> list[str]:
     pattern = "|".join(re.escape(key(name)).replace(re.escape("{dose}"), r"[\d.]+") for name in known)
     others = sorted((name for name in table.names if not re.fullmatch(pattern, key(name))), key=key)
     if left_out := [name for name in others if not table.holds_numbers(name)]:
-        warn(f"Left out, as they hold no numbers: {', '.join(left_out)}. For categories, use --design.")
+        say(f"Left out, as they hold no numbers: {', '.join(left_out)}. For categories, use --design.", stderr=True)
     return [name for name in others if name not in left_out]
 
 

@@ -9,21 +9,16 @@ import math
 from typing import Annotated
 
 from ..arrays import Floats
-from .backend import called, inline, simd
-from .backend.lanes import LANES, Lanes, add_scaled, equal, fma, fold, load, splat, store, total
+from .backend import called, inline
+from .backend.lanes import LANES, Lanes, add_scaled, equal, erfc, fma, fold, load, splat, store, total
 
 TILE = 4
 COLUMNS, ROW = 12, 16  # of a regression, whose row is padded to whole vectors
 
 
-@simd.compiles_to(simd.erfc, simd.NUMBER)
-def _erfc(x: float) -> float:
-    return math.erfc(x)
-
-
 @inline
 def normal_cdf(z: float) -> float:
-    return 0.5 * _erfc(-z * math.sqrt(0.5))
+    return 0.5 * erfc(-z * math.sqrt(0.5))
 
 
 @inline

@@ -180,7 +180,7 @@ def dose_as_given(buffer: Floats, dose: float) -> float:
 @inline
 def is_own(dose: float, decided: float) -> bool:
     """Whether a dose counts as the policy's. A lower one does, but nothing in place of something shows nothing."""
-    return dose <= decided * (1.0 + PRINTING_ERROR) and (dose > 0.0 or decided == 0.0)
+    return (dose <= decided * (1.0 + PRINTING_ERROR)) & ((dose > 0.0) | (decided == 0.0))
 
 
 @inline

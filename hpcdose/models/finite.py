@@ -21,8 +21,7 @@ from ..kernels.rule import LARGEST_COVARIATE, Rule, check_context, forecast_at, 
 from ..kernels.step import block_of, block_start
 from ..settings.assumptions import MOST_PAIRED_CANDIDATES, Candidates, Confidence, Tight, answers
 from ..settings.checks import checked, count
-from .guarantees import EachRisk, each_risk
-from .interface import Fields, Learnt, Start, Storage, Terms, Truth, field, vector
+from .interface import EachRisk, Fields, Learnt, Start, Storage, Terms, Truth, each_risk, field, vector
 
 MOST_CANDIDATES = 1_000_000
 # No file can hold the candidates, so a state keeps a few contexts and each candidate's weighted sum over them.

@@ -17,8 +17,7 @@ from ..settings.assumptions import Confidence, Paper, Signal, Tight
 from ..settings.checks import checked, parsed, up_to
 from . import linear_batch
 from . import linear_kernel as kernel
-from .guarantees import EachRisk, each_risk
-from .interface import MOST_COVARIATES, Fields, Learnt, Start, Storage, Terms, Truth, vector
+from .interface import MOST_COVARIATES, EachRisk, Fields, Learnt, Start, Storage, Terms, Truth, each_risk, vector
 
 # A vector normalised in float32 may be this much too long.
 _LENGTH_SLACK = 1.0 + 1e-6

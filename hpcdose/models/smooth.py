@@ -23,8 +23,7 @@ from ..kernels.rule import Rule, check_context, forecast_at, on_curve, refused, 
 from ..kernels.step import LARGEST_OUTCOME, block_of, block_start
 from ..settings.assumptions import Signal, Tight
 from ..settings.checks import Numbers, checked, count, each, number, parsed, positive, up_to
-from .guarantees import EachRisk, each_risk
-from .interface import MOST_COVARIATES, Learnt, Start, Storage, Terms, Truth, field, vector
+from .interface import MOST_COVARIATES, EachRisk, Learnt, Start, Storage, Terms, Truth, each_risk, field, vector
 
 MOST_PATIENTS = 10_000
 SMALLEST_RIDGE = 1e-8

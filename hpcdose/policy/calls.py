@@ -13,15 +13,13 @@ from ..arrays import Floats, read_only
 from ..errors import ContextError, DosingError, refusal
 from ..kernels.backend.lanes import aligned_zeros
 from ..kernels.entries import Choices, Outcomes
-from ..kernels.messages import EXACT, STOPPED, Source, Status
+from ..kernels.messages import EXACT, STOPPED, Choice, Source, Status
 from ..kernels.rule import rule_of
 from ..settings.checks import Real, one_of
 from . import inputs
-from .config import Config
-from .decision import Decision, Decisions, decision_of
+from .config import Config, why_braked
 from .inputs import Context, Rows, Tabular
-from .setup import why_braked
-from .state import State, settled, state_of
+from .state import Decision, Decisions, State, decision_of, settled, state_of
 
 FLOAT64, ARRAY, PACKED = np.dtype(np.float64), np.ndarray, (8,)
 _POLICY, _EXTERNAL = Source.POLICY, Source.EXTERNAL
@@ -176,22 +174,13 @@ def part_of(out: Choices, span: slice) -> Choices:
 
 
 def decisions_of(config: Config, buffer: Floats, rows: Rows, out: Choices) -> Decisions:
-    dose, safe, efficacy, toxicity, reasons, risk, codes = out
-    causes: dict[int, str] = {}
+    codes, causes = out[-1], dict[int, str]()
     if len(codes) and codes[0] == STOPPED:
         causes = dict.fromkeys(range(len(codes)), why_braked(buffer))
     elif np.count_nonzero(codes):
         for row in np.flatnonzero(codes).tolist():
             causes[row] = config._setup.cause_of(buffer, int(codes[row]), rows.contexts[row], rows.table, row)
-    return Decisions(
-        dose=dose,
-        max_safe_dose=safe,
-        efficacy_bound=efficacy,
-        toxicity_bound=toxicity,
-        reason=reasons,
-        risk=risk,
-        causes=causes,
-    )
+    return Decisions(**dict(zip(Choice._fields, out, strict=False)), causes=causes)  # type: ignore[arg-type]
 
 
 def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | None = None) -> Decisions:

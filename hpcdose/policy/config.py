@@ -1,5 +1,6 @@
-"""What a policy promises, and under which assumptions."""
+"""What a policy promises, under which assumptions, and all that its calls need to know of that, worked out once."""
 
+import bisect
 import functools
 import math
 from collections.abc import Sequence
@@ -9,21 +10,28 @@ import attrs
 import numpy as np
 
 from ..arrays import Floats
-from ..errors import ConfigError, shown
+from ..errors import ConfigError, shown, suggestion
 from ..kernels.backend.lanes import padded
+from ..kernels.entries import entries_for
+from ..kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, RETURN_VISITS, STOPPED
 from ..kernels.rule import RULE_SIZE, SMALLEST_EFFECT, Rule, dose_for, rule_of
-from ..models import Model
-from ..models.guarantees import Guarantee
-from ..models.interface import Terms
+from ..models import Model, storage_for
+from ..models.interface import Entry, Grouping, Growing, Guarantee, Terms
 from ..settings.checks import checked, number, parsed, positive, probability, text
-from ..settings.covariates import Covariate, Intercept, Numeric, parse_covariates, width
-from ..settings.doses import Curve, DoseRange, Doses, Proportional, Shape, shape_of
-from ..settings.encoding import By, parse_groups
+from ..settings.covariates import Categorical, Covariate, Intercept, Numeric, column_names, parse_covariates, width
+from ..settings.doses import Curve, DoseRange, Doses, Proportional, shape_of
+from ..settings.encoding import By, Encoding, Label, parse_groups
 from ..tables.cells import key
-from .setup import Setup
+from ..tables.table import Table, as_row
 
 # The curve of a model that cannot learn one, when none is stated. Evolved to a model that can, it is learnt again.
 _UNSTATED = Proportional()
+_GROUPS = {
+    EVERYONE: "all patients",
+    AS_DECIDED: "patients who got the dose decided",
+    FIRST_VISITS: "first visits",
+    RETURN_VISITS: "return visits",
+}
 
 
 @attrs.frozen(kw_only=True, field_transformer=checked)
@@ -125,10 +133,8 @@ class Config:
         return self.curve or Proportional()
 
     @functools.cached_property
-    def _setup(self) -> Setup:
-        groups = cuts_of(self) if self.guarantee.counts_groups else {}
-        covariates = cast("tuple[Covariate, ...]", self.covariates)  # as stored, a bare name has become `Numeric`
-        return Setup(self.model, covariates, groups, self.baseline if isinstance(self.baseline, str) else None)
+    def _setup(self) -> "Setup":  # noqa: UP037 (attrs reads this before the class is defined)
+        return Setup(self)
 
 
 NEEDS_INTERCEPT = (
@@ -165,14 +171,10 @@ def baselines_of(config: Config, contexts: Floats) -> Floats:
     return config._setup.described[at].centre + config._setup.described[at].scale * contexts[:, at]
 
 
-def shape(config: Config) -> Shape:
-    return shape_of(config.stated_curve, config.doses.maximum)
-
-
 def fresh_buffer(config: Config) -> Floats:
     setup, levels, delta, guarantee = config._setup, tuple(config.doses.levels), config.delta, config.guarantee
     baseline = None if isinstance(config.baseline, str) else config.baseline or 0.0
-    curve = shape(config), config.curve is not None
+    curve = setup.shape, config.curve is not None
     terms = Terms(config.threshold, baseline, delta, levels, *curve, setup.groupings, setup.sides, setup.per_entry)
     start = setup.storage.start(terms)
     buffer = np.concatenate([np.zeros(RULE_SIZE + padded(len(levels))), start.block])
@@ -180,7 +182,7 @@ def fresh_buffer(config: Config) -> Floats:
 
     rule = rule_of(buffer)
     rule.level_count, rule.scratch_size, rule.past_size = len(levels), start.scratch_size, start.past_size
-    rule.maximum, rule.exponent, rule.saturation = shape(config)
+    rule.maximum, rule.exponent, rule.saturation = setup.shape
     rule.needs_efficacy, rule.needs_draw = guarantee.needs_efficacy, config.model.is_random
     for name in attrs.fields_dict(type(guarantee)).keys() & Rule.__annotations__.keys():  # its assumptions
         setattr(rule, name, getattr(guarantee, name))
@@ -200,3 +202,101 @@ def fresh_buffer(config: Config) -> Floats:
         rule.brake_rise = min(4.0, (1 + delta) / (2 * delta))
         rule.brake_fall = max((1 - 4 * delta) / (1 - delta), 0.5)
     return buffer
+
+
+class Setup:
+    """A config's storage and entry points, where its covariates and groups lie in a context, and their names."""
+
+    def __init__(self, config: Config) -> None:
+        model, groups = config.model, cuts_of(config) if config.guarantee.counts_groups else {}
+        covariates = cast("tuple[Covariate, ...]", config.covariates)  # as stored, a bare name has become `Numeric`
+        self.shape = shape_of(config.stated_curve, config.doses.maximum)
+        self.covariates, self.covariate_columns = covariates, column_names(covariates)
+        self.described = described = [entry for covariate in covariates for entry in _entries_of(covariate)]
+        self.baseline_entry = _entry_named(config.baseline, covariates, "baseline")
+        self.per_entry = _entry_named(getattr(model, "per", None), covariates, "per")
+        self.baseline_and_per = [described[at] for at in (self.baseline_entry, self.per_entry) if at is not None]
+        self.storage = storage = storage_for(model, described, self.baseline_entry)
+        self.entries = entries_for(storage.kernel_type)
+        self.growing = storage if isinstance(storage, Growing) else None
+
+        # A column of groups that is not a covariate follows the covariates in the context.
+        names = {key(getattr(covariate, "name", "")) for covariate in covariates}
+        extras = [Numeric(name) if cuts else Label(name) for name, cuts in groups.items() if key(name) not in names]
+        self.encoding = Encoding([*covariates, *extras])
+        self.reads_names = bool(covariates) or model.dim == 0
+        # None for a finite model with no named covariates.
+        self.length = (width(covariates) or None) if model.dim is None else model.dim + len(extras)
+        self.takes_any_array = not (self.encoding.rescales or self.encoding.ranges)
+        # Without an intercept, a linear model needs one of these entries of a named row to stand in for it.
+        stand_ins = [at for column, at in self.encoding.numerics if not column.centre]
+        self.anchors = stand_ins if storage.needs_intercept and Intercept() not in covariates else []
+
+        zero, one = (self.encoding.rescaled(np.full(self.encoding.width, side)).tolist() for side in (0.0, 1.0))
+        self.sides = {at: pair for at, pair in enumerate(zip(zero, one, strict=True)) if pair != (0, 1)}
+        self.groupings: list[Grouping] = []
+        self.offset = 0 if self.reads_names else model.dim or 0  # of the encoding, in the context
+        self.cuts = {key(name): cuts for name, cuts in groups.items()}
+        for column, at in self.encoding.columns:
+            if isinstance(column, Categorical):
+                self.groupings.append(Grouping(at, width([column])))
+            elif isinstance(column, Label):
+                self.groupings.append(Grouping(self.offset + at, 1))
+            elif isinstance(column, Numeric) and key(column.name) in self.cuts:
+                cuts = tuple((cut - column.centre) / column.scale for cut in self.cuts[key(column.name)])
+                self.groupings.append(Grouping(self.offset + at, 1, cuts))
+
+    def cause_of(self, buffer: Floats, code: int, x: Floats, named: object, row: int = 0) -> str:
+        """A kernel's cause, for the context `x`, which came from this row of a named row or table, if from any."""
+        if code == STOPPED:
+            return why_braked(buffer)
+        table = named if named is None or isinstance(named, Table) else as_row(named)
+        return f"too many overdoses among {_GROUPS.get(code) or self._group(code - BY_ENTRY, x, table, row)}"
+
+    def _group(self, entry: int, x: Floats, table: Table | None, row: int) -> str:
+        before = [(column, at) for column, at in self.encoding.columns if self.offset + at <= entry]
+        column, start = before[-1] if before else (None, 0)
+        if isinstance(column, Categorical):
+            marks = x[start : start + width([column])].tolist()
+            return f"{column.name}: {column.categories[marks.index(1) + 1 if 1 in marks else 0]}"
+        if isinstance(column, Label):
+            return f"{column.name}: {f'{x[entry]:g}' if table is None else table.column(column.name)[row]}"
+        if not isinstance(column, Numeric):
+            return f"patients whose context[{entry}] is {x[entry]:g}"
+        if not (cuts := self.cuts.get(key(column.name))):
+            return f"{column.name}: {x[entry] * column.scale + column.centre:g}"
+        band = bisect.bisect_right([(cut - column.centre) / column.scale for cut in cuts], x[entry])
+        sides = [f"from {cut:g}" for cut in cuts[:band][-1:]] + [f"under {cut:g}" for cut in cuts[band:][:1]]
+        return f"{column.name}: {', '.join(sides)}"
+
+
+def why_braked(buffer: Floats, where: str = "") -> str:
+    """`where` names the patient whose outcome was impossible, if not by their number."""
+    rule = rule_of(buffer)
+    if not rule.impossible_patient:
+        return "overdoses were too frequent for delta"
+    signal = "efficacy" if rule.impossible_is_efficacy else "toxicity"
+    where = where or f"patient {rule.impossible_patient:,}, in dosing order"
+    return f"the {signal} of {rule.impossible_reading:g} ({where}) is impossible under the stated noise and bounds"
+
+
+def _entries_of(covariate: Covariate) -> list[Entry]:
+    match covariate:
+        case Numeric():
+            return [Entry(covariate.name, covariate.centre, covariate.scale)]
+        case Categorical():
+            return [Entry(f"{covariate.name}: {category}") for category in covariate.categories[1:]]
+        case Intercept():
+            return [Entry("intercept")]
+
+
+def _entry_named(name: object, covariates: Sequence[Covariate], setting: str) -> int | None:
+    """Where the numeric covariate that a setting names lies in a context."""
+    if not isinstance(name, str):
+        return None
+    numerics = {each.name: width(covariates[:at]) for at, each in enumerate(covariates) if isinstance(each, Numeric)}
+    found = next((at for known, at in numerics.items() if key(known) == key(name)), None)
+    if found is None:
+        others = f", or {suggestion(name, numerics)}" if numerics else ""
+        raise ConfigError(f"{setting} is {shown(name)}, which is not a numeric covariate; add it as one{others}")
+    return found

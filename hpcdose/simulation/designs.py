@@ -17,7 +17,7 @@ from ..errors import ConfigError, shown
 from ..kernels.ledger import UNNAMED
 from ..kernels.messages import Source
 from ..models.calibrated.model import Calibrated, Scale
-from ..models.guarantees import EachRisk
+from ..models.interface import EachRisk
 from ..models.linear import Linear
 from ..models.linear_kernel import paper_radius
 from ..policy.config import Config, baselines_of

@@ -16,8 +16,8 @@ from .plan import Delay, Plan
 from .results import Result
 from .results.tally import Tally, added, results_of
 from .scenarios.patients import Response, Scenario
+from .scenarios.synthetic import Visits
 from .scenarios.tables import TABLE_OPTIONS, Replay, Stated, replay_scenario
-from .scenarios.visits import Visits
 
 
 class Options(TypedDict, total=False):

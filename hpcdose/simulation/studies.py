@@ -30,9 +30,8 @@ from .plan import KINDS_OF_VISIT, MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, Delay,
 from .results import Result
 from .results.tally import Tally, added, dose_edges, results_of
 from .scenarios.patients import Response, Scenario, TableRows, parse_scenario
-from .scenarios.synthetic import Synthetic
+from .scenarios.synthetic import Synthetic, Visits, beneath
 from .scenarios.tables import TABLE_OPTIONS, Replay, replay_scenario
-from .scenarios.visits import Visits, beneath
 from .simulating import rounds_for
 
 _SECONDS_BETWEEN_SAVES, _SUMS = 0.5, Tally._fields[2:]

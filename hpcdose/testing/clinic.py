@@ -15,11 +15,12 @@ import hpcdose as hd
 from ..arrays import Floats
 from ..kernels.rule import rule_of
 from ..kernels.step import is_own
-from ..models.guarantees import EachRisk
-from ..policy.config import Config, fresh_buffer, shape
+from ..models.interface import EachRisk
+from ..policy.config import Config, fresh_buffer
 from ..simulation.designs import HasDose, Policy, TrialLike, start_trial
 from .strategies import Truth, gap_to_threshold, outcome_of, reading_for, upper_quantile
 
+__all__ = ["CheckedVisit", "ContractViolation"]
 type Subject[S, V: HasDose] = Policy[S] | Callable[[Config], TrialLike[V]]
 type UserRule = Callable[[CheckedVisit], object]
 ROUNDING = 1e-9
@@ -136,7 +137,7 @@ class Clinic:
         dose, x = visit.given if dose is None else dose, visit.context
         self.follows_truth &= not dose
         toxicity = share * abs(gap_to_threshold(self.config, x)) * (dose > 0 or any(v.given for v in visit.earlier))
-        efficacy = shape(self.config).effect(dose) * self.truth.efficacy(x)
+        efficacy = self.config._setup.shape.effect(dose) * self.truth.efficacy(x)
         self.close(visit, dose, efficacy, reading_for(self.config, x, toxicity))
 
     def close(self, visit: CheckedVisit, dose: float, efficacy: float, toxicity: float) -> None:
@@ -215,7 +216,7 @@ class Clinic:
         if levels and not np.isclose(visit.dose, (0, *levels), ROUNDING, 0).any():
             yield f"is not one of the levels {levels}"
         if self.assumed is not None and self.follows_truth and visit.dose > 0:
-            effect = shape(self.config).effect(visit.dose)
+            effect = self.config._setup.shape.effect(visit.dose)
             upper = upper_quantile(self.assumed, effect, self.truth.toxicity(visit.context))
             if upper > abs(gap) * (1 + ROUNDING):
                 reading = reading_for(self.config, visit.context, upper)

@@ -17,6 +17,7 @@ from ..simulation.designs import HasDose, parse_policy
 from . import strategies
 from .clinic import ROUNDING, CheckedVisit, Clinic, Subject, UserRule
 
+__all__ = ["check_contract", "contract_machine"]
 type _Configs = Config | st.SearchStrategy[Config] | None
 type _Context = tuple[float, ...]
 type _Person = tuple[_Context, str | None]

@@ -13,19 +13,28 @@ from scipy.special import betaincinv, logsumexp, ndtr
 import hpcdose as hd
 
 from ..arrays import Floats
-from ..models.guarantees import EachRisk, OverdoseCount
-from ..policy.config import Config, for_encoded_contexts, shape
+from ..models.interface import EachRisk, OverdoseCount
+from ..policy.config import Config, for_encoded_contexts
 from ..policy.inputs import is_yes_or_no
 from ..settings.assumptions import Noise
 from ..settings.checks import count, generator, one_of, parse_seed, probability
 from ..simulation.designs import config_of
-from ..simulation.engine.group_counts import Tightest, count_overdoses
+from ..simulation.engine import Tightest, count_overdoses
 from ..simulation.plan import Plan
 from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
 from ..simulation.scenarios.patients import Effects, YesOrNo
 from ..simulation.simulating import rows_in
 from .strategies import allowed_entries, gap_to_threshold, length_of, reading_for, upper_quantile
 
+__all__ = [
+    "Conclusion",
+    "Coverage",
+    "GuaranteeReport",
+    "Rate",
+    "adversarial_coverage",
+    "check_guarantee",
+    "overdose_rate",
+]
 _MOST_TRIALS = 10**7
 _AMONG = {"overall": "all patients", "start": "the first patients", "dosed": "those dosed"}
 # The shares of their wealth that the bettors stake, and the wealth that each starts with.
@@ -334,7 +343,7 @@ def adversarial_coverage(
 
 
 def _attack(config: Config, model: hd.Linear, law: NoiseLaw, rounds: int, rng: np.random.Generator) -> list[int]:
-    assumed, state, curve = cast(EachRisk, config.guarantee), hd.init(config), shape(config)
+    assumed, state, curve = cast(EachRisk, config.guarantee), hd.init(config), config._setup.shape
     theta, mu = (truth(np.eye(model.dim)) for truth in model.plausible(rng, np.eye(model.dim)))
     scales = [[assumed.efficacy_noise, assumed.toxicity_noise], [assumed.efficacy_assay_noise, assumed.assay_noise]]
     noises = noise_from(law, rng.standard_normal((2, rounds, 2))).swapaxes(0, 1) * scales / assumed.toxicity_noise

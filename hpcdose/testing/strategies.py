@@ -14,10 +14,23 @@ import hpcdose as hd
 
 from ..arrays import Floats
 from ..errors import shown
-from ..models.guarantees import EachRisk
-from ..policy.config import Config, baselines_of, shape
+from ..models.interface import EachRisk
+from ..policy.config import Config, baselines_of
 from ..policy.inputs import is_yes_or_no
 
+__all__ = [
+    "History",
+    "Truth",
+    "calibrated_models",
+    "configs",
+    "contexts",
+    "finite_models",
+    "histories",
+    "linear_models",
+    "parameters",
+    "smooth_models",
+    "truths",
+]
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
 _dims = st.integers(1, 4)
 _scales = st.sampled_from([0.1, 1.0, 0.01, 0.5])
@@ -252,7 +265,7 @@ def reading_for(config: Config, context: Floats, toxicity: float) -> float:
 
 def outcome_of(config: Config, truth: Truth, x: Floats, dose: float, noise: tuple[float, float]) -> tuple[float, float]:
     """A patient's efficacy and reading. Each `noise` is in units of its stated scale, or else of the logarithm."""
-    effect, assumed = shape(config).effect(dose), config.guarantee
+    effect, assumed = config._setup.shape.effect(dose), config.guarantee
     efficacy, toxicity = effect * truth.efficacy(x), effect * truth.toxicity(x)
     if isinstance(assumed, EachRisk):
         efficacy += noise[0] * math.hypot(effect * assumed.efficacy_noise, assumed.efficacy_assay_noise)

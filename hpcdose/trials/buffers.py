@@ -12,8 +12,8 @@ from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, LedgerEntry, clock_of
 from ..kernels.rule import rule_of
 from ..policy.calls import decisions_of, empty_choices, owned, part_of, pieces, sized
 from ..policy.config import Config
-from ..policy.decision import Decisions
 from ..policy.inputs import Rows
+from ..policy.state import Decisions
 from .record.read import Record
 
 _ENTRY = dtype_of(LedgerEntry)

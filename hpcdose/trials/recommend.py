@@ -12,11 +12,9 @@ from ..kernels.entries import EntryPoints
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
 from ..kernels.rule import rule_of
-from ..policy.config import Config, fresh_buffer
-from ..policy.decision import Decisions
+from ..policy.config import Config, fresh_buffer, why_braked
 from ..policy.inputs import Rows, Tabular, is_yes_or_no
-from ..policy.setup import why_braked
-from ..policy.state import State, settled
+from ..policy.state import Decisions, State, settled
 from ..settings.checks import Normals, one_of
 from ..settings.covariates import Categorical, width
 from ..tables.table import listed

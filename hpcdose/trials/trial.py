@@ -14,9 +14,8 @@ from ..kernels.ledger import PENDING, UNNAMED
 from ..kernels.messages import EXACT, Reason, Status
 from ..policy.calls import ARRAY, FLOAT64, PACKED, refusal_of
 from ..policy.config import Config, fresh_buffer
-from ..policy.decision import Decision, decision_of
 from ..policy.inputs import Context, Rows, Tabular, check_length, draws_from, parse_number, parse_raw, parse_reading
-from ..policy.state import State, settled
+from ..policy.state import Decision, State, decision_of, settled
 from ..settings.checks import Normals, Real, one_of
 from ..settings.encoding import cells_of
 from ..tables.cells import key

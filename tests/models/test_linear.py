@@ -9,7 +9,6 @@ from scipy import optimize
 
 import hpcdose as hd
 from hpcdose import testing
-from hpcdose.policy.config import shape
 
 MARGIN = 0.1 * np.sqrt(2 * np.log(1 / 0.05))
 
@@ -103,7 +102,7 @@ def test_the_dose_is_safe_whenever_the_truth_is_in_the_set(data, design):
     worst = x @ mu + model.toxicity.noise.margin(design.delta)
     baseline = design.baseline or 0.0  # the bound is a reading, and low ones may be the bad ones
     assert worst <= np.sign(design.threshold - baseline) * (decision.toxicity_bound - baseline) + 1e-11
-    assert shape(design).effect(decision.dose) * worst <= abs(design.threshold - baseline)
+    assert design._setup.shape.effect(decision.dose) * worst <= abs(design.threshold - baseline)
 
 
 @given(st.data(), testing.configs(testing.linear_models()), st.floats(1, 10), st.floats(1, 1.6))

@@ -1,5 +1,4 @@
 """Every use of Numba's and LLVM's internals, and nothing else."""
 
-from .compile import BUILD, borrowing, cached, digest, exactly, kernel
-from .inlining import allocating, called, if_present, inline, method
+from .compile import BUILD, allocating, borrowing, cached, called, digest, exactly, if_present, inline, kernel, method
 from .records import absent, dtype_of, laid_out, leaves, part, record

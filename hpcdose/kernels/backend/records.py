@@ -66,7 +66,7 @@ def part(buffer: Floats, start: int, size: int) -> Floats:
 
 
 def absent(buffer: Floats) -> Floats:
-    """An empty part, which is known to be empty while compiling: see `inlining.if_present`."""
+    """An empty part, which is known to be empty while compiling: see `compile.if_present`."""
     return buffer[:0]
 
 

@@ -12,7 +12,7 @@ from ...arrays import Floats
 from ...kernels.backend import called, inline, part, record
 from ...kernels.messages import AS_DECIDED, BY_ENTRY, EVERYONE, FIRST_VISITS, Bounds, Patient, Reason, Report, Status
 from ...kernels.rule import Rule, check_context, count_up_to, effect_at, refused
-from ..guarantees import SLACK
+from ..interface import SLACK
 from . import dosing, learning
 from .forecasting import Forecaster, Work, unit_of
 

@@ -18,8 +18,7 @@ from ...kernels.rule import effect_at, rule_of
 from ...kernels.step import block_of
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import LARGEST, between, checked, number, parsed, positive, text, up_to
-from ..guarantees import OverdoseCount
-from ..interface import Entry, Learnt, Start, Storage, Terms, Truth, read_fields, write_fields
+from ..interface import Entry, Learnt, OverdoseCount, Start, Storage, Terms, Truth, read_fields, write_fields
 from . import debts, forecasting, learning
 from .debts import Block, CalibratedKernel, model_of, risk_for
 from .learner import LATENT, UNKNOWNS, pieces_of

@@ -20,9 +20,8 @@ from ..designs import Custom, Design, FixedDose, config_of
 from ..plan import MOST_LISTED_LEVELS, Block, Plan
 from ..scenarios.outcomes import accumulate
 from ..scenarios.patients import CHANGED_GROUPS, EVERYONE
-from ..scenarios.synthetic import LogNormal, Risks
+from ..scenarios.synthetic import LogNormal, Risks, beneath
 from ..scenarios.tables import Replay
-from ..scenarios.visits import beneath
 from . import Course, DoseBand, Estimate, EveryRound, Level, Result, Series
 
 _METRICS = "regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate"

@@ -31,7 +31,7 @@ from ..designs import Design, config_of, parse_designs
 from . import patients
 from .outcomes import OfDose, Outcomes
 from .patients import PROPORTIONAL, Patients, Response, TableRows, parse_contexts, parse_flags, parse_outcomes
-from .visits import MOST_APART, staggered
+from .synthetic import MOST_APART, staggered
 
 
 @kernel

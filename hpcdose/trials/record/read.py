@@ -1,15 +1,15 @@
 """Reading a record, a log to audit, and the table of new patients."""
 
 import itertools
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...arrays import Flags, Floats, Ints
 from ...errors import TableError, shown
+from ...kernels import step
 from ...kernels.ledger import UNNAMED
-from ...kernels.rule import PRINTING_ERROR
 from ...models.calibrated.model import Scale
 from ...policy import inputs
 from ...policy.config import Config
@@ -32,6 +32,7 @@ ADVICE_COLUMNS = (
 _RECOMMENDED = ("recommended_dose", "recommended dose", "recommended-dose", "recommendeddose")
 _OURS = frozenset({*TRIAL_COLUMNS, *ADVICE_COLUMNS, *_RECOMMENDED})
 _NOT_LOST, _LOST = ("no", "n", "false", "0"), ("yes", "y", "true", "1", "x", "lost")
+is_own = cast("Callable[[Floats, Floats], Flags]", step.is_own)  # its arithmetic serves arrays too
 _TOO_HIGH = (
     "a dose must be from 0 to the maximum, {:g}; check its unit. If it was really given, enter it as the maximum, "
     "which overstates its toxicity, or raise the design's doses, which lets the policy give as much"
@@ -69,11 +70,6 @@ class Record(NamedTuple):
     ids: PatientIds
     id_column: str | None
     unused_columns: list[str]
-
-
-def is_own(dose: Floats, decided: Floats) -> Flags:
-    """As `step.is_own`, for many."""
-    return np.asarray((dose <= decided * (1 + PRINTING_ERROR)) & ((dose > 0) | (decided == 0)))
 
 
 def table_of(given: Tabular, name: str, config: Config | None, *columns: str) -> Table:
