@@ -27,10 +27,7 @@ from .kernels.guards import LIMITS_SIZE, limits_of
 from .kernels.messages import EXACT, Choice, Outcome, Patient, Reason, Source, Status
 from .kernels.rule import rule_of
 from .kernels.step import Learner, block_of
-from .policy.calls import owned
-from .policy.config import Config, fresh_buffer
-from .policy.inputs import parse_number
-from .policy.state import State, settled
+from .policy import Config, State, fresh_buffer, owned, parse_number, settled
 from .settings.checks import Real, count, floats, one_of
 
 __all__ = ["Choice", "Learner", "decide", "freeze", "histories", "thaw", "update"]

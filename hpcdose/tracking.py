@@ -13,7 +13,7 @@ import hpcdose as hd
 
 from .arrays import Floats
 from .kernels.backend import cached
-from .policy.config import for_encoded_contexts
+from .policy import for_encoded_contexts
 from .settings.checks import function, one_of
 from .simulation.designs import id_of, parse_policy
 from .simulation.plan import tells_ids

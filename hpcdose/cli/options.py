@@ -11,8 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from ..errors import ConfigError, shown
-from ..policy.config import Config
-from ..policy.files import design_from
+from ..policy import Config, design_from
 
 
 def option(text: str, *names: str) -> object:

@@ -13,7 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.text import Text
 
-from ..policy.config import Config
+from ..policy import Config
 from ..reports.wording import count_note, order_note, printable, promise
 from ..simulation.results import Estimate, Result, visit_rows
 

@@ -17,11 +17,7 @@ from ..arrays import Floats
 from ..files import check_output
 from ..models.interface import OverdoseCount
 from ..reports.wording import DISCLAIMER, promise
-from ..tables.cells import decimal_marks, key, limit_text
-from ..tables.columns import as_text
-from ..tables.delimited import check_csv_name, write_csv
-from ..tables.reading import file_and_sheet
-from ..tables.table import Table, listed
+from ..tables import Table, as_text, check_csv_name, decimal_marks, file_and_sheet, key, limit_text, listed, write_csv
 from ..trials.recommend import Recommendation, advice_for
 from ..trials.record.read import ADVICE_COLUMNS, table_of
 from . import options as o

@@ -13,12 +13,11 @@ lazy from distributed import Client
 import hpcdose as hd
 
 from ..errors import needs
-from ..policy.config import baselines_of
-from ..policy.files import design_from, read_toml
+from ..policy import baselines_of, design_from, read_toml
 from ..reports.report import check_figure, check_folder
 from ..simulation.simulating import Options
 from ..simulation.studies import study_from
-from ..tables.cells import key
+from ..tables import key
 from ..trials.record.read import ADVICE_COLUMNS, TRIAL_COLUMNS
 from . import options as o
 from .printing import print_json, print_results, progress_bar, say

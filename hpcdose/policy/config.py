@@ -21,8 +21,7 @@ from ..settings.checks import checked, number, parsed, positive, probability, te
 from ..settings.covariates import Categorical, Covariate, Intercept, Numeric, column_names, parse_covariates, width
 from ..settings.doses import Curve, DoseRange, Doses, Proportional, shape_of
 from ..settings.encoding import By, Encoding, Label, parse_groups
-from ..tables.cells import key
-from ..tables.table import Table, as_row
+from ..tables import Table, as_row, key
 
 # The curve of a model that cannot learn one, when none is stated. Evolved to a model that can, it is learnt again.
 _UNSTATED = Proportional()

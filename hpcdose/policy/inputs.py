@@ -14,9 +14,8 @@ from ..kernels.messages import EXACT, Source, Status
 from ..models.calibrated.model import Scale
 from ..settings.checks import floats
 from ..settings.encoding import cells_of
-from ..tables.cells import GROUPED, TRUTHS, as_number, key, split_limit
-from ..tables.columns import as_column
-from ..tables.reading import read_table
+from ..tables import as_column, as_number, key, read_table
+from ..tables.cells import GROUPED, TRUTHS, split_limit
 from ..tables.table import Frame, Table, aligned, as_row, as_table, listed
 from .config import NEEDS_INTERCEPT, Config
 

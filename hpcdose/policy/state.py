@@ -18,7 +18,7 @@ from ..settings.checks import one_of
 from .config import Config, Setup, fresh_buffer
 from .old_states import upgraded
 
-_REASONS, _NO_WORDS = tuple(Reason), ""
+_REASONS = tuple(Reason)
 _TALLIES = [*itertools.dropwhile(lambda name: name != "direction", Rule.__annotations__)]
 
 
@@ -62,7 +62,7 @@ class Decision(_Caused):
 
     def __repr__(self) -> str:
         shown = {name: getattr(self, name) for name in ("dose", "risk", "reason", "max_safe_dose", "cause")}
-        return f"Decision({', '.join(f'{name}={value!r}' for name, value in shown.items() if value != _NO_WORDS)})"
+        return f"Decision({', '.join(f'{name}={value!r}' for name, value in shown.items() if value != '')})"
 
     def __reduce__(self) -> tuple[Callable[..., Decision], tuple[object, ...]]:
         return decision_of, (*attrs.astuple(self), self.cause)

@@ -30,8 +30,7 @@ from ..simulation.scenarios.patients import EVERYONE
 from ..simulation.scenarios.synthetic import Risks, beneath
 from ..simulation.scenarios.tables import Replay
 from ..simulation.studies import Study, StudyResults
-from ..tables.delimited import write_csv
-from ..tables.reading import file_and_sheet
+from ..tables import file_and_sheet, write_csv
 from ..version import __version__
 from . import wording
 

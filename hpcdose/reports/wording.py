@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from ..models.interface import OverdoseCount
-from ..policy.config import Config
+from ..policy import Config
 from ..settings.plain import FUNCTION, Plain, describe
 from ..simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle, config_of
 from ..simulation.results import Result

@@ -7,7 +7,7 @@ from typing import cast
 import attrs
 
 from ..errors import ConfigError, shown
-from ..tables.cells import category_key, key
+from ..tables import category_key, key
 from .checks import checked, each, number, one_of, parsed, positive, text
 
 

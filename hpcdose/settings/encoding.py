@@ -12,9 +12,7 @@ import numpy as np
 
 from ..arrays import Floats, Ints
 from ..errors import ConfigError, LimitError, TableError, shown
-from ..tables.cells import UNKNOWNS, category_key, key, unguarded
-from ..tables.columns import TEXT, Column
-from ..tables.table import Table, as_row
+from ..tables import TEXT, UNKNOWNS, Column, Table, as_row, category_key, key, unguarded
 from .checks import each, number, text
 from .covariates import Categorical, Covariate, Intercept, Numeric, width
 

@@ -20,7 +20,7 @@ from ..models.calibrated.model import Calibrated, Scale
 from ..models.interface import EachRisk
 from ..models.linear import Linear
 from ..models.linear_kernel import paper_radius
-from ..policy.config import Config, baselines_of
+from ..policy import Config, baselines_of
 from ..settings.assumptions import KnownNoise, Paper
 from ..settings.checks import LARGEST, between, checked, floats, one_of, parsed, text
 

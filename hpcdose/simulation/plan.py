@@ -10,8 +10,7 @@ import numpy as np
 
 from ..arrays import Flags, Floats, Ints, read_only
 from ..errors import ConfigError, shown
-from ..policy.config import Config, baselines_of
-from ..policy.inputs import check_length
+from ..policy import Config, baselines_of, check_length
 from ..settings.checks import checked, count, generator, number, parse_seed, parsed, up_to
 from ..settings.plain import Plain, describe, holds_code
 from ..version import __version__

@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack, cast, overload
 from numpy.typing import ArrayLike
 
 from ..errors import ConfigError
-from ..policy.inputs import Tabular
+from ..policy import Tabular
 from ..settings.encoding import By
 from .designs import Design
 from .engine import OnProgress, execute, tally_task

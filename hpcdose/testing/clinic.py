@@ -16,11 +16,10 @@ from ..arrays import Floats
 from ..kernels.rule import rule_of
 from ..kernels.step import is_own
 from ..models.interface import EachRisk
-from ..policy.config import Config, fresh_buffer
+from ..policy import Config, fresh_buffer
 from ..simulation.designs import HasDose, Policy, TrialLike, start_trial
 from .strategies import Truth, gap_to_threshold, outcome_of, reading_for, upper_quantile
 
-__all__ = ["CheckedVisit", "ContractViolation"]
 type Subject[S, V: HasDose] = Policy[S] | Callable[[Config], TrialLike[V]]
 type UserRule = Callable[[CheckedVisit], object]
 ROUNDING = 1e-9

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 
 from ..kernels.guards import braked, watch
 from ..kernels.rule import rule_of
-from ..policy.config import Config, for_encoded_contexts, fresh_buffer
+from ..policy import Config, for_encoded_contexts, fresh_buffer
 from ..settings.checks import count, function, number
 from ..simulation.designs import HasDose, parse_policy
 from . import strategies
 from .clinic import ROUNDING, CheckedVisit, Clinic, Subject, UserRule
 
-__all__ = ["check_contract", "contract_machine"]
 type _Configs = Config | st.SearchStrategy[Config] | None
 type _Context = tuple[float, ...]
 type _Person = tuple[_Context, str | None]

@@ -14,8 +14,7 @@ import hpcdose as hd
 
 from ..arrays import Floats
 from ..models.interface import EachRisk, OverdoseCount
-from ..policy.config import Config, for_encoded_contexts
-from ..policy.inputs import is_yes_or_no
+from ..policy import Config, for_encoded_contexts, is_yes_or_no
 from ..settings.assumptions import Noise
 from ..settings.checks import count, generator, one_of, parse_seed, probability
 from ..simulation.designs import config_of
@@ -26,15 +25,6 @@ from ..simulation.scenarios.patients import Effects, YesOrNo
 from ..simulation.simulating import rows_in
 from .strategies import allowed_entries, gap_to_threshold, length_of, reading_for, upper_quantile
 
-__all__ = [
-    "Conclusion",
-    "Coverage",
-    "GuaranteeReport",
-    "Rate",
-    "adversarial_coverage",
-    "check_guarantee",
-    "overdose_rate",
-]
 _MOST_TRIALS = 10**7
 _AMONG = {"overall": "all patients", "start": "the first patients", "dosed": "those dosed"}
 # The shares of their wealth that the bettors stake, and the wealth that each starts with.

@@ -15,22 +15,8 @@ import hpcdose as hd
 from ..arrays import Floats
 from ..errors import shown
 from ..models.interface import EachRisk
-from ..policy.config import Config, baselines_of
-from ..policy.inputs import is_yes_or_no
+from ..policy import Config, baselines_of, is_yes_or_no
 
-__all__ = [
-    "History",
-    "Truth",
-    "calibrated_models",
-    "configs",
-    "contexts",
-    "finite_models",
-    "histories",
-    "linear_models",
-    "parameters",
-    "smooth_models",
-    "truths",
-]
 _tenths = st.integers(-10, 10).map(lambda tenths: tenths / 10)
 _dims = st.integers(1, 4)
 _scales = st.sampled_from([0.1, 1.0, 0.01, 0.5])

@@ -10,13 +10,11 @@ lazy from scipy.special import fdtrc, stdtrit
 
 from ..arrays import Floats, Ints
 from ..errors import ConfigError, TableError, shown
-from ..policy.config import Config, cuts_of
-from ..policy.inputs import Tabular, is_yes_or_no
+from ..policy import Config, Tabular, cuts_of, is_yes_or_no
 from ..settings.checks import number, one_of, positive, probability
 from ..settings.covariates import Categorical, Covariate, Numeric, column_names, parse_covariates
 from ..settings.encoding import MOST_GROUPS, By, Encoding, named_groups, parse_groups
-from ..tables.cells import key
-from ..tables.table import Table
+from ..tables import Table, key
 from .record.ids import patients_in, refuse_copies, repeated
 from .record.order import dosing_order, order_columns
 from .record.read import ONE_ROW, id_column, is_own, read_log, refuse_flags, table_of

@@ -10,10 +10,7 @@ from ..kernels.entries import Arrays, Logged, Outcomes
 from ..kernels.guards import LIMITS_SIZE
 from ..kernels.ledger import CLOCK_SIZE, ENTRY_SIZE, LedgerEntry, clock_of
 from ..kernels.rule import rule_of
-from ..policy.calls import decisions_of, empty_choices, owned, part_of, pieces, sized
-from ..policy.config import Config
-from ..policy.inputs import Rows
-from ..policy.state import Decisions
+from ..policy import Config, Decisions, Rows, decisions_of, empty_choices, owned, part_of, pieces, sized
 from .record.read import Record
 
 _ENTRY = dtype_of(LedgerEntry)

@@ -12,12 +12,10 @@ from ..kernels.entries import EntryPoints
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
 from ..kernels.rule import rule_of
-from ..policy.config import Config, fresh_buffer, why_braked
-from ..policy.inputs import Rows, Tabular, is_yes_or_no
-from ..policy.state import Decisions, State, settled
+from ..policy import Config, Decisions, Rows, State, Tabular, fresh_buffer, is_yes_or_no, settled, why_braked
 from ..settings.checks import Normals, one_of
 from ..settings.covariates import Categorical, width
-from ..tables.table import listed
+from ..tables import listed
 from .buffers import LedgerBuffers
 from .record.order import moved_by, successive
 from .record.read import Log, Record, read_patients, read_record

@@ -12,15 +12,11 @@ from ..errors import ContextError, DosingError, LimitError, OutcomeError, refusa
 from ..kernels.entries import PlainOutcome
 from ..kernels.ledger import PENDING, UNNAMED
 from ..kernels.messages import EXACT, Reason, Status
-from ..policy.calls import ARRAY, FLOAT64, PACKED, refusal_of
-from ..policy.config import Config, fresh_buffer
+from ..policy import ARRAY, FLOAT64, PACKED, Config, Decision, State, decision_of, fresh_buffer, refusal_of, settled
 from ..policy.inputs import Context, Rows, Tabular, check_length, draws_from, parse_number, parse_raw, parse_reading
-from ..policy.state import Decision, State, decision_of, settled
 from ..settings.checks import Normals, Real, one_of
 from ..settings.encoding import cells_of
-from ..tables.cells import key
-from ..tables.delimited import MOST_ROWS
-from ..tables.table import Table
+from ..tables import MOST_ROWS, Table, key
 from .buffers import LedgerBuffers
 from .record.ids import PatientId
 from .record.read import read_record

@@ -21,10 +21,10 @@ import numpy as np
 from ...arrays import Flags, Floats
 from ...errors import ConfigError, DosingError, shown
 from ...kernels.backend import digest
-from ...policy.config import Config, for_encoded_contexts
+from ...policy import Config, for_encoded_contexts
 from ...settings.checks import count, function, one_of
 from ...settings.covariates import Categorical, Numeric
-from ...tables.cells import key
+from ...tables import key
 from ..designs import Custom, FixedDose, Oracle, config_of
 from ..plan import KINDS_OF_VISIT, Block, Plan, tells_ids
 from ..results.tally import Tallier, Tally, Treated

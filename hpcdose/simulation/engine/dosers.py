@@ -17,8 +17,7 @@ from ...kernels.entries import RowsDone
 from ...kernels.ledger import UNNAMED, in_turn
 from ...kernels.messages import Reason, Source
 from ...kernels.rule import ROUNDING_GUARD, fraction_for
-from ...policy.config import Config, for_encoded_contexts
-from ...policy.inputs import check_length
+from ...policy import Config, check_length, for_encoded_contexts
 from ...settings.checks import SMALLEST, generator
 from ...trials.trial import Trial
 from .. import designs

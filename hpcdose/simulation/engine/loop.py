@@ -20,9 +20,7 @@ from ...kernels.ledger import UNNAMED, Ledger, clock_of
 from ...kernels.messages import EXACT, Outcome
 from ...kernels.rule import rule_of
 from ...kernels.step import KernelType, Learner
-from ...policy.calls import pieces
-from ...policy.config import Config, fresh_buffer
-from ...policy.inputs import Rows
+from ...policy import Config, Rows, fresh_buffer, pieces
 from ...trials.buffers import LedgerBuffers
 from ..plan import Plan
 from ..scenarios.outcomes import Endpoint, TrueOutcomes

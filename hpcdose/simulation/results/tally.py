@@ -13,7 +13,7 @@ from ...arrays import Codes, Flags, Floats, Ints
 from ...errors import ConfigError, LimitError
 from ...kernels.backend import inline, kernel
 from ...kernels.messages import Reason
-from ...policy.config import Config
+from ...policy import Config
 from ...settings.doses import Doses
 from ...settings.plain import describe
 from ..designs import Custom, Design, FixedDose, config_of

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, ContextError, LimitError, OutcomeError, shown
-from ...policy.config import Config
+from ...policy import Config
 from ...settings.assumptions import Gaussian
 from ...settings.checks import LARGEST, between, checked, each, floats, function, number, one_of, parsed, positive
 from ...settings.doses import Curve, Proportional, shape_of

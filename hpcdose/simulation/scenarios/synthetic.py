@@ -14,7 +14,7 @@ from ...arrays import Flags, Floats, Ints
 from ...errors import ConfigError
 from ...kernels.backend import kernel
 from ...models import Model
-from ...policy.config import Config
+from ...policy import Config
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import SMALLEST, between, checked, count, each, parsed, positive, text, up_to
 from . import patients

@@ -17,14 +17,11 @@ from ...arrays import Flags, Floats, Ints, read_only
 from ...errors import ConfigError, OutcomeError, TableError, shown
 from ...kernels.backend import kernel
 from ...kernels.ledger import UNNAMED
-from ...policy.config import Config, baselines_of, cuts_of
-from ...policy.inputs import Rows, Tabular, is_yes_or_no, opened, parse_column, parse_rows
+from ...policy import Config, Rows, Tabular, baselines_of, cuts_of, is_yes_or_no, opened, parse_column, parse_rows
 from ...settings.checks import count, floats, one_of
 from ...settings.doses import Curve, shape_of
 from ...settings.encoding import By, named_groups, parse_groups
-from ...tables.cells import key
-from ...tables.reading import refuse_summaries
-from ...tables.table import Table, aligned
+from ...tables import Table, aligned, key, refuse_summaries
 from ...trials.record.ids import patients_in
 from ...trials.record.order import dosing_order, holds_dates, order_columns
 from ..designs import Design, config_of, parse_designs

@@ -14,9 +14,7 @@ from ...arrays import Flags, Ints
 from ...errors import ContextError, TableError, shown
 from ...kernels.ledger import UNNAMED
 from ...policy.inputs import NAMELESS
-from ...tables.cells import UNKNOWNS, key, unguarded
-from ...tables.columns import distinct
-from ...tables.table import Table
+from ...tables import UNKNOWNS, Table, distinct, key, unguarded
 
 PatientId = str | int | np.integer
 

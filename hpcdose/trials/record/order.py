@@ -12,11 +12,9 @@ import numpy as np
 
 from ...arrays import Flags, Floats, Ints
 from ...errors import TableError
-from ...policy.config import Config
+from ...policy import Config
 from ...policy.inputs import HISTORY, sources_in
-from ...tables.cells import BLANKS, as_number, is_number, key
-from ...tables.columns import Text
-from ...tables.table import Table
+from ...tables import BLANKS, Table, Text, as_number, is_number, key
 from .ids import repeated
 
 ROWS = "rows"

@@ -11,14 +11,11 @@ from ...errors import TableError, shown
 from ...kernels import step
 from ...kernels.ledger import UNNAMED
 from ...models.calibrated.model import Scale
-from ...policy import inputs
-from ...policy.config import Config
-from ...policy.inputs import NAMELESS, OR_RENAME, POLICY, Rows, Tabular, opened, parse_rows, sources_in
+from ...policy import Config, Rows, Tabular, inputs, opened, parse_rows
+from ...policy.inputs import NAMELESS, OR_RENAME, POLICY, sources_in
 from ...settings.covariates import Numeric
 from ...settings.encoding import Encoding
-from ...tables.cells import as_number, key
-from ...tables.reading import refuse_summaries
-from ...tables.table import Table, as_table
+from ...tables import Table, as_number, as_table, key, refuse_summaries
 from .ids import NEEDS_ID, RETURNED, PatientIds, refuse_copies, repeated
 from .order import ROWS, dosing_order, holds_dates, is_a_trials, is_in_order, order_columns
 

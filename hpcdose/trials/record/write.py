@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 from ...arrays import Floats
 from ...errors import ConfigError, ContextError, TableError, shown
 from ...kernels.ledger import LOST, UNNAMED
-from ...policy.config import Config
+from ...policy import Config
 from ...policy.inputs import NAMELESS, POLICY, SOURCES, sources_in
 from ...settings.encoding import cells_of
-from ...tables.cells import UNKNOWNS, key, limit_text
-from ...tables.columns import TEXT, Column, as_text
-from ...tables.table import Table
+from ...tables import TEXT, UNKNOWNS, Column, Table, as_text, key, limit_text
 from .ids import NEEDS_ID, RETURNED, PatientId, PatientIds, id_text
 from .order import dosing_order
 from .read import TRIAL_COLUMNS, WHO_IS_WHO, Record, lost_in, not_used, record_encoding
