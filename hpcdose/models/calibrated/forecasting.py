@@ -25,6 +25,7 @@ class Learnt:
     share: int  # which of the `CARRIED` has best foretold return visits
     efficacies: float
     history_rows: int
+    waiting: int  # outcomes that have arrived, and wait for their turn to be learnt
     is_alarmed: bool  # whether anybody has been overdosed
     refused: int  # patients given nothing since the last overdose
     unmet_leverage: float  # of a value that differs from a covariate's only one so far

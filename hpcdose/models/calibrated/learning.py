@@ -179,7 +179,7 @@ def _teach(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: P
 def notice(model: Forecaster, rule: Rule, patient: Patient, report: Report) -> None:
     """An overdose acts at once, before its turn to be learnt."""
     learnt, latest, toxic = model.learnt, model.learnt.latest, model.learnt.toxic
-    learnt.is_alarmed |= report.overdosed
+    learnt.is_alarmed, learnt.waiting = learnt.is_alarmed | report.overdosed, learnt.waiting + 1
     if model.free == 1 and report.own and report.dose > 0.0:
         toxic[0], toxic[1], toxic[2] = report.overdosed, toxic[0], toxic[1]
         kept = learnt.excess if report.dose / forecasting.unit_of(model, patient.x) == latest[0] else 0.0
@@ -190,6 +190,7 @@ def notice(model: Forecaster, rule: Rule, patient: Patient, report: Report) -> N
 @inline
 def learn(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Patient, report: Report) -> None:
     learnt, first, is_named = model.learnt, model.learnt.first, len(patient.past) > 0
+    learnt.waiting = max(learnt.waiting - 1, 0)
     if report.dose == 0.0:
         learnt.refused, learnt.is_stopped = learnt.refused + report.own, learnt.is_too_toxic
         if is_named:
