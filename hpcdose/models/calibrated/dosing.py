@@ -79,7 +79,7 @@ def propose(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: 
     learnt, is_yes_no, kept = model.learnt, model.free == 1, work.at_threshold
     locate(model, work, rule, patient, limits_of(patient.limits).undosed_reading if len(patient.limits) else 0.0)
     if learnt.waiting > learnt.visits > 0:  # a young fit's error is now being repeated on many patients
-        risk *= learnt.visits / learnt.waiting
+        risk *= learnt.visits * learnt.visits / (learnt.waiting * learnt.waiting)
     if work.risk != risk:  # else this patient is like the last, as in a cohort with no covariates
         work.risk, work.z, found = risk, upper_quantile(risk) * work.spread, forecast_of(learnt, work, 0.0)
         kept[0], kept[1], kept[2], kept[3], kept[4], kept[5] = found

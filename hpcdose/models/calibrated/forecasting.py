@@ -13,7 +13,7 @@ from .learner import OVERSHOOT, UNKNOWNS, Posterior, dose_column, effect_of, pie
 from .returning import CARRIED, describe, past_of
 
 LARGEST_LEVERAGE = 8.0
-START_WEIGHT = 1.5  # in patients: of the user's word that the start is safe, against a lone overdose that may be a slip
+START_WEIGHT = 1.5  # in patients: of the user's word that the start is safe, if one reading rules out every level
 NARROWEST, WIDEST, ROWS_FOR_SPREAD = 0.75, 2.0, 300
 _posterior_of, POSTERIOR_SIZE = record(Posterior)
 
@@ -146,7 +146,7 @@ def predict(model: Forecaster, work: Work, x: Floats) -> None:
     """The row expected for these covariates, of a first visit or a return."""
     fit, placed = (model.learnt.later, work.later) if work.returns else (model.learnt.first, work.first)
     place(fit, placed, x)
-    prior = max(model.anchor_weight, START_WEIGHT * (fit.rows == 1 and fit.means[1] > 0.0))  # the top piece
+    prior = max(model.anchor_weight, START_WEIGHT * (fit.rows == 1 and model.learnt.refused > 0))
     of_mean, dose = 1.0 / (fit.weight + prior), dose_column(model.learnt.share * work.returns)
     anchored, work.leverage = prior * of_mean, placed.leverage + of_mean
     row = fma(splat(1.0 - anchored), load(fit.means, 0), load(placed.predicted, 0))

@@ -165,8 +165,11 @@ def _teach(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: P
         for k in range(1, UNKNOWNS):
             learnt.history[k] += (row[k] - learnt.history[k]) / learnt.history_rows
             row[0], row[k] = row[0] + (row[k] - learnt.history[k]) * weights[k] / weights[0], learnt.history[k]
+    is_counted = side == EXACT and not (
+        fit.weight == 0.0 and report.overdosed
+    )  # alone, it would look like a flat curve
     for share in range(len(CARRIED) if work.returns else 1):
-        forecasting.belief_of(learnt, work.returns != 0, share).counts[piece] += side == EXACT
+        forecasting.belief_of(learnt, work.returns != 0, share).counts[piece] += is_counted
     row[EFFICACY] = fit.means[EFFICACY] + placed.predicted[EFFICACY]
     if work.returns:
         add_scaled(row, -1.0, work.base)
@@ -193,6 +196,7 @@ def learn(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Pa
     learnt.waiting = max(learnt.waiting - 1, 0)
     if report.dose == 0.0:
         learnt.refused, learnt.is_stopped = learnt.refused + report.own, learnt.is_too_toxic
+        work.is_fresh = False
         if is_named:
             expose(patient.past, 0.0, work.row)
         return
