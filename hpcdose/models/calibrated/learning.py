@@ -165,9 +165,7 @@ def _teach(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: P
         for k in range(1, UNKNOWNS):
             learnt.history[k] += (row[k] - learnt.history[k]) / learnt.history_rows
             row[0], row[k] = row[0] + (row[k] - learnt.history[k]) * weights[k] / weights[0], learnt.history[k]
-    is_counted = side == EXACT and not (
-        fit.weight == 0.0 and report.overdosed
-    )  # alone, it would look like a flat curve
+    is_counted = side == EXACT and (fit.weight > 0.0 or not report.overdosed)  # alone, it would seem a flat curve
     for share in range(len(CARRIED) if work.returns else 1):
         forecasting.belief_of(learnt, work.returns != 0, share).counts[piece] += is_counted
     row[EFFICACY] = fit.means[EFFICACY] + placed.predicted[EFFICACY]

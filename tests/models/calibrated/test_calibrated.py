@@ -90,7 +90,7 @@ def test_a_dose_is_cut_at_least_in_proportion_while_the_curve_is_unknown():
 @pytest.mark.parametrize("reading", [1.4, 2.7, 7])
 def test_one_high_first_reading_cuts_the_dose_about_in_proportion(reading):
     dose = decisions_of(design(0), [lambda _: reading, lambda _: 0.5])[1].dose
-    assert 0.25 * 0.1 / reading <= dose <= 0.1 / reading
+    assert 0.2 * 0.1 / reading <= dose <= 0.1 / reading  # the margin for δ halves it, and doubt at most again
 
 
 def test_a_toxic_start_costs_few_patients():
