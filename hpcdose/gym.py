@@ -15,9 +15,7 @@ from .kernels.rule import LARGEST_COVARIATE
 from .settings.checks import count, floats, one_of, positive
 from .simulation.designs import credible
 from .simulation.plan import MOST_ROUNDS, Block, blocks_of
-from .simulation.scenarios.outcomes import Endpoint, TrueOutcomes
-from .simulation.scenarios.patients import Patients, Scenario, parse_scenario
-from .simulation.scenarios.synthetic import beneath
+from .simulation.scenarios import Endpoint, Patients, Scenario, TrueOutcomes, beneath, parse_scenario
 from .simulation.simulating import rows_in
 
 with needs("gym"):

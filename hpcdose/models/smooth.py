@@ -343,8 +343,8 @@ class SmoothStorage(Storage):
 
     def learnt(self, buffer: Floats) -> Learnt:
         """The dosed patients themselves: the factor is far larger, and follows from them."""
-        dim = self.model.dim
-        starts = np.array([row_start(dim, index) for index in range(_count(buffer))], np.int64)
+        dim, size = self.model.dim, header_of(block_of(buffer)).count
+        starts = np.array([row_start(dim, index) for index in range(size)], np.int64)
         rows = block_of(buffer)[starts[:, None] + np.arange(dim + len(_OUTCOMES))]
         return {"contexts": rows[:, :dim]} | dict(zip(_OUTCOMES, rows[:, dim:].T, strict=True))
 
@@ -372,7 +372,8 @@ class SmoothStorage(Storage):
     def reserve(self, buffer: Floats, size: int | tuple[int, int] | None) -> Floats:
         if size is None:
             raise ConfigError("Smooth needs room to grow; pass thaw a size, the most dosed patients that it will hold")
-        dim, capacity = self.model.dim, count(size, "Smooth's number of dosed patients", MOST_PATIENTS, _count(buffer))
+        dim, held = self.model.dim, header_of(block_of(buffer)).count
+        capacity = count(size, "Smooth's number of dosed patients", MOST_PATIENTS, held)
         length = block_start(buffer) + row_start(dim, capacity)
         copy = np.append(buffer[:length], np.zeros(max(length - len(buffer), 0)))
         rule_of(copy).scratch_size = POSTERIOR_SIZE + dim + capacity
@@ -382,10 +383,6 @@ class SmoothStorage(Storage):
     def trim(self, buffer: Floats) -> Floats:
         header = header_of(block_of(buffer))
         return buffer if header.capacity <= _roomy(header.count + 1) else self.reserve(buffer, header.count)
-
-
-def _count(buffer: Floats) -> int:
-    return header_of(block_of(buffer)).count
 
 
 def _roomy(size: int) -> int:

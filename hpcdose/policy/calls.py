@@ -13,7 +13,7 @@ from ..arrays import Floats, read_only
 from ..errors import ContextError, DosingError, refusal
 from ..kernels.backend.lanes import aligned_zeros
 from ..kernels.entries import Choices, Outcomes
-from ..kernels.messages import EXACT, STOPPED, Choice, Source, Status
+from ..kernels.messages import EXACT, STOPPED, Source, Status
 from ..kernels.rule import rule_of
 from ..settings.checks import Real, one_of
 from . import inputs
@@ -174,13 +174,22 @@ def part_of(out: Choices, span: slice) -> Choices:
 
 
 def decisions_of(config: Config, buffer: Floats, rows: Rows, out: Choices) -> Decisions:
-    codes, causes = out[-1], dict[int, str]()
+    dose, safe, efficacy, toxicity, reasons, risk, codes = out
+    causes: dict[int, str] = {}
     if len(codes) and codes[0] == STOPPED:
         causes = dict.fromkeys(range(len(codes)), why_braked(buffer))
     elif np.count_nonzero(codes):
         for row in np.flatnonzero(codes).tolist():
             causes[row] = config._setup.cause_of(buffer, int(codes[row]), rows.contexts[row], rows.table, row)
-    return Decisions(**dict(zip(Choice._fields, out, strict=False)), causes=causes)  # type: ignore[arg-type]
+    return Decisions(
+        dose=dose,
+        max_safe_dose=safe,
+        efficacy_bound=efficacy,
+        toxicity_bound=toxicity,
+        reason=reasons,
+        risk=risk,
+        causes=causes,
+    )
 
 
 def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | None = None) -> Decisions:

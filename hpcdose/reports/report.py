@@ -26,9 +26,7 @@ from ..settings.plain import describe
 from ..simulation.designs import FixedDose, Oracle, config_of, has_regret_bound, regret_bound
 from ..simulation.plan import Delay, parse_delay
 from ..simulation.results import DOSE_SHARES, Estimate, Result, visit_rows
-from ..simulation.scenarios.patients import EVERYONE
-from ..simulation.scenarios.synthetic import Risks, beneath
-from ..simulation.scenarios.tables import Replay
+from ..simulation.scenarios import EVERYONE, Replay, Risks, beneath
 from ..simulation.studies import Study, StudyResults
 from ..tables import file_and_sheet, write_csv
 from ..version import __version__

@@ -11,9 +11,7 @@ from ..policy import Config
 from ..settings.plain import FUNCTION, Plain, describe
 from ..simulation.designs import Custom, Design, FixedDose, InExpectation, Oracle, config_of
 from ..simulation.results import Result
-from ..simulation.scenarios.patients import Scenario
-from ..simulation.scenarios.synthetic import Visits
-from ..simulation.scenarios.tables import Replay
+from ..simulation.scenarios import Replay, Scenario, Visits
 
 DISCLAIMER = "Research software, not a medical device."
 # What is not listed here is shown under its own name. A kind with no braces is followed by its fields.

@@ -15,10 +15,9 @@ from ..settings.checks import checked, count, generator, number, parse_seed, par
 from ..settings.plain import Plain, describe, holds_code
 from ..version import __version__
 from .designs import Custom, Design, Policy, config_of, parse_designs
+from .scenarios import Replay, Risks, Synthetic, Visits, check_visits
 from .scenarios.outcomes import Endpoint, NoiseLaw, Outcomes, TrueOutcomes, accumulate, noise_from, scaled
 from .scenarios.patients import NOBODY, Effects, Patients, Scenario, bound_of, drawn, enlarged, parse_scenario
-from .scenarios.synthetic import Risks, Synthetic, Visits, check_visits
-from .scenarios.tables import Replay
 
 MOST_ROUNDS, MOST_TRIALS, MOST_WAITING = 10**10, 10**9, 100_000
 MOST_POINTS, MOST_LISTED_LEVELS = 1000, 40

@@ -15,9 +15,7 @@ from .engine import OnProgress, execute, tally_task
 from .plan import Delay, Plan
 from .results import Result
 from .results.tally import Tally, added, results_of
-from .scenarios.patients import Response, Scenario
-from .scenarios.synthetic import Visits
-from .scenarios.tables import TABLE_OPTIONS, Replay, Stated, replay_scenario
+from .scenarios import TABLE_OPTIONS, Replay, Response, Scenario, Stated, Visits, replay_scenario
 
 
 class Options(TypedDict, total=False):

@@ -29,9 +29,8 @@ from .engine import OnProgress, execute, source_digest, tally_task, treated
 from .plan import KINDS_OF_VISIT, MOST_ROUNDS, MOST_TRIALS, MOST_WAITING, Delay, Plan, Points, parse_delay
 from .results import Result
 from .results.tally import Tally, added, dose_edges, results_of
+from .scenarios import TABLE_OPTIONS, Replay, Synthetic, Visits, beneath, replay_scenario
 from .scenarios.patients import Response, Scenario, TableRows, parse_scenario
-from .scenarios.synthetic import Synthetic, Visits, beneath
-from .scenarios.tables import TABLE_OPTIONS, Replay, replay_scenario
 from .simulating import rounds_for
 
 _SECONDS_BETWEEN_SAVES, _SUMS = 0.5, Tally._fields[2:]

@@ -20,8 +20,7 @@ from ..settings.checks import count, generator, one_of, parse_seed, probability
 from ..simulation.designs import config_of
 from ..simulation.engine import Tightest, count_overdoses
 from ..simulation.plan import Plan
-from ..simulation.scenarios.outcomes import NoiseLaw, noise_from
-from ..simulation.scenarios.patients import Effects, YesOrNo
+from ..simulation.scenarios import Effects, NoiseLaw, YesOrNo, noise_from
 from ..simulation.simulating import rows_in
 from .strategies import allowed_entries, gap_to_threshold, length_of, reading_for, upper_quantile
 

@@ -28,8 +28,7 @@ from ...tables import key
 from ..designs import Custom, FixedDose, Oracle, config_of
 from ..plan import KINDS_OF_VISIT, Block, Plan, tells_ids
 from ..results.tally import Tallier, Tally, Treated
-from ..scenarios.outcomes import accumulate
-from ..scenarios.patients import EVERYONE
+from ..scenarios import EVERYONE, accumulate
 from .dosers import Best, Doser, best_for
 
 type OnProgress = Callable[[int, int], None]

@@ -23,7 +23,7 @@ from ...kernels.step import KernelType, Learner
 from ...policy import Config, Rows, fresh_buffer, pieces
 from ...trials.buffers import LedgerBuffers
 from ..plan import Plan
-from ..scenarios.outcomes import Endpoint, TrueOutcomes
+from ..scenarios import Endpoint, TrueOutcomes
 
 # A dose, its efficacy and its reading.
 type Seen = tuple[float, float, float]

@@ -10,7 +10,7 @@ from ...arrays import Codes, Floats, Ints
 from ...settings.checks import count
 from ...settings.plain import Plain
 from ..designs import Design
-from ..scenarios.patients import EVERYONE
+from ..scenarios import EVERYONE
 
 DOSE_SHARES = (0.05, 0.25, 0.5, 0.75, 0.95)
 

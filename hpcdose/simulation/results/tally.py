@@ -18,10 +18,7 @@ from ...settings.doses import Doses
 from ...settings.plain import describe
 from ..designs import Custom, Design, FixedDose, config_of
 from ..plan import MOST_LISTED_LEVELS, Block, Plan
-from ..scenarios.outcomes import accumulate
-from ..scenarios.patients import CHANGED_GROUPS, EVERYONE
-from ..scenarios.synthetic import LogNormal, Risks, beneath
-from ..scenarios.tables import Replay
+from ..scenarios import CHANGED_GROUPS, EVERYONE, LogNormal, Replay, Risks, accumulate, beneath
 from . import Course, DoseBand, Estimate, EveryRound, Level, Result, Series
 
 _METRICS = "regret", "efficacy", "dose", "dosed_rate", "overdose_rate", "underdose_rate"
