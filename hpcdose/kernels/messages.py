@@ -50,7 +50,7 @@ class Reason(IntEnum):
     AWAITING_OUTCOME = "The dose is not raised until this patient's last outcome, and all before it, are in."
     RECORDED = "This dose comes from a record, which does not say why it was given."
     FALLBACK = (
-        "This is the lowest dose. Too little is known to show that it is safe, but nothing speaks against it, "
+        "This is a low dose, but its risk may be above delta. It is not yet shown to be too toxic, "
         "and a zero dose would teach nothing."
     )
     PAST_THRESHOLD = "No dose: this patient's baseline is already at the threshold, or past it."

@@ -9,7 +9,7 @@ import math
 from typing import Annotated
 
 from ..arrays import Floats
-from .backend import called, inline
+from .backend import called, inline, part
 from .backend.lanes import LANES, Lanes, add_scaled, equal, erfc, fma, fold, load, splat, store, total
 
 TILE = 4
@@ -182,3 +182,15 @@ def move_ridge(fit: Regression, work: Placed, j: int, wanted: float) -> None:
     place(fit, work, work.u)
     add_scaled(work.residuals, -1.0, work.residuals)
     _absorb(fit, work, fit.ridges[j] / ridge - 1.0)
+
+
+@called
+def invert(matrix: Floats, size: int) -> None:
+    """Gauss–Jordan, in place, for a positive definite matrix with rows of eight."""
+    for k in range(size):
+        pivot, matrix[9 * k] = 1.0 / max(matrix[9 * k], 1e-12), 1.0
+        store(matrix, 8 * k, pivot * load(matrix, 8 * k))
+        for i in range(size):
+            if i != k:
+                scale, matrix[8 * i + k] = matrix[8 * i + k], 0.0
+                add_scaled(part(matrix, 8 * i, 8), -scale, part(matrix, 8 * k, 8))

@@ -99,7 +99,8 @@ class OverdoseCount:
     def promise_for(self, patients: int, pending: int = 0) -> str:
         """The bound as a number, for a trial of so many `patients` with at most `pending` outcomes awaited at once."""
         most = min(math.floor(self.most_overdoses(patients, pending) + 1e-9), patients)
-        return f"Whatever the data, at most {most:,} of {patients:,} patients are overdosed."
+        weakness = "." if most < patients else ", so that bound says nothing of a trial this small."
+        return f"Whatever the data, at most {most:,} of {patients:,} patients are overdosed{weakness}"
 
     def most_overdoses(self, patients: int, pending: int = 0) -> float:
         """Among this many patients, if at most `pending` outcomes were ever awaited at once."""

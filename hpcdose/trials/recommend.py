@@ -7,12 +7,23 @@ import attrs
 import numpy as np
 
 from ..arrays import Flags, Floats, Ints
-from ..errors import shown
+from ..errors import ContextError, shown
 from ..kernels.entries import EntryPoints
 from ..kernels.guards import braked
 from ..kernels.ledger import LOST, PENDING, REPORTED, UNNAMED
 from ..kernels.rule import rule_of
-from ..policy import Config, Decisions, Rows, State, Tabular, fresh_buffer, is_yes_or_no, settled, why_braked
+from ..policy import (
+    Config,
+    Decisions,
+    Rows,
+    State,
+    Tabular,
+    baselines_of,
+    fresh_buffer,
+    is_yes_or_no,
+    settled,
+    why_braked,
+)
 from ..settings.checks import Normals, one_of
 from ..settings.covariates import Categorical, width
 from ..tables import listed
@@ -110,6 +121,12 @@ def advice_for(config: Config, record: Tabular, patients: Tabular, seed: int, *,
     seen = ledger.play_back(config, so_far)
     state = settled(config, ledger.buffer.copy())
     new, who = read_patients(patients, config, so_far)
+    sides = np.sign(baselines_of(config, new.contexts) - config.threshold)
+    if rule_of(ledger.buffer).direction == 0.0 and sides.min(initial=0) < 0 < sides.max(initial=0):
+        raise ContextError(
+            "the new patients' baselines lie on both sides of the threshold, and the record does not yet show which "
+            "side is harmful; leave out those who are already past it"
+        )
     draws = np.array([normals.at(len(so_far.table) + n) if config.model.is_random else np.nan for n in range(len(who))])
     decisions, forecasts = ledger.advise(config, new, who, draws, np.zeros(0))
     higher = np.where(forecasts[:, 1, :1] > 0, forecasts[:, 1], np.nan)

@@ -14,6 +14,7 @@ from .returning import CARRIED, describe, past_of
 
 LARGEST_LEVERAGE = 8.0
 START_WEIGHT = 1.5  # in patients: of the user's word that the start is safe, if one reading rules out every level
+USUAL_ROOM = 0.5  # of the mean patient's allowance
 NARROWEST, WIDEST, ROWS_FOR_SPREAD = 0.75, 2.0, 300
 _posterior_of, POSTERIOR_SIZE = record(Posterior)
 
@@ -164,6 +165,10 @@ def locate(model: Forecaster, work: Work, rule: Rule, patient: Patient, undosed:
     if work.is_fresh and not returns:
         return
     work.is_fresh, work.returns, work.unit = inside and not returns, returns, unit_of(model, x)
+    if rule.baseline_scale > 0.0 and model.free > 1 and learnt.visits > 0:
+        # Tolerance must fall to zero as a baseline nears the threshold, and a linear model of its log cannot.
+        usual = abs(rule.threshold - rule.baseline - rule.baseline_scale * learnt.mean[rule.baseline_entry])
+        work.unit *= min(max(patient.allowance / (USUAL_ROOM * usual + 1e-300), 1e-6), 1.0)
     work.steady = (1.0 - CARRIED[learnt.share]) * effect_at(rule, work.unit)
     if returns:
         describe(patient.past, undosed, learnt.first, learnt.belief, learnt.share, work.x, work.changes, work.base)

@@ -12,8 +12,8 @@ import numpy as np
 
 from ...arrays import Floats
 from ...kernels.backend import called, inline, part
-from ...kernels.backend.lanes import Lanes, add_scaled, clamp, dot, fma, load, splat, store
-from ...kernels.numerics import ROW, Regression
+from ...kernels.backend.lanes import Lanes, clamp, dot, fma, load, splat, store
+from ...kernels.numerics import ROW, Regression, invert
 
 # A row is a, the pieces, t, efficacy, the forecast's squared overshoot, and a again for each share that may carry over.
 UNKNOWNS, LATENT, EFFICACY, OVERSHOOT = 6, 6, 7, 8
@@ -51,18 +51,6 @@ def effect_of(fit: Regression, posterior: Posterior, j: int) -> float:
 
 
 @called
-def _invert(matrix: Floats, size: int) -> None:
-    """Gauss–Jordan, in place, for a positive definite matrix."""
-    for k in range(size):
-        pivot, matrix[9 * k] = 1.0 / max(matrix[9 * k], 1e-12), 1.0
-        store(matrix, 8 * k, pivot * load(matrix, 8 * k))
-        for i in range(size):
-            if i != k:
-                scale, matrix[8 * i + k] = matrix[8 * i + k], 0.0
-                add_scaled(part(matrix, 8 * i, 8), -scale, part(matrix, 8 * k, 8))
-
-
-@called
 def refit(posterior: Posterior, prior: Posterior, fit: Regression, dose: int, free: int, work: Floats) -> None:
     """Gauss–Newton, from the last estimate, on −½·wᵀSw + Σ nₖ·pₖ + the log prior. The sum is the Jacobian.
 
@@ -76,7 +64,7 @@ def refit(posterior: Posterior, prior: Posterior, fit: Regression, dose: int, fr
         scatter[8 * k] = fit.scatter[at + dose] + work[k] * work[0]
     for k in range(8 * free):
         precision[k] = prior.covariance[k]
-    _invert(precision, free)
+    invert(precision, free)
     for _ in range(4):
         posterior.evidence, longest = 0.5 * dot(part(scatter, 8 * LATENT, 8), w), 0.0
         store(step, 0, load(p, 0) - load(prior.logs, 0))
@@ -87,7 +75,7 @@ def refit(posterior: Posterior, prior: Posterior, fit: Regression, dose: int, fr
             for j in range(free):
                 hessian[8 * k + j] = w[k] * w[j] * scatter[8 * k + j] + precision[8 * k + j]
             hessian[9 * k] += posterior.counts[k]
-        _invert(hessian, free)
+        invert(hessian, free)
         for k in range(free):
             step[k] = dot(part(hessian, 8 * k, 8), gradient)
             longest = max(longest, abs(step[k]))

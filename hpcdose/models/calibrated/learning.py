@@ -18,6 +18,7 @@ SURPRISING, WILDEST_HIGH = 3.0, 8.0  # standard deviations; a low reading counts
 LOWEST, ZERO, HIGHEST = 1e-6, 0.125, 4.0  # in thresholds: a reading is held to the ends, and a 0 is under the middle
 # Return visits start from the belief about first ones, with a share of its spread, more doubt, and stiffer ridges.
 LATER_SPREAD, LATER_SPREAD_SD, LATER_SLOPE_SD, LATER_RIDGE = 0.8, 0.4, 0.7, 4.0
+ONE_SIDED = 1.645  # standard errors, for a test at 5%
 MOST_EXCUSED = 4.0  # of a miss, in variances, by doubt about the curve
 CARRY_OVER_COST = 2.5  # the prior's log odds against each share above 0
 
@@ -223,4 +224,8 @@ def learn(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Pa
         forecasting.predict(model, work, first.centre)
         typical = forecasting.forecast_of(learnt, work, 0.0)
         is_fine = dosing.stands(work, typical, lowest, model.quantile, dosing.TOO_TOXIC)
-        learnt.is_too_toxic = first.rows >= dosing.FIRST_PATIENTS and not is_fine
+        # While all have had the lowest dose, a plain count decides too: the prior would excuse three in three.
+        excess, patients = rule.overdoses + report.overdosed - 0.5, rule.policy_dosed + 1.0
+        is_high = excess - rule.delta * patients > ONE_SIDED * math.sqrt(patients * rule.delta * (1.0 - rule.delta))
+        is_refuted = is_high and report.own and report.effect <= lowest and first.squares[0] == 0.0
+        learnt.is_too_toxic = first.rows >= dosing.FIRST_PATIENTS and (is_refuted or not is_fine)

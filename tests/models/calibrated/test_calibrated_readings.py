@@ -85,3 +85,34 @@ def test_efficacy_that_is_seldom_measured_still_counts():
         assert t >= 38 or hd.decide(state, x).efficacy_bound == np.inf
     assert hd.decide(state, [0, -1.5, 0]).reason is hd.Reason.NO_BENEFIT
     assert hd.decide(state, [0, 0.1, 0]).dose > 0
+
+
+PLATELETS = hd.Config(
+    model=hd.Calibrated(dim=1, start_dose=10),
+    threshold=50,
+    baseline="before",
+    delta=0.05,
+    doses=hd.DoseRange(200),
+    covariates=["before"],
+    patient=False,
+    order="rows",
+)
+
+
+@pytest.mark.parametrize("lowest", [52, 150])
+def test_a_patient_whose_baseline_is_near_the_threshold_is_not_overdosed(lowest):
+    rng, trial = np.random.default_rng(0), hd.Trial(PLATELETS)
+    for before in rng.uniform(lowest, 400, 400):
+        visit = trial.decide([before])
+        trial.report(visit, toxicity=before - 2 * visit.dose * rng.lognormal(0, 0.2))
+    for before in 51, 55, 70, 100, 300:
+        safe = (before - 50) / (2 * np.exp(1.645 * 0.2))
+        assert 0.5 * safe <= hd.decide(trial.state, [before]).dose <= 1.15 * safe
+
+
+def test_a_first_cohort_with_baselines_on_both_sides_of_the_threshold_is_refused():
+    record = {"before": [], "dose": [], "toxicity": []}
+    with pytest.raises(hd.ContextError, match="both sides of the threshold"):
+        hd.recommend(PLATELETS, record, {"before": [40, 250, 300]})
+    record = {"before": [200], "dose": [10], "toxicity": [180]}
+    assert hd.recommend(PLATELETS, record, {"before": [40, 250]}).decisions.dose.tolist() == [0, 10]

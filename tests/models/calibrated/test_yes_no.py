@@ -74,3 +74,12 @@ def test_the_default_scale_refuses_a_run_of_zeros_and_ones():
             list(map(report, [0.0, 0.0, 1.0, 0.0, 1.0, 0.0]))
     with pytest.raises(hd.DosingError, match=r"Scale\.YES_NO"):
         hd.update_many(state, np.zeros((6, 0)), dose=10, toxicity=[0, 0, 1, 0, 1, 0])
+
+
+@pytest.mark.parametrize(("toxicities", "stops"), [([1, 1, 1], True), ([1, 0, 1], False), ([1, 0, 1, 1, 1, 1], True)])
+@pytest.mark.parametrize("delta", [0.25, 0.3, 0.36])
+def test_a_plain_count_at_the_lowest_level_stops_the_trial(toxicities, stops, delta):
+    state = hd.init(attrs.evolve(DESIGN, delta=delta))
+    for toxicity in toxicities:
+        state = hd.update(state, [], dose=10, toxicity=toxicity)
+    assert (hd.decide(state, []).reason is hd.Reason.LOWEST_LEVEL_TOXIC) == stops
