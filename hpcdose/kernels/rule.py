@@ -153,7 +153,7 @@ def _effect_with_assay_noise(rule: Rule, allowance: float, toxicity_bound: float
 @inline
 def on_curve(rule: Rule, allowance: float, efficacy: float, toxicity_bound: float) -> Bounds:
     """The answer of a model that takes the stated curve as known."""
-    effect = safe_effect(allowance, toxicity_bound) if allowance > 0.0 else 0.0
+    effect = safe_effect(max(allowance, 1e-300), toxicity_bound)
     if rule.assay_noise > 0.0 and effect < 1.0:
         effect = min(_effect_with_assay_noise(rule, allowance, toxicity_bound), effect)
     reason = Reason.FULL_DOSE if effect == 1.0 else Reason.TOXICITY_LIMITED

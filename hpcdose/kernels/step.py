@@ -43,8 +43,8 @@ def assess(model: Kernel, rule: Rule, levels: Floats, patient: Patient) -> Bound
 
 @method
 def risk(model: Kernel, rule: Rule, patient: Patient, bounds: Bounds, dose: float) -> float:
-    """Optional: the chance of an overdose at a dose above zero, for a patient who was just assessed."""
-    return risk_on_curve(rule, patient.allowance, bounds, dose)
+    """Optional: the chance of an overdose at a dose, for a patient who was just assessed."""
+    return risk_on_curve(rule, patient.allowance, bounds, dose) * (dose > 0.0)
 
 
 @method
@@ -140,9 +140,8 @@ def choose(buffer: Floats, patient: Patient, bounds: Bounds) -> tuple[Status, fl
     elif len(patient.limits) > 0:
         safe, reason = guards.within_limits(rule, patient.limits, safe, reason)
 
-    dose = round_down(safe, levels) if safe >= lowest else 0.0
-    if not bounds.efficacy >= 0.0:
-        dose, reason = 0.0, Reason.NO_BENEFIT
+    helps = bounds.efficacy >= 0.0  # a processor cannot guess this, so it is a factor and not a branch
+    dose, reason = (round_down(safe, levels) if safe >= lowest else 0.0) * helps, reason if helps else Reason.NO_BENEFIT
     if patient.allowance == 0.0:
         dose, safe, reason = 0.0, 0.0, Reason.PAST_THRESHOLD
     if guards.braked(rule):
@@ -155,7 +154,7 @@ def conclude(learner: Learner, patient: Patient, bounds: Bounds) -> tuple[Status
     """`choose`, with all that a user is shown."""
     rule = rule_of(learner.buffer)
     status, dose, safe, reason, cause = choose(learner.buffer, patient, bounds)
-    chance = risk(learner.model, rule, patient, bounds, dose) if dose > 0.0 else 0.0
+    chance = risk(learner.model, rule, patient, bounds, dose) if status == Status.OK else 0.0
     worst = reading_of(rule, patient, bounds.toxicity)
     return status, Choice(dose, safe, bounds.efficacy, worst, reason, chance), cause
 

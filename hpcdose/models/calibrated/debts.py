@@ -138,7 +138,8 @@ class CalibratedKernel(NamedTuple):
         learning.learn(model_of(self.block).forecaster, _work_in(self), rule, levels, patient, report)
 
     def risk(self, rule: Rule, patient: Patient, bounds: Bounds, dose: float) -> float:
-        return dosing.risk_at(model_of(self.block).forecaster, work_of(self.scratch), patient, effect_at(rule, dose))
+        model, work = model_of(self.block).forecaster, work_of(self.scratch)
+        return dosing.risk_at(model, work, patient, effect_at(rule, dose)) if dose > 0.0 else 0.0
 
     def forecast(self, rule: Rule, patient: Patient, dose: float) -> tuple[float, float]:
         model, work, effect = model_of(self.block).forecaster, work_of(self.scratch), effect_at(rule, dose)
