@@ -205,7 +205,7 @@ def regret_bound(config: Config, rounds: ArrayLike) -> Floats:
     model = one_of(config, "config", Config).model
     if not isinstance(model, Linear) or not has_regret_bound(config):
         raise ConfigError(
-            "the regret bound needs Linear with Paper, and no Thompson, levels, assay noise or own baselines"
+            "the regret bound needs Linear with Paper confidence, and no Thompson, levels, assay noise or own baselines"
         )
     allowance = abs(config.threshold - float(config.baseline or 0.0))
     n, assumed = floats(rounds, "rounds", ConfigError), model.guarantee(allowance, config.delta)
