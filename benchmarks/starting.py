@@ -26,7 +26,7 @@ MODELS = {
 DESIGN = """
 threshold = 0.5
 delta = 0.05
-covariates = ["x0", "x1"]
+covariates = ["x0", "x1", "x2", "x3", "x4"]
 patient = "id"
 model = { kind = "calibrated", start_dose = 0.1 }
 """
@@ -49,7 +49,7 @@ class NewProcess:
     def setup_cache(self) -> None:
         write_record(Path("record.csv"), 100)
         Path("design.toml").write_text(DESIGN, encoding="utf-8")
-        Path("new.csv").write_text("id,x0,x1\n0,0.6,0.1\n", encoding="utf-8")
+        Path("new.csv").write_text("id,x0,x1,x2,x3,x4\n0,0.6,0.1,0,0,0\n", encoding="utf-8")
         for program in PROGRAMS:
             self.time_warm_cache(program)
 
