@@ -60,8 +60,8 @@ def _is_due(rows: int) -> bool:
 
 
 @if_present
-def _refit_later(past: Floats, model: Forecaster, work: Work) -> None:
-    """Fit return visits under each share that may carry over, and choose the most likely."""
+def _refit_later(past: Floats, model: Forecaster, work: Work, surprise: float) -> None:
+    """Fit return visits under each share that may carry over. Choose the likeliest, but not on what may be a slip."""
     learnt, prior, best = model.learnt, work.later_prior, -math.inf
     for k in range(model.free):
         prior.logs[k] = learnt.belief.logs[k] - math.log(LATER_SPREAD)
@@ -72,7 +72,7 @@ def _refit_later(past: Floats, model: Forecaster, work: Work) -> None:
     for share in range(len(CARRIED) if model.free > 1 and learnt.later.rows > 0 else 1):
         belief = forecasting.belief_of(learnt, True, share)
         learner.refit(belief, prior, learnt.later, learner.dose_column(share), model.free, work.fitting)
-        if belief.evidence - CARRY_OVER_COST * (share > 0) > best:
+        if belief.evidence - CARRY_OVER_COST * (share > 0) > best and surprise == 0.0:
             best, learnt.share = belief.evidence - CARRY_OVER_COST * (share > 0), share
 
 
@@ -218,7 +218,7 @@ def learn(model: Forecaster, work: Work, rule: Rule, levels: Floats, patient: Pa
         store(work.fitting, 0, root * (load(first.means, 0) - load(model.anchor, 0)))
         learner.refit(learnt.belief, model.prior, first, 0, model.free, work.fitting)
     if is_due and is_named and (work.returns or learnt.later.rows < 32):
-        _refit_later(patient.past, model, work)
+        _refit_later(patient.past, model, work, rule.surprise)
     if model.free == 1 and (report.overdosed or learnt.is_too_toxic) and not learnt.is_stopped:
         work.returns, lowest = False, effect_at(rule, levels[0] if len(levels) > 0 else 0.5 * work.unit)
         forecasting.predict(model, work, first.centre)

@@ -68,3 +68,14 @@ def test_a_resumed_trial_is_the_live_one_when_doses_are_held_behind_pending_visi
     resumed = hd.Trial(trial.config, trial.record)
     assert resumed.state == trial.state
     assert [resumed.decide([], who).dose for who in "AB"] == [trial.decide([], who).dose for who in "AB"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_one_surprising_reading_does_not_change_everyones_carry_over(seed):
+    rng, trial = np.random.default_rng(seed), hd.Trial(design(0))
+    for who in [*range(12)] * 3:
+        visit = trial.decide([], who)
+        trial.report(visit, toxicity=1.5 * visit.dose * rng.lognormal(0, 0.08))
+    before, visit = trial.state.fit.carry_over, trial.decide([], 0)
+    trial.report(visit, toxicity=4 * 1.5 * visit.dose)
+    assert trial.state.fit.carry_over == before
