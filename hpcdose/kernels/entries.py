@@ -107,8 +107,7 @@ def _update(kernel_type: KernelType, buffer: Floats, x: Floats, outcome: Outcome
 @inline
 def _decide_rows(learner: Learner, rows: Floats, draws: Floats, out: Choices, bounded: int) -> RowsDone:
     rule, patient = rule_of(learner.buffer), unnamed(rows[0], math.nan, learner.buffer)
-    bounded = 0 if rule.baseline_scale > 0.0 else bounded  # otherwise only their bounds tell these patients apart
-    for row in range(bounded):
+    for row in range(bounded):  # these share one baseline, so only their bounds tell them apart
         bounds = on_curve(rule, patient.allowance, out[2][row], out[3][row])
         status, choice, cause = step.conclude(learner, patient, bounds)
         if status != Status.OK:

@@ -212,7 +212,8 @@ def decide_many(state: State, contexts: Tabular, *, rng: np.random.Generator | N
     draws = read_only(rng.standard_normal(count)) if rng is not None and inputs.draws_from(config, rng) else NO_DRAWS
     out, buffer = empty_choices(count), sized(config, state._buffer, rows, 0)
     scratch = np.zeros(rule_of(buffer).scratch_size)
-    bounded = setup.storage.bound_rows(buffer, read_only(rows.contexts), draws, *out[2:4])
+    shares_baseline = setup.baseline_entry is None
+    bounded = setup.storage.bound_rows(buffer, read_only(rows.contexts), draws, *out[2:4]) if shares_baseline else 0
     for span, x in pieces(config, buffer, rows, bounded):
         piece = out if len(x) == count else part_of(out, span)
         status, row = setup.entries.decide_rows(buffer, scratch, x, draws[span], piece, max(bounded - span.start, 0))

@@ -18,6 +18,7 @@ from ...kernels.rule import effect_at, rule_of
 from ...kernels.step import block_of
 from ...settings.assumptions import normal_quantile
 from ...settings.checks import LARGEST, between, checked, number, parsed, positive, text, up_to
+from ...settings.encoding import MOST_GROUPS
 from ..interface import Entry, Learnt, OverdoseCount, Start, Storage, Terms, Truth, read_fields, write_fields
 from . import debts, forecasting, learning
 from .debts import Block, CalibratedKernel, model_of, risk_for
@@ -25,7 +26,6 @@ from .learner import LATENT, UNKNOWNS, pieces_of
 from .returning import CARRIED, MEAN, OWN_RIDGE, OWN_TERMS
 
 MOST_COVARIATES = 500
-MOST_VALUES = 1000  # in a column of groups
 # The priors. Each ln θ is around 0, with a doubt in common, one between neighbours, and more for the top piece.
 SPREAD, SPREAD_SD, SLOPE_SD, NEIGHBOUR_SD, TOP_SD = 0.45, 0.35, 0.7, 0.28, 0.3
 # For yes or no: how many standard deviations of tolerance the doses span, and the weight of the anchor at their middle.
@@ -151,7 +151,7 @@ class CalibratedStorage(Storage):
 
     def start(self, terms: Terms) -> Start:
         model, dim, groupings = self.model, self.model.dim, terms.groupings
-        rooms = [len(cuts) + 1 if cuts else size + 1 if size > 1 else MOST_VALUES for _, size, cuts in groupings]
+        rooms = [len(cuts) + 1 if cuts else size + 1 if size > 1 else MOST_GROUPS for _, size, cuts in groupings]
         sizes = {"sides": 2 * dim, "groupings": 5 * len(rooms), "cuts": sum(rooms), "debts.met": len(rooms)}
         sizes |= {"debts.owed": BY_ENTRY + 2 * dim, "debts.keys": sum(rooms), "debts.grouped": sum(rooms)}
         sizes |= {f"forecaster.learnt.{name}": padded(dim) for name in ("low", "high", "mean", "scatter")}
