@@ -99,3 +99,7 @@ def run_python(code, *arguments, cwd=None, **environment):
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | environment, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr
+
+
+def cells(table):
+    return {name: [*map(str, column.tolist())] for name, column in zip(table.names, table.cells, strict=True)}
